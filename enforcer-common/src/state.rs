@@ -1,0 +1,2 @@
+//! State.
+pub const LAYOUT: u32 = 1;
