@@ -1,0 +1,97 @@
+//! Builds the eBPF object that the binary embeds.
+//!
+//! The bytes depend on the source, `Cargo.lock` and the pinned toolchain alone: not on the
+//! folder, the user, the crate mirror or the caller's build settings.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Cmd, Shell};
+
+use crate::host;
+use crate::toolchain::Toolchain;
+
+const OBJECT: &str = "enforcer/src/kernel/enforcer.bpf.o";
+const TARGET: &str = "bpfel-unknown-none";
+/// Apart from the workspace's, so that neither build waits for the other's lock.
+const TARGET_DIR: &str = "target/ebpf";
+
+/// Builds the object and replaces the checked-in one.
+pub fn rebuild(sh: &Shell) -> Result<()> {
+    let built = build(sh)?;
+    if is_checked_in(sh, &built) {
+        eprintln!("{OBJECT} is up to date");
+    } else {
+        sh.write_file(OBJECT, &built)?;
+        eprintln!("Wrote {OBJECT}, {} bytes", built.len());
+    }
+    Ok(())
+}
+
+/// Builds the object and fails unless it equals the checked-in one.
+pub fn check(sh: &Shell) -> Result<()> {
+    ensure!(
+        is_checked_in(sh, &build(sh)?),
+        "{OBJECT} is not what the source builds\nhelp: run `cargo xtask ebpf` and commit the result"
+    );
+    eprintln!("{OBJECT} matches the source");
+    Ok(())
+}
+
+fn is_checked_in(sh: &Shell, built: &[u8]) -> bool {
+    sh.read_binary_file(OBJECT).is_ok_and(|checked_in| checked_in == built)
+}
+
+fn build(sh: &Shell) -> Result<Vec<u8>> {
+    let toolchain = Toolchain::pinned(sh)?;
+    cargo(sh, &toolchain, "build")?.run()?;
+    let linked = Path::new(TARGET_DIR).join(TARGET).join("ebpf/enforcer-ebpf");
+    let stripped = linked.with_extension("stripped");
+    toolchain.strip(&linked, &stripped)?;
+    Ok(sh.read_binary_file(stripped)?)
+}
+
+/// A cargo subcommand set up for the programs and their target.
+pub fn cargo<'a>(sh: &Shell, toolchain: &Toolchain<'a>, subcommand: &str) -> Result<Cmd<'a>> {
+    let mut flags = vec![
+        // The programs read no registers, so one architecture's bindings serve all.
+        r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
+        "-Cdebuginfo=2".to_owned(),
+        "-Clink-arg=--btf".to_owned(),
+        format!("-Clinker={}", toolchain.linker()?.display()),
+    ];
+    for (from, to) in neutral_paths(sh, toolchain)? {
+        flags.push(format!("--remap-path-prefix={}={to}", from.display()));
+    }
+    let mut command = toolchain
+        .tool("cargo")
+        .args([subcommand, "--package=enforcer-ebpf", "--features=programs"])
+        .args(["--profile=ebpf", "--target", TARGET, "--target-dir", TARGET_DIR])
+        // The target has no prebuilt `core`, and building it is an unstable feature.
+        .arg("-Zbuild-std=core")
+        .env("RUSTC_BOOTSTRAP", "1")
+        // This form outranks RUSTFLAGS and every configuration file.
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+        .env("CARGO_INCREMENTAL", "0");
+    for (name, _) in env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"CARGO_PROFILE_") {
+            command = command.env_remove(name);
+        }
+    }
+    Ok(command)
+}
+
+/// The directories whose names would reach BTF's line information, and what to call them.
+fn neutral_paths(sh: &Shell, toolchain: &Toolchain<'_>) -> Result<Vec<(PathBuf, &'static str)>> {
+    let mut paths = vec![(sh.current_dir(), "/enforcer"), (toolchain.sysroot.clone(), "/rust")];
+    // Each registry's directory is named after its host. It exists, since xtask was built from it.
+    let registries = host::cargo_home()?.join("registry/src");
+    let context = || format!("cannot list {}", registries.display());
+    for registry in fs::read_dir(&registries).with_context(context)? {
+        paths.push((registry.with_context(context)?.path(), "/crates"));
+    }
+    // rustc applies the last match, so a directory must follow any that holds it.
+    paths.sort();
+    Ok(paths)
+}

@@ -1,0 +1,38 @@
+//! Where things are on the machine that runs xtask.
+//!
+//! Every shell handed out starts in the workspace root, wherever xtask was started.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::Shell;
+
+/// A shell in the workspace root.
+pub fn shell() -> Result<Shell> {
+    // Read at run time: a checkout may be moved or copied without xtask being rebuilt.
+    let xtask = env::var_os("CARGO_MANIFEST_DIR")
+        .context("cannot find the workspace\nhelp: start this as `cargo xtask`")?;
+    let sh = Shell::new()?;
+    sh.change_dir(Path::new(&xtask).parent().context("xtask lies outside a workspace")?);
+    Ok(sh)
+}
+
+/// Where tools are kept between checkouts.
+pub fn cache() -> Result<PathBuf> {
+    Ok(directory("XDG_CACHE_HOME", ".cache")?.join("enforcer"))
+}
+
+/// Where cargo keeps the sources that it downloads.
+pub fn cargo_home() -> Result<PathBuf> {
+    directory("CARGO_HOME", ".cargo")
+}
+
+fn directory(variable: &str, below_home: &str) -> Result<PathBuf> {
+    match env::var_os(variable).filter(|value| !value.is_empty()) {
+        Some(value) => Ok(value.into()),
+        None => env::home_dir()
+            .map(|home| home.join(below_home))
+            .with_context(|| format!("cannot find a home directory\nhelp: set {variable}")),
+    }
+}
