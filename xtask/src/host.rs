@@ -8,6 +8,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::Shell;
 
+/// The only `PATH` that the lab sees. Confined commands run as nobody, who cannot reach tools in
+/// the caller's home.
+pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Whether a command is installed for all users, from whatever source.
+pub fn has_command(name: &str) -> bool {
+    env::split_paths(SYSTEM_PATH).any(|directory| directory.join(name).is_file())
+}
+
 /// A shell in the workspace root.
 pub fn shell() -> Result<Shell> {
     // Read at run time: a checkout may be moved or copied without xtask being rebuilt.

@@ -2,9 +2,16 @@
 //!
 //! Each command installs what it lacks, so that it works on a fresh Debian machine with Rust.
 
+mod demo;
 mod ebpf;
 mod host;
+mod lint;
+mod packages;
+mod protocols;
+mod root;
+mod test;
 mod toolchain;
+mod workspace;
 
 use std::process::ExitCode;
 
@@ -15,6 +22,16 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Show real curl under enforcer in a sealed test network
+    Demo,
+    /// Run all tests, using sudo for those that need the kernel
+    Test {
+        /// Run only the tests whose names contain one of these
+        #[arg(value_name = "FILTER")]
+        filters: Vec<String>,
+    },
+    /// Check formatting, and run clippy and shellcheck
+    Lint,
     /// Rebuild the checked-in eBPF object
     Ebpf {
         /// Write nothing, and fail unless the source gives the checked-in bytes
@@ -36,6 +53,9 @@ fn main() -> ExitCode {
 fn run(task: Task) -> Result<()> {
     let sh = host::shell()?;
     match task {
+        Task::Demo => demo::run(&sh),
+        Task::Test { filters } => test::run(&sh, &filters),
+        Task::Lint => lint::run(&sh),
         Task::Ebpf { check: false } => ebpf::rebuild(&sh),
         Task::Ebpf { check: true } => ebpf::check(&sh),
     }

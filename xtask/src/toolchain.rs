@@ -23,6 +23,11 @@ pub struct Toolchain<'a> {
 }
 
 impl<'a> Toolchain<'a> {
+    /// The one that plain `cargo` stands for.
+    pub fn current(sh: &'a Shell) -> Result<Self> {
+        Self::locate(sh, None)
+    }
+
     /// The pinned release with the source of `core`, installed if need be.
     pub fn pinned(sh: &'a Shell) -> Result<Self> {
         let in_use = cmd!(sh, "rustc --version").read()?.split(' ').nth(1) == Some(RUST);

@@ -1,0 +1,48 @@
+//! Finds the protocols that some tests need and this kernel lacks.
+//!
+//! Such tests are left out and named, so that one which cannot run never counts as passed.
+
+use anyhow::{Context, Result};
+use socket2::{Domain, Socket, Type};
+
+/// A protocol that kernels may be built without.
+pub struct Protocol {
+    pub name: &'static str,
+    /// The name of the modules that hold its tests.
+    pub module: &'static str,
+    kind: Type,
+    number: i32,
+}
+
+const OPTIONAL: [Protocol; 3] = [
+    Protocol { name: "SCTP", module: "needs_sctp", kind: Type::STREAM, number: libc::IPPROTO_SCTP },
+    Protocol {
+        name: "UDP-Lite",
+        module: "needs_udplite",
+        kind: Type::DGRAM,
+        number: libc::IPPROTO_UDPLITE,
+    },
+    Protocol {
+        name: "MPTCP",
+        module: "needs_mptcp",
+        kind: Type::STREAM,
+        number: libc::IPPROTO_MPTCP,
+    },
+];
+
+/// How `socket` says "not built in" or, for MPTCP, "switched off".
+const UNSUPPORTED: [i32; 3] = [libc::EPROTONOSUPPORT, libc::ESOCKTNOSUPPORT, libc::ENOPROTOOPT];
+
+/// The protocols for which this kernel makes no socket.
+pub fn missing() -> Result<Vec<Protocol>> {
+    let mut missing = Vec::new();
+    for protocol in OPTIONAL {
+        match Socket::new(Domain::IPV4, protocol.kind, Some(protocol.number.into())) {
+            Err(error) if error.raw_os_error().is_some_and(|code| UNSUPPORTED.contains(&code)) => {
+                missing.push(protocol);
+            }
+            other => drop(other.with_context(|| format!("cannot probe for {}", protocol.name))?),
+        }
+    }
+    Ok(missing)
+}

@@ -1,0 +1,59 @@
+//! Runs single commands as root, through sudo unless xtask is root already.
+//!
+//! Cargo never runs this way, so nothing in the checkout comes to belong to root.
+
+use std::env;
+use std::ffi::OsStr;
+
+use anyhow::{Result, ensure};
+use xshell::{Cmd, Shell, cmd};
+
+use crate::host;
+
+/// What a test or the demo takes from the caller's environment, by prefix.
+const PASSED_ON: &[&str] =
+    &["TERM", "NO_COLOR", "RUST_BACKTRACE", "RUST_TEST_", "PROPTEST_", "ENFORCER_TEST_"];
+
+/// The means to become root.
+pub struct Root<'a> {
+    sh: &'a Shell,
+    sudo: bool,
+}
+
+impl<'a> Root<'a> {
+    /// Says what root is needed for, since sudo may be about to ask for a password.
+    pub fn to(sh: &'a Shell, purpose: &str) -> Result<Self> {
+        if cmd!(sh, "id -u").read()? == "0" {
+            return Ok(Self { sh, sudo: false });
+        }
+        ensure!(
+            host::has_command("sudo"),
+            "cannot {purpose}: that takes root, and sudo is not installed\n\
+             help: install sudo, or run this command as root"
+        );
+        eprintln!("Using sudo to {purpose}.");
+        Ok(Self { sh, sudo: true })
+    }
+
+    /// A system tool. It keeps the environment, as far as sudo lets it, for the sake of proxies.
+    pub fn tool(&self, words: &[&str]) -> Cmd<'a> {
+        self.env().args(words)
+    }
+
+    /// One of our programs, in an environment that is the same with and without sudo.
+    ///
+    /// `SUDO_UID` or a proxy variable would change what `enforcer run` does in a test.
+    pub fn isolated(&self, program: impl AsRef<OsStr>) -> Cmd<'a> {
+        let passed_on = env::vars_os().filter_map(|(name, value)| {
+            let (name, value) = (name.to_str()?, value.to_str()?);
+            let wanted = PASSED_ON.iter().any(|prefix| name.starts_with(prefix));
+            wanted.then(|| format!("{name}={value}"))
+        });
+        let path = format!("PATH={}", host::SYSTEM_PATH);
+        self.env().args(["--ignore-environment", &path]).args(passed_on).arg(program)
+    }
+
+    fn env(&self) -> Cmd<'a> {
+        if self.sudo { cmd!(self.sh, "sudo env") } else { cmd!(self.sh, "env") }.quiet()
+    }
+}

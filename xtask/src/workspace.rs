@@ -1,0 +1,55 @@
+//! Builds the workspace as the calling user, and finds the executables.
+//!
+//! Every build selects the whole workspace with its dev-dependencies. Cargo then resolves the
+//! same features each time, and no step recompiles what another has built.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use xshell::{Shell, cmd};
+
+/// What a build produced.
+pub struct Built {
+    messages: Vec<Value>,
+}
+
+impl Built {
+    /// Builds the binaries.
+    pub fn binaries(sh: &Shell) -> Result<Self> {
+        // Asking for examples, even where there are none, brings in the dev-dependencies' features.
+        Self::build(sh, &["--bins", "--examples"])
+    }
+
+    /// Builds the binaries and every test.
+    pub fn everything(sh: &Shell) -> Result<Self> {
+        Self::build(sh, &["--bins", "--tests"])
+    }
+
+    fn build(sh: &Shell, targets: &[&str]) -> Result<Self> {
+        let format = "--message-format=json-render-diagnostics";
+        let output = cmd!(sh, "cargo build --workspace {targets...} {format}").read()?;
+        let messages = output.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+        Ok(Self { messages })
+    }
+
+    /// The path of a binary.
+    pub fn binary(&self, name: &str) -> Result<PathBuf> {
+        self.executable(name, false)
+    }
+
+    /// The path of an integration test.
+    pub fn test(&self, name: &str) -> Result<PathBuf> {
+        self.executable(name, true)
+    }
+
+    fn executable(&self, name: &str, test: bool) -> Result<PathBuf> {
+        self.messages
+            .iter()
+            .filter(|message| message["target"]["name"] == name)
+            .filter(|message| message["profile"]["test"] == test)
+            .find_map(|message| message["executable"].as_str())
+            .map(PathBuf::from)
+            .with_context(|| format!("cargo built no executable named {name}"))
+    }
+}
