@@ -1,1 +1,43 @@
+//! The lab in which the real binary meets a real kernel.
+//!
+//! A [`Lab`] is a sealed network, a cgroup subtree and a bpffs that belong to one test. A
+//! [`Listener`] says what arrived, a [`Probe`] says what the kernel answered, and [`Records`] say
+//! what `enforcer` wrote down. A good test checks all three:
+//!
+//! ```no_run
+//! use enforcer_tests::{EPERM, Lab, Protocol::Tcp, address};
+//!
+//! let lab = Lab::new();
+//! let broker = lab.local(address::LOOPBACK_V4);
+//! let site = lab.remote(address::PUBLIC_V4);
+//!
+//! let mut agent = lab.run().broker(broker.address()).start();
+//! assert_eq!(agent.reach(Tcp, site.address()), Err(EPERM));
+//! assert_eq!(agent.reach(Tcp, broker.address()), Ok(()));
+//!
+//! assert!(site.received().is_empty());
+//! assert_eq!(agent.finish().about(Tcp, site.address()), ["deny not_allowed public"]);
+//! ```
+//!
+//! A fault in the lab itself panics, so that a test which cannot run never passes.
 
+pub mod address;
+mod cgroup;
+mod files;
+mod lab;
+mod listener;
+mod network;
+mod probe;
+mod records;
+mod run;
+mod wait;
+pub mod wire;
+
+pub use cgroup::Cgroup;
+pub use lab::{Lab, succeed, tool};
+pub use listener::{Listener, Received};
+pub use nix::errno::Errno::{self, EPERM};
+pub use probe::{GREETING, Probe};
+pub use records::{Protocol, Record, Records};
+pub use run::{Confined, Run};
+pub use wait::{PATIENCE, eventually};

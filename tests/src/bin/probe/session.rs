@@ -1,0 +1,106 @@
+//! The sockets that a probe holds, and what each request does with them. No call blocks for ever.
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::io::{self, Read};
+use std::net::SocketAddr;
+use std::process::{self, Command, Stdio};
+
+use enforcer_tests::wire::{Handle, Heir, Request};
+use enforcer_tests::{GREETING, PATIENCE, Protocol};
+use serde_json::{Value, json};
+use socket2::{Domain, Socket, Type};
+
+use crate::calls;
+
+pub const ITSELF: &str = "/proc/self/exe";
+
+#[derive(Default)]
+pub struct Session {
+    sockets: BTreeMap<usize, Socket>,
+    opened: usize,
+}
+
+impl Session {
+    pub fn perform(&mut self, request: Request) -> io::Result<Value> {
+        Ok(match request {
+            Request::Identify => json!(process::id()),
+            Request::Open { domain, kind, protocol } => {
+                json!(self.keep(Socket::new(domain.into(), kind.into(), Some(protocol.into()))?)?)
+            }
+            Request::Close(socket) => json!(self.sockets.remove(&socket.0).map(drop)),
+            Request::Bind(socket, address) => {
+                self.get(socket)?.bind(&address.into())?;
+                json!(self.get(socket)?.local_addr()?.as_socket())
+            }
+            Request::Listen(socket) => json!(self.get(socket)?.listen(128)?),
+            Request::Accept(socket) => json!(self.keep(self.get(socket)?.accept()?.0)?),
+            Request::Connect(socket, to) => json!(self.get(socket)?.connect(&to.into())?),
+            Request::ConnectByRing(socket, to) => {
+                json!(calls::connect_by_ring(self.get(socket)?, &to.into())?)
+            }
+            Request::SetOption(socket, option) => {
+                json!(calls::set_option(self.get(socket)?, &option)?)
+            }
+            Request::Send { socket, call, to, data } => {
+                json!(calls::send(self.get(socket)?, &call, to, data.as_bytes())?)
+            }
+            Request::Receive(socket) => {
+                let mut buffer = vec![0; 1 << 16];
+                let length = self.get(socket)?.read(&mut buffer)?;
+                json!(String::from_utf8_lossy(&buffer[..length]))
+            }
+            Request::Flood { protocol, to, times } => {
+                let mut tally = BTreeMap::<i32, u32>::new();
+                for _ in 0..times {
+                    let outcome = attempt(protocol, to).map_or_else(|error| errno(&error), |()| 0);
+                    *tally.entry(outcome).or_default() += 1;
+                }
+                json!(tally)
+            }
+            Request::Rename(name) => json!(nix::sys::prctl::set_name(&CString::new(name)?)?),
+            Request::HandOver(_) => unreachable!("a hand-over ends the session"),
+        })
+    }
+
+    fn keep(&mut self, socket: Socket) -> io::Result<Handle> {
+        self.opened += 1;
+        self.sockets.insert(self.opened, bounded(socket)?);
+        Ok(Handle(self.opened))
+    }
+
+    fn get(&self, socket: Handle) -> io::Result<&Socket> {
+        self.sockets.get(&socket.0).ok_or(io::Error::from_raw_os_error(libc::EBADF))
+    }
+}
+
+/// Connects a new socket and sends the greeting, without waiting for an answer.
+pub fn attempt(protocol: Protocol, to: SocketAddr) -> io::Result<()> {
+    let kind = if protocol == Protocol::Tcp { Type::STREAM } else { Type::DGRAM };
+    let socket = bounded(Socket::new(Domain::for_address(to), kind, None)?)?;
+    socket.connect(&to.into())?;
+    socket.send(GREETING.as_bytes()).map(drop)
+}
+
+/// Gives the standard streams to another probe, and stays alive for as long as that one does.
+pub fn hand_over(heir: Heir) -> anyhow::Result<()> {
+    let mut command = Command::new(ITSELF);
+    match heir {
+        Heir::EmptyEnvironment => command.arg("inherit").env_clear(),
+        Heir::DoubleForked => command.arg("detach"),
+    };
+    // An orphan cannot be waited for, but the end of its standard error can.
+    let output = command.stdin(Stdio::inherit()).stdout(Stdio::inherit()).output()?;
+    anyhow::ensure!(output.stderr.is_empty(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
+}
+
+pub fn errno(error: &io::Error) -> i32 {
+    error.raw_os_error().unwrap_or(libc::EINVAL)
+}
+
+fn bounded(socket: Socket) -> io::Result<Socket> {
+    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_write_timeout(Some(PATIENCE))?;
+    Ok(socket)
+}

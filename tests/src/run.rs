@@ -1,0 +1,108 @@
+//! `enforcer run` in a lab: describing one, starting it, and reading what it recorded.
+
+use std::ffi::{OsStr, OsString};
+use std::net::SocketAddr;
+use std::ops::{Deref, DerefMut};
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::{Cgroup, Lab, Probe, Records};
+
+/// The options of an `enforcer run`. It always has a log of its own.
+#[must_use]
+pub struct Run<'lab> {
+    lab: &'lab Lab,
+    options: Vec<OsString>,
+    log: PathBuf,
+}
+
+impl<'lab> Run<'lab> {
+    pub(crate) fn new(lab: &'lab Lab) -> Self {
+        let log = lab.directory().join(lab.unique("log.jsonl"));
+        Self { lab, options: vec!["--log".into(), log.clone().into()], log }
+    }
+
+    /// Adds any option, or an option's value.
+    pub fn arg(mut self, option: impl AsRef<OsStr>) -> Self {
+        self.options.push(option.as_ref().into());
+        self
+    }
+
+    pub fn broker(self, endpoint: SocketAddr) -> Self {
+        self.arg("--broker").arg(endpoint.to_string())
+    }
+
+    pub fn resolver(self, endpoint: SocketAddr) -> Self {
+        self.arg("--resolver").arg(endpoint.to_string())
+    }
+
+    pub fn allow(self, rule: impl ToString) -> Self {
+        self.arg("--allow").arg(rule.to_string())
+    }
+
+    /// Uses a policy whose one profile has these keys.
+    pub fn profile(self, keys: &str) -> Self {
+        self.policy(&format!("version = 1\n[profiles.p]\n{keys}\n"))
+    }
+
+    /// Uses the profile `p` of this policy.
+    pub fn policy(self, text: &str) -> Self {
+        let file = self.lab.write(&self.lab.unique("policy.toml"), text);
+        self.arg("--policy").arg(file).arg("--profile").arg("p")
+    }
+
+    /// The whole command line that confines `program`, waiting for the program's arguments.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.lab.enforcer();
+        command.arg("run").args(&self.options).arg("--").arg(program);
+        command
+    }
+
+    /// The log, which is complete once the [`Self::command`] has exited.
+    pub fn records(&self) -> Records {
+        Records::read(&self.log)
+    }
+
+    /// Confines a probe, and returns once it is running.
+    pub fn start(self) -> Confined {
+        let run = self.arg("--quiet");
+        let earlier = run.lab.run_cgroups();
+        let probe = Probe::spawn(run.command(run.lab.probe_path()));
+        let cgroup = run.lab.run_cgroups().into_iter().find(|cgroup| !earlier.contains(cgroup));
+        Confined { probe, cgroup: cgroup.expect("a cgroup for the run"), log: run.log }
+    }
+}
+
+/// A [`Probe`] under a live `enforcer run`.
+pub struct Confined {
+    probe: Probe,
+    cgroup: Cgroup,
+    log: PathBuf,
+}
+
+impl Confined {
+    pub fn cgroup(&self) -> &Cgroup {
+        &self.cgroup
+    }
+
+    /// Ends the run, which must succeed, and gives its complete log.
+    #[track_caller]
+    pub fn finish(self) -> Records {
+        self.probe.finish();
+        Records::read(&self.log)
+    }
+}
+
+impl Deref for Confined {
+    type Target = Probe;
+
+    fn deref(&self) -> &Probe {
+        &self.probe
+    }
+}
+
+impl DerefMut for Confined {
+    fn deref_mut(&mut self) -> &mut Probe {
+        &mut self.probe
+    }
+}

@@ -1,0 +1,25 @@
+//! Waiting for a condition. Deadlines only end a test that has already failed.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+/// Long enough for any one step on a busy, emulated machine.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Polls until `check` gives a value, and panics naming `what` if it never does.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    within_patience(&mut check).unwrap_or_else(|| panic!("gave up waiting for {what}"))
+}
+
+/// As [`eventually`], for destructors, which must not panic.
+pub(crate) fn within_patience<T>(mut check: impl FnMut() -> Option<T>) -> Option<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let found = check();
+        if found.is_some() || Instant::now() > deadline {
+            return found;
+        }
+        sleep(Duration::from_millis(5));
+    }
+}
