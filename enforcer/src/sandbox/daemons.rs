@@ -1,0 +1,207 @@
+//! Knows where host daemons listen, and surveys this host for what to hide. Changes nothing.
+//!
+//! A daemon that starts containers or units, resolves names or types into terminals would act for
+//! the command from outside its cgroup. The cgroup's hooks never see a Unix socket.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::Account;
+use super::environment::{Environment, lookup};
+
+const RUNTIME_ROOTS: [&str; 2] = ["/run", "/var/run"];
+/// Directories in a runtime root, or in a user's directory there, that are left out whole.
+const RUNTIME_DAEMONS: &[&str] = &[
+    "avahi-daemon",
+    "buildkit",
+    "containerd",
+    "containerd-rootless",
+    "crio",
+    "dbus",
+    "docker",
+    "dockerd-rootless",
+    "incus",
+    "k3s",
+    "libvirt",
+    "lxd",
+    "nscd",
+    "podman",
+    "screen",
+    "snapd",
+    "tmux",
+    "varlink",
+];
+const SYSTEM_DAEMONS: &[&str] = &[
+    "/tmp/.X11-unix",
+    "/tmp/screens",
+    "/tmp/uscreens",
+    "/var/lib/incus",
+    "/var/lib/lxd",
+    "/var/snap/lxd/common/lxd",
+    "/var/snap/lxd/common/lxd-user",
+    "/var/snap/microk8s/common/run",
+];
+const HOME_DAEMONS: &[&str] = &[".cache/libvirt", ".docker/desktop", ".docker/run", ".screen"];
+/// Variables whose value names a socket's path.
+const SOCKET_VARIABLES: &[&str] = &[
+    "BUILDKIT_HOST",
+    "CONTAINERD_ADDRESS",
+    "CONTAINER_HOST",
+    "CONTAINER_RUNTIME_ENDPOINT",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "DBUS_SYSTEM_BUS_ADDRESS",
+    "DOCKER_HOST",
+    "TMUX",
+];
+/// A live socket with one of these names is hidden wherever it is.
+const SOCKET_NAMES: &[&str] =
+    &["buildkitd.sock", "containerd.sock", "crio.sock", "docker.sock", "podman.sock"];
+
+/// What to hide. Every path is canonical.
+pub(super) struct Hidden {
+    /// To be mirrored without their sockets.
+    pub(super) runtime_roots: BTreeSet<PathBuf>,
+    /// To appear empty.
+    pub(super) directories: BTreeSet<PathBuf>,
+    /// Outside the runtime roots, to be covered one by one.
+    pub(super) sockets: BTreeSet<PathBuf>,
+    /// Sockets that stay reachable.
+    pub(super) allowed: BTreeSet<PathBuf>,
+    /// Every directory above a socket in a runtime root.
+    above_sockets: BTreeSet<PathBuf>,
+}
+
+/// How a directory in a runtime root appears to the command.
+#[derive(Debug, PartialEq)]
+pub(super) enum Treatment {
+    Omit,
+    Mirror,
+    /// Shared with the host, unless it turns out to hold a socket.
+    Inspect,
+    Share,
+}
+
+impl Hidden {
+    pub(super) fn treatment(&self, directory: &Path) -> Treatment {
+        let relative = self.runtime_roots.iter().find_map(|root| directory.strip_prefix(root).ok());
+        let names: Vec<_> =
+            relative.into_iter().flatten().map(|name| name.to_str().unwrap_or_default()).collect();
+        match names[..] {
+            [name] | ["user", _, name] if RUNTIME_DAEMONS.contains(&name) => Treatment::Omit,
+            // Removable disks. New files in a mirror would be lost.
+            ["media"] => Treatment::Share,
+            // Sockets come and go here, and /run/systemd/resolve also holds resolv.conf.
+            ["systemd" | "user"] | ["systemd" | "user", _] | ["user", _, "systemd"] => {
+                Treatment::Mirror
+            }
+            _ if self.above_sockets.contains(directory) => Treatment::Mirror,
+            _ => Treatment::Inspect,
+        }
+    }
+}
+
+pub(super) fn survey(
+    account: &Account,
+    environment: &Environment,
+    allow: &[PathBuf],
+) -> Result<Hidden> {
+    let runtime_roots = existing(RUNTIME_ROOTS.map(PathBuf::from));
+    let in_runtime = |path: &PathBuf| runtime_roots.iter().any(|root| path.starts_with(root));
+    let allowed = allow.iter().map(|path| allowed_socket(path)).collect::<Result<BTreeSet<_>>>()?;
+
+    let table = fs::read("/proc/net/unix").context("cannot list the host's Unix sockets")?;
+    let live = bound_paths(&table).filter(|path| {
+        RUNTIME_ROOTS.iter().any(|root| path.starts_with(root))
+            || SOCKET_NAMES.iter().any(|name| path.ends_with(name))
+    });
+    let named = SOCKET_VARIABLES.iter().filter_map(|name| lookup(environment, name));
+    let (runtime_sockets, sockets): (BTreeSet<_>, BTreeSet<_>) =
+        existing(live.chain(named.flat_map(paths_in_address))).into_iter().partition(in_runtime);
+
+    Ok(Hidden {
+        above_sockets: runtime_sockets.iter().flat_map(|s| s.ancestors()).map(Into::into).collect(),
+        directories: existing(daemon_directories(account, environment)),
+        sockets: &sockets - &allowed,
+        runtime_roots,
+        allowed,
+    })
+}
+
+fn daemon_directories(account: &Account, environment: &Environment) -> Vec<PathBuf> {
+    let variable = |name| lookup(environment, name).map(Path::new);
+    let mut directories: Vec<_> = SYSTEM_DAEMONS.iter().map(PathBuf::from).collect();
+    for home in [Some(account.home.as_path()), variable("HOME")].into_iter().flatten() {
+        directories.extend(HOME_DAEMONS.iter().map(|directory| home.join(directory)));
+    }
+    for parent in [Some(Path::new("/tmp")), variable("TMUX_TMPDIR")].into_iter().flatten() {
+        directories.push(parent.join(format!("tmux-{}", account.uid)));
+    }
+    directories.extend(variable("SCREENDIR").map(PathBuf::from));
+    directories
+}
+
+fn existing(paths: impl IntoIterator<Item = PathBuf>) -> BTreeSet<PathBuf> {
+    // A busy socket is listed once for each connection.
+    BTreeSet::from_iter(paths).into_iter().filter_map(|path| path.canonicalize().ok()).collect()
+}
+
+fn allowed_socket(path: &Path) -> Result<PathBuf> {
+    let help = "help: --allow-socket takes the path of a Unix socket that exists";
+    let canonical = path
+        .canonicalize()
+        .map_err(|error| anyhow!("cannot allow {}: {error}\n{help}", path.display()))?;
+    ensure!(
+        canonical.metadata().is_ok_and(|found| found.file_type().is_socket()),
+        "cannot allow {}: not a socket\n{help}",
+        path.display()
+    );
+    Ok(canonical)
+}
+
+/// The absolute paths in /proc/net/unix. The path is the last column, and is not escaped.
+fn bound_paths(table: &[u8]) -> impl Iterator<Item = PathBuf> {
+    table.split(|&byte| byte == b'\n').filter_map(|line| {
+        let start = line.iter().position(|byte| b"/@".contains(byte))?;
+        (line[start] == b'/').then(|| OsStr::from_bytes(&line[start..]).into())
+    })
+}
+
+/// Reads `unix:///PATH`, D-Bus's `unix:path=/PATH,guid=…;…` and tmux's `/PATH,PID,SESSION`.
+fn paths_in_address(address: &OsStr) -> impl Iterator<Item = PathBuf> {
+    address.as_bytes().split(|byte| b",;".contains(byte)).filter_map(|part| {
+        let prefixes = ["unix://", "unix:path=", "unix:", "path="];
+        let path = prefixes.iter().find_map(|p| part.strip_prefix(p.as_bytes())).unwrap_or(part);
+        path.starts_with(b"/").then(|| OsStr::from_bytes(path).into())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_address_format_gives_its_path() {
+        let paths = |address: &str| paths_in_address(address.as_ref()).collect::<Vec<_>>();
+        for address in
+            ["unix:///a/b", "unix:path=/a/b,guid=1", "unix:guid=1,path=/a/b", "/a/b,7,0", "/a/b"]
+        {
+            assert_eq!(paths(address), [Path::new("/a/b")], "{address}");
+        }
+        assert!(paths("tcp://host:2375/;unix:abstract=/a/b").is_empty());
+    }
+
+    #[test]
+    fn the_socket_table_gives_paths_and_no_abstract_names() {
+        let table = b"Num RefCount Protocol Flags Type St Inode Path\n\
+            00: 02 00 00 0001 01 11 /run/a b/c.sock\n\
+            00: 02 00 00 0001 01 12 @/run/abstract\n\
+            00: 02 00 00 0001 03 13\n";
+        assert_eq!(bound_paths(table).collect::<Vec<_>>(), [Path::new("/run/a b/c.sock")]);
+    }
+}

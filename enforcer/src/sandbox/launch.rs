@@ -1,0 +1,146 @@
+//! Forks, confines the child step by step, and executes the command in it.
+//!
+//! The child never returns into the supervisor's code. It reports a failure over a close-on-exec
+//! pipe, as an exit code followed by a message; a pipe that closes empty means it has started.
+#![expect(unsafe_code, reason = "fork and _exit")]
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::net::SocketAddr;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::sys::wait::waitpid;
+use nix::unistd::{ForkResult, fork};
+
+use super::relay::Pipes;
+use super::signals::Signals;
+use super::{Account, Child};
+use super::{daemons, descriptors, domain, environment, exec, mounts, privileges, seccomp};
+
+pub struct Launch {
+    pub command: Vec<OsString>,
+    pub account: Account,
+    pub environment: Vec<(OsString, OsString)>,
+    /// The proxy variables name the first.
+    pub brokers: Vec<SocketAddr>,
+    pub own_loopback: bool,
+    /// The directory of a cgroup that is already covered.
+    pub cgroup: PathBuf,
+    pub allow_sockets: Vec<PathBuf>,
+}
+
+/// Why the command never started.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct SpawnError {
+    code: u8,
+    message: String,
+}
+
+impl SpawnError {
+    pub(super) fn cannot_execute(message: String) -> Self {
+        Self { code: 126, message }
+    }
+
+    pub(super) fn not_found(message: String) -> Self {
+        Self { code: 127, message }
+    }
+
+    /// 125 if the set-up failed, 126 if the command cannot be executed, 127 if there is none.
+    pub fn exit_code(&self) -> u8 {
+        self.code
+    }
+}
+
+impl From<anyhow::Error> for SpawnError {
+    fn from(error: anyhow::Error) -> Self {
+        Self { code: 125, message: format!("{error:#}") }
+    }
+}
+
+impl Launch {
+    /// Starts the command. The process must have one thread.
+    ///
+    /// Signals stay blocked from here on, so that none cuts the caller's clean-up short.
+    pub fn spawn(mut self) -> Result<Child, SpawnError> {
+        environment::name_account(&mut self.environment, &self.account);
+        let broker = self.brokers.first().copied();
+        environment::point_at_broker(&mut self.environment, broker, self.own_loopback);
+
+        ensure_one_thread()?;
+        let pipes = Pipes::replace_sockets(&self.account).context("cannot relay stdio")?;
+        let signals = Signals::take_over().context("cannot take over signals")?;
+        let (mut reader, mut writer) = io::pipe().context("cannot make a pipe")?;
+
+        // SAFETY: there is one thread, so the child inherits no held lock and may allocate.
+        let pid = match unsafe { fork() }.context("cannot fork")? {
+            ForkResult::Parent { child } => child,
+            ForkResult::Child => {
+                let attempt = AssertUnwindSafe(|| match self.confine(&pipes, &signals) {
+                    Ok(()) => exec::execute(&self.command, &self.environment, &self.account),
+                    Err(error) => error.into(),
+                });
+                let error = catch_unwind(attempt)
+                    .unwrap_or_else(|_| anyhow!("cannot confine the command: panicked").into());
+                // If the supervisor is gone, nobody is left to tell.
+                let _ = writer.write_all(&[&[error.code], error.message.as_bytes()].concat());
+                // SAFETY: `_exit` is always safe. It skips the supervisor's destructors.
+                unsafe { libc::_exit(error.code.into()) }
+            }
+        };
+
+        drop(writer);
+        let mut report = Vec::new();
+        reader.read_to_end(&mut report).context("cannot learn whether the command started")?;
+        if let Some((&code, message)) = report.split_first() {
+            waitpid(pid, None).context("cannot wait for the failed command")?;
+            return Err(SpawnError { code, message: String::from_utf8_lossy(message).into() });
+        }
+        Ok(Child::new(pid, signals, pipes.start().context("cannot relay stdio")?))
+    }
+
+    fn confine(&self, pipes: &Pipes, signals: &Signals) -> Result<()> {
+        fs::write(self.cgroup.join("cgroup.procs"), "0")
+            .with_context(|| format!("cannot join cgroup {}", self.cgroup.display()))?;
+
+        let directory = env::current_dir().context("cannot find the working directory")?;
+        let hidden = daemons::survey(&self.account, &self.environment, &self.allow_sockets)?;
+        mounts::isolate(&hidden)?;
+        let entered = reenter(&directory);
+
+        pipes.install().context("cannot replace stdio")?;
+        descriptors::close_unsafe_on_exec()?;
+        privileges::drop_to(&self.account)?;
+        // On FUSE and on NFS with root squashing, the account gets in where root does not.
+        entered.or_else(|_| reenter(&directory))?;
+
+        domain::enter().context("cannot enter a Landlock domain")?;
+        seccomp::install().context("cannot install the seccomp filter")?;
+        signals.restore().context("cannot restore signals")
+    }
+}
+
+fn ensure_one_thread() -> Result<()> {
+    let threads = fs::read_dir("/proc/self/task")
+        .map_err(|error| anyhow!("cannot read /proc: {error}\nhelp: mount -t proc proc /proc"))?;
+    ensure!(threads.count() == 1, "cannot fork the command: this process has several threads");
+    Ok(())
+}
+
+/// An inherited working directory would still see what the new mounts cover.
+fn reenter(directory: &Path) -> Result<()> {
+    let arrived = env::set_current_dir(directory).and_then(|()| env::current_dir());
+    let cause = match arrived {
+        Ok(arrived) if arrived == directory => return Ok(()),
+        // A symbolic link swapped in must not carry root where the account could not go.
+        Ok(_) => "it has moved".to_owned(),
+        Err(error) => error.to_string(),
+    };
+    Err(anyhow!(
+        "cannot enter {} inside the sandbox: {cause}\nhelp: start from another directory",
+        directory.display()
+    ))
+}

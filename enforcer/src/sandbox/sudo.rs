@@ -1,0 +1,131 @@
+//! Gets root through sudo, and gets the caller's environment back on the other side.
+//!
+//! sudo replaces the unprivileged process, so its `/proc/PID/environ` is the caller's, whole.
+//! Only that pid travels in argv: secrets touch neither a command line nor a disk, and variables
+//! such as `LD_PRELOAD` never take effect in a privileged process.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::{CommandExt, parent_id};
+use std::process::{self, Command};
+use std::{env, fs, iter};
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::environment::{Environment, IDENTITY};
+
+const FLAG: &str = "--caller-env";
+/// The options that can stand before the subcommand with a value, which might be the word `run`.
+const GLOBAL_OPTIONS: [&str; 2] = ["--state-dir", "--cgroup-root"];
+/// sudo is our parent, or our grandparent when it keeps a monitor on a terminal of its own.
+const GENERATIONS: usize = 3;
+
+/// Replaces this process with the same command under sudo. Returns only on failure.
+pub fn elevate() -> anyhow::Error {
+    let prepared = env::current_exe()
+        .context("cannot find this program's own path")
+        .and_then(|exe| Ok((exe, with_flag(env::args_os().skip(1).collect(), process::id())?)));
+    match prepared {
+        Ok((exe, arguments)) => anyhow!(
+            "cannot ask for root through sudo: {}\n\
+             help: install sudo, or start `enforcer run` as root and name the account with --user",
+            Command::new("sudo").arg("--").arg(exe).args(arguments).exec()
+        ),
+        Err(error) => error,
+    }
+}
+
+fn with_flag(mut arguments: Vec<OsString>, pid: u32) -> Result<Vec<OsString>> {
+    let is_value = |at: usize| at > 0 && GLOBAL_OPTIONS.iter().any(|o| arguments[at - 1] == *o);
+    let after = 1
+        + (0..arguments.len())
+            .find(|&at| arguments[at] == "run" && !is_value(at))
+            .context("cannot find `run` among the arguments")?;
+    ensure!(
+        arguments.get(after).is_none_or(|next| next != FLAG),
+        "cannot get root: sudo ran, and this process is still unprivileged\n\
+         help: check runas_default in sudoers, or start `enforcer run` as root"
+    );
+    arguments.splice(after..after, [FLAG.into(), pid.to_string().into()]);
+    Ok(arguments)
+}
+
+/// The environment of the sudo process `pid`, or without one, our own.
+///
+/// Our own comes without the variables that name a user, since they describe root.
+pub fn caller_environment(pid: Option<u32>) -> Result<Environment> {
+    let Some(pid) = pid else {
+        return Ok(env::vars_os().filter(|(key, _)| !IDENTITY.iter().any(|i| key == i)).collect());
+    };
+    ensure!(
+        is_our_sudo(pid),
+        "cannot take the environment of process {pid}: it is not a sudo that is waiting for us\n\
+         help: use `sudo --preserve-env enforcer run ...`, without {FLAG}"
+    );
+    let block = fs::read(format!("/proc/{pid}/environ"))
+        .with_context(|| format!("cannot read the environment of process {pid}"))?;
+    Ok(parse_environ(&block))
+}
+
+/// Root can read any environment, so a pid from the command line must prove itself: a near
+/// ancestor, set-uid root, and started with this very flag.
+fn is_our_sudo(pid: u32) -> bool {
+    let mut ancestors = iter::successors(Some(parent_id()), |&p| parent_of(p)).take(GENERATIONS);
+    let set_uid_root = |exe: fs::Metadata| exe.uid() == 0 && exe.mode() & libc::S_ISUID != 0;
+    let flag = format!("\0{FLAG}\0{pid}\0");
+    let has_flag = |argv: Vec<u8>| argv.windows(flag.len()).any(|w| w == flag.as_bytes());
+
+    ancestors.any(|ancestor| ancestor == pid)
+        && fs::metadata(format!("/proc/{pid}/exe")).is_ok_and(set_uid_root)
+        && fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(has_flag)
+}
+
+fn parent_of(pid: u32) -> Option<u32> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
+}
+
+fn parse_environ(block: &[u8]) -> Environment {
+    let variable = |entry: &[u8]| {
+        let equals = entry.iter().position(|&byte| byte == b'=')?;
+        let (key, value) = (&entry[..equals], &entry[equals + 1..]);
+        Some((OsStr::from_bytes(key).into(), OsStr::from_bytes(value).into()))
+    };
+    block.split(|&byte| byte == 0).filter_map(variable).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn words(line: &str) -> Vec<OsString> {
+        line.split(' ').map(OsString::from).collect()
+    }
+
+    #[test]
+    fn the_flag_follows_the_subcommand_and_no_other_run() {
+        let got = with_flag(words("--state-dir run run -- npm run x"), 7).unwrap();
+        assert_eq!(got, words("--state-dir run run --caller-env 7 -- npm run x"));
+    }
+
+    #[test]
+    fn sudo_is_asked_only_once() {
+        let once = with_flag(words("run -- true"), 7).unwrap();
+        assert!(with_flag(once, 8).unwrap_err().to_string().contains("still unprivileged"));
+    }
+
+    #[test]
+    fn only_our_sudo_lends_its_environment() {
+        for pid in [1, process::id(), parent_id()] {
+            assert!(caller_environment(Some(pid)).is_err(), "{pid}");
+        }
+    }
+
+    #[test]
+    fn values_keep_every_byte() {
+        let expected =
+            [("A".into(), OsStr::from_bytes(b"=\n\xff").into()), ("B".into(), "".into())];
+        assert_eq!(parse_environ(b"A==\n\xff\0junk\0B=\0"), expected);
+    }
+}
