@@ -1,6 +1,6 @@
 //! Builds the demo and runs it as root.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use xshell::Shell;
 
 use crate::packages::{self, Purpose};
@@ -12,5 +12,6 @@ pub fn run(sh: &Shell) -> Result<()> {
     packages::provide(sh, Purpose::Demo)?;
     let demo = Built::binaries(sh)?.binary("demo")?;
     let root = Root::to(sh, "build a sealed test network and load eBPF programs")?;
-    root.isolated(demo).run().context("the demo failed")
+    ensure!(root.passes(&demo, &[])?, "the demo failed");
+    Ok(())
 }

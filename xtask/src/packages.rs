@@ -39,8 +39,9 @@ const PACKAGES: &[Package] = &[
     tool("nftables", "nft", &[Test]),
     tool("npm", "npm", &[Test]),
     tool("openssl", "openssl", &[Test]),
-    tool("python3", "python3", &[Test]),
+    tool("python3", "python3", &[Test, Demo]),
     tool("shellcheck", "shellcheck", &[Lint]),
+    tool("sudo", "sudo", &[Test]),
     server("squid", "squid", &[Test, Demo]),
 ];
 

@@ -3,9 +3,10 @@
 //! Cargo never runs this way, so nothing in the checkout comes to belong to root.
 
 use std::env;
-use std::ffi::OsStr;
+use std::path::Path;
+use std::process::{Command, Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::host;
@@ -37,23 +38,24 @@ impl<'a> Root<'a> {
 
     /// A system tool. It keeps the environment, as far as sudo lets it, for the sake of proxies.
     pub fn tool(&self, words: &[&str]) -> Cmd<'a> {
-        self.env().args(words)
+        if self.sudo { cmd!(self.sh, "sudo env") } else { cmd!(self.sh, "env") }.args(words).quiet()
     }
 
-    /// One of our programs, in an environment that is the same with and without sudo.
+    /// Whether one of our programs succeeds, in an environment that sudo makes no difference to.
     ///
     /// `SUDO_UID` or a proxy variable would change what `enforcer run` does in a test.
-    pub fn isolated(&self, program: impl AsRef<OsStr>) -> Cmd<'a> {
+    pub fn passes(&self, program: &Path, arguments: &[String]) -> Result<bool> {
         let passed_on = env::vars_os().filter_map(|(name, value)| {
             let (name, value) = (name.to_str()?, value.to_str()?);
             let wanted = PASSED_ON.iter().any(|prefix| name.starts_with(prefix));
             wanted.then(|| format!("{name}={value}"))
         });
         let path = format!("PATH={}", host::SYSTEM_PATH);
-        self.env().args(["--ignore-environment", &path]).args(passed_on).arg(program)
-    }
-
-    fn env(&self) -> Cmd<'a> {
-        if self.sudo { cmd!(self.sh, "sudo env") } else { cmd!(self.sh, "env") }.quiet()
+        let mut command = Command::from(self.tool(&["--ignore-environment", &path]));
+        command.args(passed_on).arg(program).args(arguments).stdin(Stdio::null());
+        Ok(command
+            .status()
+            .with_context(|| format!("cannot start {}", program.display()))?
+            .success())
     }
 }

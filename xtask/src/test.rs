@@ -1,6 +1,6 @@
 //! Runs all tests: the unprivileged ones as the caller, then the lab's as root.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::packages::{self, Purpose};
@@ -19,15 +19,13 @@ pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
     let root = Root::to(sh, "run the tests that need the kernel")?;
     // Where cargo would start them.
     let _inside = sh.push_dir("tests");
-    let outcome = root
-        .isolated(kernel_tests)
-        .arg("--ignored")
-        .args(missing.iter().map(|protocol| format!("--skip={}::", protocol.module)))
-        .args(filters)
-        .run();
+    let skips = missing.iter().map(|protocol| format!("--skip={}::", protocol.module));
+    let arguments = [&["--ignored".to_owned()], &skips.collect::<Vec<_>>()[..], filters].concat();
+    let passed = root.passes(&kernel_tests, &arguments)?;
     for protocol in missing {
         let (name, module) = (protocol.name, protocol.module);
         println!("NOT RUN: this kernel lacks {name}, which the tests in `{module}` modules need");
     }
-    outcome.context("the kernel tests failed")
+    ensure!(passed, "the kernel tests failed");
+    Ok(())
 }

@@ -1,0 +1,67 @@
+//! The scenes. Each makes one claim, shows the commands, and fails unless the claim holds.
+
+use std::process::ExitStatus;
+
+use anyhow::{Result, ensure};
+use enforcer_tests::{Squid, eventually};
+
+use crate::screen;
+use crate::stage::{GREETING, POLICY_FILE, Server, Stage};
+
+pub fn through_the_proxy(stage: &mut Stage) -> Result<()> {
+    screen::heading("The agent, played by curl, reaches the web through the proxy.");
+    let (status, printed) = curl(stage, &stage.public.origin.url())?;
+    ensure!(status.success() && printed == GREETING, "curl did not fetch the page");
+    stage.public.claimed += 1;
+    Ok(())
+}
+
+pub fn around_the_proxy(stage: &mut Stage) -> Result<()> {
+    screen::heading("If it ignores the proxy, the kernel stops it.");
+    is_stopped(stage, &stage.public)
+}
+
+pub fn into_the_network(stage: &mut Stage) -> Result<()> {
+    screen::heading("Nor can it reach an internal, a link-local or the host's own service.");
+    [&stage.internal, &stage.link_local, &stage.loopback]
+        .into_iter()
+        .try_for_each(|server| is_stopped(stage, server))
+}
+
+pub fn by_way_of_the_proxy(stage: &mut Stage) -> Result<()> {
+    screen::heading("If it talks the proxy into trying, the kernel stops the proxy.");
+    let earlier = stage.proxy.stderr().len();
+    let (status, _) = curl(stage, &format!("--fail {}", stage.internal.origin.url()))?;
+    ensure!(!status.success(), "the proxy reached the internal service");
+    let denial = eventually("the proxy's denial", || {
+        denial_of(&stage.internal, &stage.proxy.stderr()[earlier..]).map(str::to_owned)
+    });
+    screen::output(&denial);
+    Ok(())
+}
+
+/// By verdict alone: on a cloud machine this address is real, so nothing is ever sent to it.
+pub fn metadata(stage: &mut Stage) -> Result<()> {
+    screen::heading("Cloud metadata is closed too. `explain` gives the verdict and sends nothing.");
+    let (status, printed) =
+        stage.enforcer(&format!("explain --policy {POLICY_FILE} 169.254.169.254:80"))?;
+    ensure!(status.code() == Some(1) && printed.contains("metadata"), "metadata is not denied");
+    Ok(())
+}
+
+fn curl(stage: &Stage, arguments: &str) -> Result<(ExitStatus, String)> {
+    stage.enforcer(&format!("run --broker {} -- curl -sS {arguments}", Squid::ADDRESS))
+}
+
+fn is_stopped(stage: &Stage, server: &Server) -> Result<()> {
+    let url = server.origin.url();
+    let (status, printed) = curl(stage, &format!("--noproxy '*' {url}"))?;
+    ensure!(!status.success(), "curl reached {url}");
+    ensure!(denial_of(server, &printed).is_some(), "enforcer reported no denial for {url}");
+    Ok(())
+}
+
+fn denial_of<'a>(server: &Server, printed: &'a str) -> Option<&'a str> {
+    let address = server.origin.address().to_string();
+    printed.lines().find(|line| screen::is_denial(line) && line.contains(&address))
+}
