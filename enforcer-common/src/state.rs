@@ -1,2 +1,169 @@
-//! State.
+//! The values of the pinned maps that say who is covered, and by what.
+//!
+//! An *anchor* is a cgroup that the programs are attached to. A *workload* is an anchor, or one of
+//! its children if the profile says `workloads = "children"`. Both are known by cgroup id.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::table::TableId;
+use crate::{Address, Decision, Destination};
+
+/// The version of every pinned map's shape and meaning.
 pub const LAYOUT: u32 = 1;
+
+/// The most cgroups that one instance attaches to.
+pub const MAX_ANCHORS: usize = 4096;
+/// The most workloads that are counted apart. The rest are enforced, and counted with their anchor.
+pub const MAX_WORKLOADS: usize = 16384;
+/// How deep in the cgroup tree the programs look for an anchor, to tell its children apart.
+pub const MAX_DEPTH: u32 = 16;
+/// How many nested anchors can keep separate notes on one socket.
+pub const LANES: usize = 4;
+
+/// The slots of the `CONTROL` array.
+pub mod control {
+    /// Rises with each change of verdicts. Its low bit picks the side of every anchor.
+    pub const GENERATION: u32 = 0;
+    /// Non-zero while any workload is quarantined, so that nobody pays for the look-up otherwise.
+    pub const ANY_QUARANTINE: u32 = 1;
+    pub const SLOTS: usize = 2;
+}
+
+/// An anchor's profile at one revision of the policy.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Eq, PartialEq, Pod, Zeroable)]
+pub struct Binding {
+    pub table: TableId,
+    /// Names the note that holds the profile's name, its labels and the policy's hash.
+    pub revision: u64,
+    /// Keys the profile's [`Totals`]. It follows the name, so that they outlast a reload.
+    pub profile: u32,
+    pub flags: u32,
+}
+
+impl Binding {
+    pub const CHILDREN: u32 = 1;
+    pub const OWN_LOOPBACK: u32 = 1 << 1;
+    pub const INBOUND: u32 = 1 << 2;
+    pub const AUDIT: u32 = 1 << 3;
+    pub const RECORD_ALLOWED: u32 = 1 << 4;
+
+    #[inline(always)]
+    pub const fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+}
+
+/// The cgroup storage of an anchor. The kernel starts it as zeros, which deny everything.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Eq, PartialEq, Pod, Zeroable)]
+pub struct Anchor {
+    pub cgroup: u64,
+    /// The anchor's depth modulo [`LANES`].
+    pub lane: u32,
+    /// Non-zero once every link is in place.
+    pub ready: u32,
+    /// The generation picks one. A reload writes the other, and then raises the generation.
+    pub sides: [Binding; 2],
+}
+
+/// A workload's counters.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Tally {
+    pub anchor: u64,
+    /// Indexed by [`crate::Verdict`].
+    pub verdicts: [u64; 3],
+    /// Events that found no room in the ring buffer.
+    pub dropped: u64,
+    pub events: Backlog,
+}
+
+/// An upper bound on what one workload has waiting in a ring buffer.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Backlog {
+    pub bytes: u64,
+    /// Where its latest entry starts.
+    pub position: u64,
+}
+
+/// A profile's decisions, indexed by [`Totals::index`].
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Totals(pub [u64; 32]);
+
+impl Totals {
+    #[inline(always)]
+    pub const fn index(reason: crate::Reason, verdict: crate::Verdict) -> usize {
+        let softened = (verdict.0 >> 1) & 1;
+        ((softened << 4) | (reason.0 & 15)) as usize
+    }
+}
+
+/// What the programs remember of a socket. A connection to a broker needs none.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Memory {
+    /// What `connect` asked for, before any rewrite. A zero protocol means nothing is remembered.
+    pub connected: Destination,
+    /// The same for the latest `sendto` on an unconnected socket.
+    pub sent: Destination,
+    pub flags: u64,
+    pub marks: [Mark; LANES],
+}
+
+impl Memory {
+    /// A listener, or a socket accepted from one since the attach.
+    pub const ACCEPTED: u64 = 1;
+}
+
+/// One anchor's notes on a socket. The `u32` generations are stale after any change of policy.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Mark {
+    /// The workload that bound or used the socket.
+    pub owner: u64,
+    /// The generation in which its peer was let through.
+    pub passed: u32,
+    /// The generation in which [`Memory::sent`] was let through.
+    pub sent: u32,
+    /// The generation in which a denial was recorded.
+    pub reported: u32,
+    pub flags: u32,
+}
+
+impl Mark {
+    /// The peer was found to be the workload's own.
+    pub const OWN_PEER: u32 = 1;
+    /// The accepted connection has its record.
+    pub const ANNOUNCED: u32 = 1 << 1;
+}
+
+/// What each lane decided about an attempt of `verify`: zero, or one more than the verdict.
+pub type ProofAnswers = [u8; LANES];
+
+/// The input and output of the test entry, which judges a destination with no socket.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Question {
+    pub table: TableId,
+    pub destination: Destination,
+    pub decision: Decision,
+    pub answered: u32,
+}
+
+/// The probe of `enforcer wait`: a UDP `connect`, which sends nothing, to an address that no
+/// policy can open. A ready anchor refuses it, and leaves [`gate::ANSWER`] in `SO_RCVLOWAT`.
+///
+/// A `wait` of one release must be answered by the programs of another, so these never change.
+pub mod gate {
+    use super::Address;
+
+    pub const ADDRESS: Address = Address::v4(u32::from_ne_bytes([0, 69, 78, 70]));
+    /// Answered in either mode.
+    pub const COVERED: u16 = 1;
+    /// Answered only in `enforce` mode.
+    pub const ENFORCING: u16 = 2;
+    pub const ANSWER: i32 = 0x454e46;
+}

@@ -1,1 +1,94 @@
-fn main() {}
+//! The kernel programs. Each entry point reads its context and hands over to a module.
+//!
+//! Nothing here needs more than Linux 5.15. Whatever is missing or unexpected denies.
+
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch, core_intrinsics)]
+#![expect(internal_features, reason = "the BPF target has atomic add only as an intrinsic")]
+
+mod attempt;
+mod backstop;
+mod context;
+mod field;
+mod maps;
+mod packet;
+mod report;
+mod scope;
+mod socket;
+
+use aya_ebpf::macros::{cgroup_skb, cgroup_sock, cgroup_sock_addr};
+use aya_ebpf::programs::{SkBuffContext, SockAddrContext, SockContext};
+use enforcer_common::{Facts, judge};
+
+use crate::context::{Call, NewSocket};
+use crate::packet::Packet;
+
+#[cgroup_sock_addr(connect4)]
+fn connect4(ctx: SockAddrContext) -> i32 {
+    let call = Call::new(&ctx);
+    attempt::connect(call, &call.destination_v4()).into()
+}
+
+#[cgroup_sock_addr(connect6)]
+fn connect6(ctx: SockAddrContext) -> i32 {
+    let call = Call::new(&ctx);
+    attempt::connect(call, &call.destination_v6()).into()
+}
+
+#[cgroup_sock_addr(sendmsg4)]
+fn sendmsg4(ctx: SockAddrContext) -> i32 {
+    let call = Call::new(&ctx);
+    attempt::send(call, &call.destination_v4()).into()
+}
+
+#[cgroup_sock_addr(sendmsg6)]
+fn sendmsg6(ctx: SockAddrContext) -> i32 {
+    let call = Call::new(&ctx);
+    attempt::send(call, &call.destination_v6()).into()
+}
+
+#[cgroup_sock(sock_create)]
+fn sock_create(ctx: SockContext) -> i32 {
+    attempt::create(NewSocket::new(&ctx)).into()
+}
+
+#[cgroup_sock(post_bind4)]
+fn post_bind4(ctx: SockContext) -> i32 {
+    attempt::bound(NewSocket::new(&ctx));
+    1
+}
+
+#[cgroup_sock(post_bind6)]
+fn post_bind6(ctx: SockContext) -> i32 {
+    attempt::bound(NewSocket::new(&ctx));
+    1
+}
+
+#[cgroup_skb(egress)]
+fn egress(ctx: SkBuffContext) -> i32 {
+    backstop::outgoing(Packet::new(&ctx)).into()
+}
+
+#[cgroup_skb(ingress)]
+fn ingress(ctx: SkBuffContext) -> i32 {
+    backstop::incoming(Packet::new(&ctx));
+    1
+}
+
+/// Never attached. `BPF_PROG_TEST_RUN` calls it to get a verdict with no socket and no traffic.
+#[cgroup_skb(egress)]
+fn oracle(_: SkBuffContext) -> i32 {
+    if let Some(question) = maps::question() {
+        let table = maps::Table(question.table);
+        question.decision = judge(&table, &question.destination, Facts::default());
+        question.answered = 1;
+    }
+    0
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses an endless loop, so a program that could panic never loads.
+    loop {}
+}

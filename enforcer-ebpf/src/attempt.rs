@@ -1,0 +1,130 @@
+//! The verdict inside the system call, where a denial is an instant `EPERM` and has a process.
+
+use bytemuck::Zeroable;
+use enforcer_common::state::{Binding, Mark, Memory, gate};
+use enforcer_common::{Address, Class, Decision, Destination, Facts, Reason, TCP, UDP, Verdict};
+
+use crate::context::{Call, NewSocket, Process, Subject};
+use crate::scope::Scope;
+use crate::socket::ESTABLISHED;
+use crate::{maps, report};
+
+/// Only TCP, MPTCP and UDP sockets pass through the hooks that give verdicts.
+#[inline(always)]
+pub fn create(socket: NewSocket) -> bool {
+    if socket.transport() != 0 {
+        return true;
+    }
+    let Some(scope) = Scope::current() else {
+        return false;
+    };
+    let workload = scope.workload(Process);
+    let reason = if workload.quarantined { Reason::QUARANTINE } else { Reason::SOCKET_TYPE };
+    let kind = Destination::new(Address::zeroed(), socket.protocol() as u16, 0);
+    report::decision(&scope, Process, workload.id, &kind, &Decision::because(reason));
+    scope.verdict(reason) != Verdict::DENY
+}
+
+/// Notes who owns a socket, for `own_loopback`. This waits for the bind because an MPTCP listener
+/// binds an inner socket, whose creation no hook sees.
+#[inline(always)]
+pub fn bound(socket: NewSocket) {
+    if let Some(scope) = Scope::current()
+        && let Some(memory) = socket.remember()
+    {
+        memory.marks[scope.lane()].owner = scope.workload(Process).id;
+    }
+}
+
+#[inline(always)]
+pub fn connect(call: Call, asked: &Destination) -> bool {
+    let Some(scope) = Scope::current() else {
+        return false;
+    };
+    if asked.protocol == UDP && asked.address.same(&gate::ADDRESS) {
+        let enforcing = !scope.binding.has(Binding::AUDIT);
+        if scope.ready && (asked.port == gate::COVERED || enforcing) {
+            call.set_low_water_mark(gate::ANSWER);
+        }
+        return false;
+    }
+    let Some((workload, reason)) = decide(&scope, call, asked) else {
+        return false;
+    };
+
+    let socket = call.socket();
+    if reason == Reason::BROKER
+        && socket.memory().is_none()
+        && maps::RECENT.insert(call.cookie(), asked, 0).is_ok()
+    {
+        return true;
+    }
+    // With no memory the backstop judges the socket's peer, so a failure here opens nothing.
+    let Some(memory) = socket.remember() else {
+        return true;
+    };
+    // A second `connect` of a UDP socket can still fail and leave the old peer in place, so the
+    // new address must not vouch for the socket.
+    let reconnecting = socket.state() == ESTABLISHED;
+    if !reconnecting {
+        memory.connected = *asked;
+    } else if !memory.connected.same(asked) {
+        memory.connected.protocol = 0;
+    }
+    memory.sent.protocol = 0;
+    memory.flags &= !Memory::ACCEPTED;
+    let settled = asked.protocol == TCP && reason != Reason::OWN_LOOPBACK;
+    memory.marks[scope.lane()] = Mark {
+        owner: workload,
+        passed: if settled { scope.generation } else { 0 },
+        reported: if reason.allows() { 0 } else { scope.generation },
+        ..Mark::zeroed()
+    };
+    true
+}
+
+#[inline(always)]
+pub fn send(call: Call, asked: &Destination) -> bool {
+    let socket = call.socket();
+    let connected = socket.state() == ESTABLISHED;
+    // A connected socket comes here, with no address, when it sends an IP-level control message.
+    // A caller cannot name port zero. The backstop judges the peer, as for any other send.
+    if connected && asked.port == 0 && asked.address.is_any() {
+        return true;
+    }
+    let Some(scope) = Scope::current() else {
+        return false;
+    };
+    let Some((workload, reason)) = decide(&scope, call, asked) else {
+        return false;
+    };
+    if !connected && let Some(memory) = socket.remember() {
+        memory.sent = *asked;
+        let mark = &mut memory.marks[scope.lane()];
+        mark.owner = workload;
+        mark.sent = if reason == Reason::OWN_LOOPBACK { 0 } else { scope.generation };
+    }
+    true
+}
+
+/// Judges and records an attempt. Returns its workload and reason if it may go ahead.
+#[inline(always)]
+fn decide(scope: &Scope, call: Call, asked: &Destination) -> Option<(u64, Reason)> {
+    let workload = scope.workload(Process);
+    let facts = Facts {
+        quarantined: workload.quarantined,
+        reply: false,
+        own_listener: scope.is_own(workload, call.socket(), asked),
+    };
+    let decision = scope.judge(asked, facts);
+    let verdict = scope.verdict(decision.reason);
+    // `verify` aims at an unspecified address, from a cgroup that it has registered.
+    if decision.class == Class::UNSPECIFIED
+        && let Some(answers) = maps::proof(Process.cgroup())
+    {
+        answers[scope.lane()] = verdict.0 + 1;
+    } else {
+        report::decision(scope, Process, workload.id, asked, &decision);
+    }
+    (verdict != Verdict::DENY).then_some((workload.id, decision.reason))
+}

@@ -1,0 +1,146 @@
+//! The contexts of the hooks that run inside a system call, behind safe methods.
+
+#![expect(unsafe_code, reason = "contexts are raw pointers, and helpers are unsafe")]
+
+use core::ffi::c_void;
+
+use aya_ebpf::bindings::{bpf_sock, bpf_sock_addr};
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_ancestor_cgroup_id, bpf_get_current_cgroup_id, bpf_get_current_comm,
+    bpf_get_socket_cookie, bpf_ktime_get_boot_ns, bpf_setsockopt,
+};
+use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_uid_gid};
+use aya_ebpf::programs::{SockAddrContext, SockContext};
+use enforcer_common::event::Event;
+use enforcer_common::state::Memory;
+use enforcer_common::{Address, Destination};
+
+use crate::field::{address, field, socket_field};
+use crate::maps;
+use crate::socket::{Socket, transport};
+
+const SOL_SOCKET: i32 = 1;
+const SO_RCVLOWAT: i32 = 18;
+
+/// Whom a decision is about: a process, or the socket of a packet.
+pub trait Subject: Copy {
+    fn cgroup(self) -> u64;
+    /// The cgroup's ancestor at a depth, or zero past the cgroup itself.
+    fn ancestor(self, depth: u32) -> u64;
+    /// Fills in the process, if there is one.
+    fn sign(self, event: &mut Event);
+}
+
+/// The process that is making the system call.
+#[derive(Clone, Copy)]
+pub struct Process;
+
+impl Subject for Process {
+    #[inline(always)]
+    fn cgroup(self) -> u64 {
+        // SAFETY: the helper takes nothing.
+        unsafe { bpf_get_current_cgroup_id() }
+    }
+
+    #[inline(always)]
+    fn ancestor(self, depth: u32) -> u64 {
+        // SAFETY: any depth is valid.
+        unsafe { bpf_get_current_ancestor_cgroup_id(depth as i32) }
+    }
+
+    #[inline(always)]
+    fn sign(self, event: &mut Event) {
+        event.pid = (bpf_get_current_pid_tgid() >> 32) as u32;
+        event.uid = bpf_get_current_uid_gid() as u32;
+        // SAFETY: the size is that of the buffer.
+        unsafe { bpf_get_current_comm(event.comm.as_mut_ptr().cast(), event.comm.len() as u32) };
+    }
+}
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper takes nothing.
+    unsafe { bpf_ktime_get_boot_ns() }
+}
+
+/// A `connect` or `sendmsg` call.
+#[derive(Clone, Copy)]
+pub struct Call(*mut bpf_sock_addr);
+
+impl Call {
+    #[inline(always)]
+    pub fn new(ctx: &SockAddrContext) -> Self {
+        Self(ctx.sock_addr)
+    }
+
+    #[inline(always)]
+    pub fn destination_v4(self) -> Destination {
+        self.destination(Address::v4(field!(self.0, bpf_sock_addr.user_ip4)))
+    }
+
+    #[inline(always)]
+    pub fn destination_v6(self) -> Destination {
+        self.destination(address!(self.0, bpf_sock_addr.user_ip6))
+    }
+
+    #[inline(always)]
+    fn destination(self, address: Address) -> Destination {
+        let port = u16::from_be(field!(self.0, bpf_sock_addr.user_port) as u16);
+        Destination::new(
+            address,
+            port,
+            transport(field!(self.0, bpf_sock_addr.type_), field!(self.0, bpf_sock_addr.protocol)),
+        )
+    }
+
+    #[inline(always)]
+    pub fn socket(self) -> Socket {
+        let socket = socket_field!(self.0, bpf_sock_addr.__bindgen_anon_1);
+        // SAFETY: these hooks always run on a full socket.
+        unsafe { Socket::new(socket, self.raw()) }
+    }
+
+    #[inline(always)]
+    pub fn set_low_water_mark(self, mut value: i32) {
+        // SAFETY: the size is that of the value.
+        unsafe { bpf_setsockopt(self.raw(), SOL_SOCKET, SO_RCVLOWAT, (&raw mut value).cast(), 4) };
+    }
+
+    #[inline(always)]
+    pub fn cookie(self) -> u64 {
+        // SAFETY: the helper takes the context.
+        unsafe { bpf_get_socket_cookie(self.raw()) }
+    }
+
+    #[inline(always)]
+    fn raw(self) -> *mut c_void {
+        self.0.cast()
+    }
+}
+
+/// A socket that is being created or bound.
+#[derive(Clone, Copy)]
+pub struct NewSocket(*mut bpf_sock);
+
+impl NewSocket {
+    #[inline(always)]
+    pub fn new(ctx: &SockContext) -> Self {
+        Self(ctx.sock)
+    }
+
+    #[inline(always)]
+    pub fn protocol(self) -> u32 {
+        field!(self.0, bpf_sock.protocol)
+    }
+
+    #[inline(always)]
+    pub fn transport(self) -> u8 {
+        transport(field!(self.0, bpf_sock.type_), self.protocol())
+    }
+
+    #[inline(always)]
+    pub fn remember(self) -> Option<&'static mut Memory> {
+        // SAFETY: this is the context of a `cgroup/sock` program.
+        unsafe { maps::memory(self.0.cast(), true) }
+    }
+}

@@ -1,0 +1,55 @@
+//! Reads the fields of contexts and sockets.
+//!
+//! The verifier allows each only at its own size, and at a constant offset from the pointer. The
+//! compiler would merge similar loads into one with a computed address, even volatile ones, so
+//! each load is written out as its instruction.
+
+macro_rules! load {
+    ($pointer:expr, $struct:ident.$field:ident + $extra:literal, $width:literal) => {{
+        let (pointer, value): (*mut $struct, u64);
+        pointer = $pointer;
+        // SAFETY: the kernel gave this pointer to the program, and the verifier checks the access.
+        unsafe {
+            core::arch::asm!(
+                concat!("{value} = *(", $width, " *)({pointer} + {offset})"),
+                value = lateout(reg) value,
+                pointer = in(reg) pointer,
+                offset = const core::mem::offset_of!($struct, $field) + $extra,
+                options(nostack, readonly),
+            );
+        }
+        value
+    }};
+}
+
+/// A number, of 32 bits unless a width is given.
+macro_rules! field {
+    ($pointer:expr, $struct:ident.$field:ident) => {
+        $crate::field::field!($pointer, $struct.$field, "u32")
+    };
+    ($pointer:expr, $struct:ident.$field:ident, $width:literal) => {
+        $crate::field::load!($pointer, $struct.$field + 0, $width) as u32
+    };
+}
+
+/// A pointer to a socket.
+macro_rules! socket_field {
+    ($pointer:expr, $struct:ident.$field:ident) => {
+        $crate::field::load!($pointer, $struct.$field + 0, "u64")
+            as *mut aya_ebpf::bindings::bpf_sock
+    };
+}
+
+/// An IPv6 address.
+macro_rules! address {
+    ($pointer:expr, $struct:ident.$field:ident) => {
+        enforcer_common::Address([
+            $crate::field::load!($pointer, $struct.$field + 0, "u32") as u32,
+            $crate::field::load!($pointer, $struct.$field + 4, "u32") as u32,
+            $crate::field::load!($pointer, $struct.$field + 8, "u32") as u32,
+            $crate::field::load!($pointer, $struct.$field + 12, "u32") as u32,
+        ])
+    };
+}
+
+pub(crate) use {address, field, load, socket_field};

@@ -1,0 +1,217 @@
+//! The maps, and safe ways into them.
+//!
+//! A value stays readable until the program returns, even if user space replaces it. Other CPUs
+//! may write to it meanwhile, so counts use [`add`], and the rest tolerates a stale read.
+
+#![expect(unsafe_code, reason = "map helpers take and return raw pointers")]
+
+use core::ffi::c_void;
+use core::intrinsics::{AtomicOrdering, atomic_xadd};
+use core::ptr;
+
+use aya_ebpf::bindings::bpf_map_type::{
+    BPF_MAP_TYPE_CGROUP_STORAGE_DEPRECATED, BPF_MAP_TYPE_SK_STORAGE,
+};
+use aya_ebpf::bindings::{
+    BPF_F_CLONE, BPF_F_NO_PREALLOC, BPF_NOEXIST, BPF_RB_CONS_POS, BPF_RB_PROD_POS,
+    BPF_RB_RING_SIZE, BPF_SK_STORAGE_GET_F_CREATE,
+};
+use aya_ebpf::btf_maps::lpm_trie::Key;
+use aya_ebpf::btf_maps::{Array, HashMap, LpmTrie, LruHashMap, RingBuf};
+use aya_ebpf::helpers::generated::{bpf_get_local_storage, bpf_ringbuf_query, bpf_sk_storage_get};
+use aya_ebpf::macros::btf_map;
+use enforcer_common::event::Event;
+use enforcer_common::state::{
+    Anchor, MAX_ANCHORS, MAX_WORKLOADS, Memory, ProofAnswers, Question, Tally, Totals, control,
+};
+use enforcer_common::table::{
+    Block, BlockKey, EndpointKey, Grant, GrantKey, MAX_TABLE_ENTRIES, TableId,
+};
+use enforcer_common::{Address, Destination, Reason, Tables};
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "license")]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+const SPARSE: usize = BPF_F_NO_PREALLOC as usize;
+/// Room for two full-sized tables, and for their replacements during a reload.
+const TRIE_ENTRIES: usize = 4 * MAX_TABLE_ENTRIES;
+
+/// A storage map with a key or flags that aya's own types do not offer. Only its BTF is read.
+#[repr(C)]
+pub struct Storage<K, V, const TYPE: usize, const FLAGS: usize> {
+    r#type: *const [i32; TYPE],
+    key: *const K,
+    value: *const V,
+    max_entries: *const [i32; 0],
+    map_flags: *const [i32; FLAGS],
+}
+
+// SAFETY: the pointers are never followed.
+unsafe impl<K, V, const TYPE: usize, const FLAGS: usize> Sync for Storage<K, V, TYPE, FLAGS> {}
+
+impl<K, V, const TYPE: usize, const FLAGS: usize> Storage<K, V, TYPE, FLAGS> {
+    const fn new() -> Self {
+        Self {
+            r#type: ptr::null(),
+            key: ptr::null(),
+            value: ptr::null(),
+            max_entries: ptr::null(),
+            map_flags: ptr::null(),
+        }
+    }
+}
+
+/// The key is the cgroup id alone, so that all hooks of an anchor share one value.
+#[btf_map]
+static ANCHORS: Storage<u64, Anchor, { BPF_MAP_TYPE_CGROUP_STORAGE_DEPRECATED as usize }, 0> =
+    Storage::new();
+/// An accepted socket starts with a copy of its listener's value.
+#[btf_map]
+static SOCKETS: Storage<
+    i32,
+    Memory,
+    { BPF_MAP_TYPE_SK_STORAGE as usize },
+    { SPARSE | BPF_F_CLONE as usize },
+> = Storage::new();
+#[btf_map]
+static CONTROL: Array<u32, { control::SLOTS }> = Array::new();
+#[btf_map]
+static ENDPOINTS: HashMap<EndpointKey, Reason, 16384, SPARSE> = HashMap::new();
+#[btf_map]
+static BLOCKS: LpmTrie<BlockKey, Block, TRIE_ENTRIES> = LpmTrie::new();
+#[btf_map]
+static GRANTS: LpmTrie<GrantKey, Grant, TRIE_ENTRIES> = LpmTrie::new();
+#[btf_map]
+static HOST: HashMap<Address, u8, 16384, SPARSE> = HashMap::new();
+/// Cgroup id to the time of its quarantine. Every layout shares this map, so its shape is fixed.
+#[btf_map]
+static QUARANTINE: HashMap<u64, u64, MAX_WORKLOADS, SPARSE> = HashMap::new();
+#[btf_map]
+static TALLIES: HashMap<u64, Tally, MAX_WORKLOADS, SPARSE> = HashMap::new();
+#[btf_map]
+static TOTALS: HashMap<u32, Totals, MAX_ANCHORS, SPARSE> = HashMap::new();
+/// Socket cookie to the broker that it asked for, needed only until the socket's first packet.
+/// An entry here costs a tenth of socket storage, which few such sockets turn out to need.
+#[btf_map]
+pub static RECENT: LruHashMap<u64, Destination, 8192> = LruHashMap::new();
+/// The cgroups from which `verify` is making its attempts.
+#[btf_map]
+static PROOFS: HashMap<u64, ProofAnswers, 64, SPARSE> = HashMap::new();
+#[btf_map]
+static QUESTION: Array<Question, 1> = Array::new();
+#[btf_map]
+pub static EVENTS: RingBuf<Event, { 4 << 20 }> = RingBuf::new();
+
+#[inline(always)]
+fn handle<M>(map: &'static M) -> *mut c_void {
+    ptr::from_ref(map).cast_mut().cast()
+}
+
+#[inline(always)]
+fn found<V>(value: Option<*mut V>) -> Option<&'static mut V> {
+    // SAFETY: the pointer came from a look-up in this run of the program.
+    value.map(|value| unsafe { &mut *value })
+}
+
+#[inline(always)]
+pub fn add(counter: &mut u64, amount: u64) {
+    // SAFETY: a reference is valid and aligned.
+    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, amount) };
+}
+
+/// The anchor that this run of the program is attached to.
+#[inline(always)]
+pub fn anchor() -> &'static Anchor {
+    // SAFETY: the kernel allocates the storage when it attaches, so this is never null.
+    unsafe { &*bpf_get_local_storage(handle(&ANCHORS), 0).cast() }
+}
+
+#[inline(always)]
+pub fn control(slot: u32) -> Option<u32> {
+    // SAFETY: the pointer came from the look-up. Volatile, so that it is read exactly once.
+    CONTROL.get_ptr(slot).map(|value| unsafe { value.read_volatile() })
+}
+
+/// # Safety
+///
+/// `socket` is a full socket, or the context of a `cgroup/sock` program.
+#[inline(always)]
+pub unsafe fn memory(socket: *mut c_void, create: bool) -> Option<&'static mut Memory> {
+    let flags = if create { BPF_SK_STORAGE_GET_F_CREATE.into() } else { 0 };
+    // SAFETY: the caller vouches for the socket, and the result is null or a `Memory`.
+    unsafe {
+        bpf_sk_storage_get(handle(&SOCKETS), socket, ptr::null_mut(), flags)
+            .cast::<Memory>()
+            .as_mut()
+    }
+}
+
+#[inline(always)]
+pub fn is_quarantined(cgroup: u64) -> bool {
+    QUARANTINE.get_ptr(cgroup).is_some()
+}
+
+/// The workload's counters, made on first use. With no room for them it shares its anchor's.
+#[inline(always)]
+pub fn tally(workload: u64, anchor: u64) -> Option<&'static mut Tally> {
+    found(TALLIES.get_ptr_mut(workload).or_else(|| {
+        let _ = TALLIES.insert(workload, Tally { anchor, ..Tally::default() }, BPF_NOEXIST.into());
+        TALLIES.get_ptr_mut(workload).or_else(|| TALLIES.get_ptr_mut(anchor))
+    }))
+}
+
+#[inline(always)]
+pub fn totals(profile: u32) -> Option<&'static mut Totals> {
+    found(TOTALS.get_ptr_mut(profile))
+}
+
+#[inline(always)]
+pub fn recent(cookie: u64) -> Option<Destination> {
+    found(RECENT.get_ptr_mut(cookie)).copied()
+}
+
+#[inline(always)]
+pub fn proof(cgroup: u64) -> Option<&'static mut ProofAnswers> {
+    found(PROOFS.get_ptr_mut(cgroup))
+}
+
+#[inline(always)]
+pub fn question() -> Option<&'static mut Question> {
+    found(QUESTION.get_ptr_mut(0))
+}
+
+/// How far a ring buffer has been read and written, and its size, all in bytes.
+#[inline(always)]
+pub fn ring_positions<T, const SIZE: usize>(ring: &'static RingBuf<T, SIZE>) -> (u64, u64, u64) {
+    // SAFETY: the map is a ring buffer.
+    let query = |what: u32| unsafe { bpf_ringbuf_query(handle(ring), what.into()) };
+    (query(BPF_RB_CONS_POS), query(BPF_RB_PROD_POS), query(BPF_RB_RING_SIZE))
+}
+
+/// One table in the maps.
+#[derive(Clone, Copy)]
+pub struct Table(pub TableId);
+
+impl Tables for Table {
+    #[inline(always)]
+    fn endpoint(&self, destination: &Destination) -> Option<Reason> {
+        found(ENDPOINTS.get_ptr_mut(EndpointKey::new(self.0, *destination))).copied()
+    }
+
+    #[inline(always)]
+    fn block(&self, address: &Address) -> Option<Block> {
+        BLOCKS.get(&Key::new(BlockKey::FIXED_BITS + 128, BlockKey::new(self.0, *address))).copied()
+    }
+
+    #[inline(always)]
+    fn grant(&self, grants: u32, protocol: u8, port: u16) -> Option<Grant> {
+        let key = GrantKey::new(self.0, grants, protocol, port);
+        GRANTS.get(&Key::new(GrantKey::FIXED_BITS + 16, key)).copied()
+    }
+
+    #[inline(always)]
+    fn is_host(&self, address: &Address) -> bool {
+        HOST.get_ptr(address).is_some()
+    }
+}

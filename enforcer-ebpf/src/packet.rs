@@ -1,0 +1,120 @@
+//! A packet, from its IP header on, behind safe methods.
+
+#![expect(unsafe_code, reason = "packets are raw pointers, and helpers are unsafe")]
+
+use aya_ebpf::bindings::__sk_buff;
+use aya_ebpf::helpers::generated::{
+    bpf_get_socket_cookie, bpf_sk_fullsock, bpf_skb_ancestor_cgroup_id, bpf_skb_cgroup_id,
+    bpf_skb_load_bytes,
+};
+use aya_ebpf::programs::SkBuffContext;
+use bytemuck::Pod;
+use enforcer_common::event::Event;
+use enforcer_common::{Address, Destination, TCP};
+
+use crate::context::Subject;
+use crate::field::{field, socket_field};
+use crate::socket::Socket;
+
+const IPV4_WITHOUT_OPTIONS: u8 = 0x45;
+const HOP_BY_HOP: u8 = 0;
+const ROUTING: u8 = 43;
+const DESTINATION_OPTIONS: u8 = 60;
+const RST: u8 = 0x04;
+
+#[derive(Clone, Copy)]
+pub struct Packet(*mut __sk_buff);
+
+impl Packet {
+    #[inline(always)]
+    pub fn new(ctx: &SkBuffContext) -> Self {
+        Self(ctx.skb.skb)
+    }
+
+    #[inline(always)]
+    pub fn socket(self) -> Option<Socket> {
+        let common = socket_field!(self.0, __sk_buff.__bindgen_anon_2);
+        if common.is_null() {
+            return None;
+        }
+        // SAFETY: the pointer is the packet's socket, and the result is null or a full socket.
+        unsafe {
+            let full = bpf_sk_fullsock(common);
+            (!full.is_null()).then(|| Socket::new(full, self.0.cast()))
+        }
+    }
+
+    #[inline(always)]
+    pub fn cookie(self) -> u64 {
+        // SAFETY: the helper takes the context.
+        unsafe { bpf_get_socket_cookie(self.0.cast()) }
+    }
+
+    /// Zeros if the packet is too short.
+    #[inline(always)]
+    fn read<T: Pod>(self, offset: u32) -> T {
+        let mut value = T::zeroed();
+        let size = size_of::<T>() as u32;
+        // SAFETY: the size is that of the value, and any bytes are a valid `T`.
+        unsafe { bpf_skb_load_bytes(self.0.cast(), offset, (&raw mut value).cast(), size) };
+        value
+    }
+
+    #[inline(always)]
+    fn is_v4(self) -> bool {
+        field!(self.0, __sk_buff.protocol) == 0x0800_u16.to_be().into()
+    }
+
+    /// Whether the packet goes straight to its destination: it has no place for a source route.
+    #[inline(always)]
+    pub fn is_plain(self) -> bool {
+        let head: [u8; 8] = self.read(0);
+        if head[0] >> 4 != 6 {
+            return head[0] == IPV4_WITHOUT_OPTIONS;
+        }
+        match head[6] {
+            // With BIG TCP the kernel itself adds this header, and leaves the length field zero.
+            HOP_BY_HOP => head[4] | head[5] == 0 && self.read::<u8>(40) == TCP,
+            ROUTING | DESTINATION_OPTIONS => false,
+            _ => true,
+        }
+    }
+
+    /// Where the transport header of a plain packet starts.
+    #[inline(always)]
+    fn transport_offset(self) -> u32 {
+        if self.is_v4() { 20 } else { 40 }
+    }
+
+    /// Where a plain packet is going, after any NAT.
+    #[inline(always)]
+    pub fn destination(self, protocol: u8) -> Destination {
+        let address = if self.is_v4() { Address::v4(self.read(16)) } else { self.read(24) };
+        Destination::new(address, u16::from_be(self.read(self.transport_offset() + 2)), protocol)
+    }
+
+    /// Whether a plain TCP packet is a reset that carries no data.
+    #[inline(always)]
+    pub fn is_bare_reset(self) -> bool {
+        let start = self.transport_offset();
+        let [words, flags]: [u8; 2] = self.read(start + 12);
+        flags & RST != 0 && field!(self.0, __sk_buff.len) == start + 4 * u32::from(words >> 4)
+    }
+}
+
+impl Subject for Packet {
+    #[inline(always)]
+    fn cgroup(self) -> u64 {
+        // SAFETY: the helper takes the context.
+        unsafe { bpf_skb_cgroup_id(self.0) }
+    }
+
+    #[inline(always)]
+    fn ancestor(self, depth: u32) -> u64 {
+        // SAFETY: the helper takes the context, and any depth is valid.
+        unsafe { bpf_skb_ancestor_cgroup_id(self.0, depth as i32) }
+    }
+
+    #[inline(always)]
+    fn sign(self, _: &mut Event) {}
+}

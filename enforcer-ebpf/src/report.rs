@@ -1,0 +1,70 @@
+//! Counts each decision, and queues its event. An event that cannot be queued is counted too.
+
+use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
+use aya_log_ebpf::debug;
+use bytemuck::Zeroable;
+use enforcer_common::event::Event;
+use enforcer_common::state::{Backlog, Binding, Totals};
+use enforcer_common::{Decision, Destination, Verdict};
+
+use crate::context::{Subject, now};
+use crate::maps::{self, EVENTS};
+use crate::scope::Scope;
+
+#[inline(never)]
+pub fn decision(
+    scope: &Scope,
+    subject: impl Subject,
+    workload: u64,
+    destination: &Destination,
+    decision: &Decision,
+) {
+    let verdict = scope.verdict(decision.reason);
+    if let Some(totals) = maps::totals(scope.binding.profile) {
+        maps::add(&mut totals.0[Totals::index(decision.reason, verdict)], 1);
+    }
+    let Some(tally) = maps::tally(workload, scope.anchor) else {
+        return;
+    };
+    if let Some(count) = tally.verdicts.get_mut(usize::from(verdict.0)) {
+        maps::add(count, 1);
+    }
+    if verdict == Verdict::ALLOW && !scope.binding.has(Binding::RECORD_ALLOWED) {
+        return;
+    }
+
+    let admitted = admit(&mut tally.events, maps::ring_positions(&EVENTS), Event::RING_BYTES);
+    let Some(mut slot) = admitted.then(|| EVENTS.reserve(0)).flatten() else {
+        maps::add(&mut tally.dropped, 1);
+        return;
+    };
+    subject.sign(slot.write(Event {
+        time: now(),
+        anchor: scope.anchor,
+        workload,
+        cgroup: subject.cgroup(),
+        revision: scope.binding.revision,
+        destination: *destination,
+        decision: *decision,
+        verdict,
+        ..Event::zeroed()
+    }));
+    // The reader runs on a timer. Waking it would slow each connection by a fifth.
+    slot.submit(BPF_RB_NO_WAKEUP.into());
+    debug!((), "workload {}: port {}, reason {}", workload, destination.port, decision.reason.0);
+}
+
+/// Lets a workload queue only while it holds less of the ring than is still free.
+///
+/// One flood can then take half of the ring and no more, and a quiet workload always finds room,
+/// even when nobody is reading. Races between CPUs blur the shares a little, and lose no count.
+#[inline(always)]
+pub fn admit(backlog: &mut Backlog, (read, written, size): (u64, u64, u64), bytes: u64) -> bool {
+    let used = written.wrapping_sub(read);
+    let held = if read > backlog.position { 0 } else { backlog.bytes.min(used) };
+    if held + used + bytes > size {
+        return false;
+    }
+    *backlog = Backlog { bytes: held + bytes, position: written };
+    true
+}

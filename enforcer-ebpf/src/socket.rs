@@ -1,0 +1,122 @@
+//! A full socket, behind safe methods.
+
+#![expect(unsafe_code, reason = "sockets are raw pointers, and helpers are unsafe")]
+
+use core::ffi::c_void;
+
+use aya_ebpf::bindings::{BPF_F_CURRENT_NETNS, bpf_sock};
+use aya_ebpf::helpers::generated::{bpf_sk_lookup_tcp, bpf_sk_lookup_udp, bpf_sk_release};
+use enforcer_common::state::Memory;
+use enforcer_common::{Address, Destination, TCP, UDP};
+
+use crate::field::{address, field};
+use crate::maps;
+
+const AF_INET: u32 = 2;
+const SOCK_STREAM: u32 = 1;
+const SOCK_DGRAM: u32 = 2;
+const IPPROTO_MPTCP: u32 = 262;
+
+/// Also the state of a connected UDP socket.
+pub const ESTABLISHED: u32 = 1;
+pub const SYN_SENT: u32 = 2;
+pub const LISTEN: u32 = 10;
+
+/// [`TCP`] or [`UDP`], or zero for a kind of socket that no policy can allow.
+#[inline(always)]
+pub fn transport(kind: u32, protocol: u32) -> u8 {
+    if kind == SOCK_STREAM && (protocol == TCP.into() || protocol == IPPROTO_MPTCP) {
+        TCP
+    } else if kind == SOCK_DGRAM && protocol == UDP.into() {
+        UDP
+    } else {
+        0
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Socket {
+    raw: *mut bpf_sock,
+    context: *mut c_void,
+}
+
+impl Socket {
+    /// # Safety
+    ///
+    /// `raw` is a full socket, and `context` is that of the running program.
+    #[inline(always)]
+    pub unsafe fn new(raw: *mut bpf_sock, context: *mut c_void) -> Self {
+        Self { raw, context }
+    }
+
+    #[inline(always)]
+    pub fn state(self) -> u32 {
+        field!(self.raw, bpf_sock.state)
+    }
+
+    /// The socket's peer. NAT does not change it; a connect hook that runs after ours does.
+    #[inline(always)]
+    pub fn peer(self) -> Destination {
+        let address = if field!(self.raw, bpf_sock.family) == AF_INET {
+            Address::v4(field!(self.raw, bpf_sock.dst_ip4))
+        } else {
+            address!(self.raw, bpf_sock.dst_ip6)
+        };
+        let protocol =
+            transport(field!(self.raw, bpf_sock.type_), field!(self.raw, bpf_sock.protocol));
+        let port = field!(self.raw, bpf_sock.dst_port, "u16");
+        Destination::new(address, u16::from_be(port as u16), protocol)
+    }
+
+    #[inline(always)]
+    pub fn memory(self) -> Option<&'static mut Memory> {
+        // SAFETY: this is a full socket.
+        unsafe { maps::memory(self.raw.cast(), false) }
+    }
+
+    /// Like [`Self::memory`], but makes one if there is none.
+    #[inline(always)]
+    pub fn remember(self) -> Option<&'static mut Memory> {
+        // SAFETY: this is a full socket.
+        unsafe { maps::memory(self.raw.cast(), true) }
+    }
+
+    /// The workload that owns the local socket which would receive what this one sends to `to`.
+    #[inline(always)]
+    pub fn owner_of(self, to: &Destination, lane: usize) -> u64 {
+        let [a, b] = (field!(self.raw, bpf_sock.src_port) as u16).to_be_bytes();
+        let [c, d] = to.port.to_be_bytes();
+        let ports = u32::from_ne_bytes([a, b, c, d]);
+        // A socket with no source address yet will use the loopback address that it sends to.
+        let receiver = if to.address.is_v4() {
+            let (from, target) = (field!(self.raw, bpf_sock.src_ip4), to.address.0[3]);
+            self.look_up(&mut [if from == 0 { target } else { from }, target, ports], to.protocol)
+        } else {
+            let [a, b, c, d] = to.address.0;
+            self.look_up(&mut [a, b, c, d, a, b, c, d, ports], to.protocol)
+        };
+        if receiver.is_null() {
+            return 0;
+        }
+        // SAFETY: the look-up returned a full socket, and a reference that must be released.
+        unsafe {
+            let owner = maps::memory(receiver.cast(), false).map_or(0, |it| it.marks[lane].owner);
+            bpf_sk_release(receiver.cast());
+            owner
+        }
+    }
+
+    #[inline(always)]
+    fn look_up<const WORDS: usize>(self, tuple: &mut [u32; WORDS], protocol: u8) -> *mut bpf_sock {
+        let (tuple, size) = (tuple.as_mut_ptr().cast(), 4 * WORDS as u32);
+        let namespace = i64::from(BPF_F_CURRENT_NETNS) as u64;
+        // SAFETY: the words are laid out as a `bpf_sock_tuple` of that size.
+        unsafe {
+            if protocol == TCP {
+                bpf_sk_lookup_tcp(self.context, tuple, size, namespace, 0)
+            } else {
+                bpf_sk_lookup_udp(self.context, tuple, size, namespace, 0)
+            }
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Turns the kernel's events into records, and delivers them.
+
+mod clock;
+mod names;
+mod record;
+mod scribe;
+mod terminal;
+
+pub use record::{Body, Entry, Record};
+pub use scribe::Scribe;
+pub use terminal::Denials;

@@ -1,0 +1,127 @@
+//! Finds the names behind the ids in an event, and remembers them after their cgroups have gone.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use sha2::{Digest, Sha256};
+
+use super::record::Origin;
+use crate::cgroup::{Cgroup, Root};
+use crate::kernel::{Revision, Store};
+
+/// Past this many names, all are forgotten and found again as they are needed.
+const MAX_NAMES: usize = 65_536;
+
+/// The ids that say where an event came from.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct Source {
+    pub anchor: u64,
+    pub workload: u64,
+    pub cgroup: u64,
+    pub revision: u64,
+}
+
+pub struct Names {
+    root: Root,
+    boot: String,
+    cgroups: HashMap<u64, String>,
+    revisions: HashMap<u64, Arc<Revision>>,
+    origins: HashMap<Source, Arc<Origin>>,
+}
+
+impl Names {
+    pub fn new(root: Root) -> Result<Self> {
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
+            .context("cannot read the boot id")?;
+        let (cgroups, revisions, origins) = Default::default();
+        Ok(Self { root, boot, cgroups, revisions, origins })
+    }
+
+    pub fn learn(&mut self, cgroups: impl IntoIterator<Item = Cgroup>) {
+        if self.cgroups.len() > MAX_NAMES {
+            self.cgroups.clear();
+        }
+        for cgroup in cgroups {
+            self.cgroups.entry(cgroup.id).or_insert_with(|| cgroup.label());
+        }
+    }
+
+    pub fn revision(&mut self, store: &Store, id: u64) -> Arc<Revision> {
+        // Labels can be large, and only the latest few revisions are ever asked for.
+        if !self.revisions.contains_key(&id) && self.revisions.len() > 1024 {
+            self.revisions.clear();
+        }
+        let read = || {
+            let unknown = || Revision { profile: "unknown".into(), ..Revision::default() };
+            Arc::new(store.revision(id).ok().flatten().unwrap_or_else(unknown))
+        };
+        Arc::clone(self.revisions.entry(id).or_insert_with(read))
+    }
+
+    pub fn origin(&mut self, store: &Store, source: Source) -> Arc<Origin> {
+        if let Some(origin) = self.origins.get(&source) {
+            return Arc::clone(origin);
+        }
+        let anchor = store.cgroup_name(source.anchor).ok().flatten();
+        if let Some(name) = &anchor {
+            self.cgroups.insert(source.anchor, name.clone());
+            if [source.workload, source.cgroup].iter().any(|id| !self.cgroups.contains_key(id)) {
+                let below = self.root.get(name.as_ref()).and_then(|anchor| anchor.subtree());
+                self.learn(below.unwrap_or_default());
+            }
+        }
+        let name = |id| self.cgroups.get(&id).cloned();
+        // A cgroup that came and went unseen is known only by its id.
+        let workload = name(source.workload).unwrap_or_else(|| {
+            format!("{}/#{}", name(source.anchor).unwrap_or_default(), source.workload)
+        });
+        let cgroup = name(source.cgroup).unwrap_or_else(|| workload.clone());
+        let origin = Arc::new(Origin {
+            profile: self.revision(store, source.revision).profile.clone(),
+            instance: self.instance(source.workload),
+            unit: unit(&cgroup),
+            container: container(&cgroup),
+            workload,
+            cgroup,
+        });
+        if self.origins.len() > MAX_NAMES {
+            self.origins.clear();
+        }
+        self.origins.insert(source, Arc::clone(&origin));
+        origin
+    }
+
+    /// The same for as long as the cgroup lives, and different on every host and boot.
+    pub fn instance(&self, workload: u64) -> String {
+        let digest = Sha256::new_with_prefix(&self.boot).chain_update(workload.to_le_bytes());
+        digest.finalize()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+}
+
+/// The outermost service or scope. A unit may name the cgroups below it as it likes.
+fn unit(cgroup: &str) -> Option<String> {
+    let is_unit = |name: &&str| name.ends_with(".service") || name.ends_with(".scope");
+    cgroup.split('/').find(is_unit).map(str::to_owned)
+}
+
+/// The id in `docker-ID.scope`, `libpod-ID`, `cri-containerd-ID.scope`, a bare `ID` and the like.
+fn container(cgroup: &str) -> Option<String> {
+    let is_id = |word: &&str| word.len() == 64 && word.bytes().all(|it| it.is_ascii_hexdigit());
+    cgroup.split(['/', '-', '.']).find(is_id).map(str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn units_and_containers_are_read_from_the_path() {
+        let id = "ab".repeat(32);
+        for path in [format!("/a.slice/docker-{id}.scope/init.scope"), format!("/docker/{id}")] {
+            assert_eq!(container(&path), Some(id.clone()));
+        }
+        assert_eq!(unit("/a.slice/agent.service/sshd.service").as_deref(), Some("agent.service"));
+        assert_eq!((unit("/a.slice"), container("/a.slice/abc.scope")), (None, None));
+    }
+}

@@ -1,0 +1,72 @@
+//! Tells the person at the terminal about each denial of `run`, in one line with a hint.
+
+use std::collections::HashSet;
+use std::net::SocketAddr;
+
+use super::record::Connection;
+use crate::text::printable;
+
+/// A scan must not bury the command's own output.
+const MAX_LINES: usize = 100;
+
+/// Prints each distinct denial once.
+#[derive(Default)]
+pub struct Denials {
+    shown: HashSet<String>,
+    unshown: u64,
+}
+
+impl Denials {
+    pub fn line(&mut self, denial: &Connection) -> Option<String> {
+        let target = denial.address.zip(denial.port).map(SocketAddr::from);
+        let what = match target {
+            Some(target) => format!("{} to {target}", denial.protocol),
+            None => format!("a socket of type {}", denial.protocol),
+        };
+        if self.shown.len() >= MAX_LINES || !self.shown.insert(what.clone()) {
+            self.unshown += denial.count;
+            return None;
+        }
+        self.unshown += denial.count - 1;
+        let verb = if denial.verdict == "deny" { "denied" } else { "would deny" };
+        let class = denial.class.map(|class| format!(" ({class})")).unwrap_or_default();
+        let who = denial.process.as_ref();
+        let who = who.map(|it| format!(" from {}[{}]", printable(&it.comm), it.pid));
+        let (who, hint) = (who.unwrap_or_default(), hint(denial, target));
+        Some(format!("enforcer: {verb} {what}{class}{who}; hint: {hint}"))
+    }
+
+    /// The closing line, if any denial went unshown.
+    pub fn summary(&self) -> Option<String> {
+        (self.unshown > 0).then(|| {
+            format!("enforcer: {} more denials, not shown; --log FILE keeps them all", self.unshown)
+        })
+    }
+}
+
+fn hint(denial: &Connection, target: Option<SocketAddr>) -> String {
+    let Some(target) = target.filter(|_| denial.reason != "socket_type") else {
+        return "only TCP and UDP sockets can be used".into();
+    };
+    let udp = if denial.protocol == "udp" { "/udp" } else { "" };
+    match (denial.reason, denial.class.unwrap_or_default()) {
+        ("quarantine", _) => "this run is quarantined; `enforcer release` lets it back".into(),
+        ("deny_rule", _) => {
+            format!("the policy's `deny` has {}", denial.rule.as_deref().unwrap_or("it"))
+        }
+        ("ip_options", _) => "packets with IP options or routing headers are dropped".into(),
+        ("no_policy", _) => "the policy's table is missing from the kernel".into(),
+        (_, "unspecified") => "this address never opens; connect to 127.0.0.1 or ::1".into(),
+        // The C library does this to sort the addresses of a name, and sends nothing.
+        _ if target.port() == 0 => "only a route check, which programs do without".into(),
+        _ if target.port() == 53 => {
+            format!("let the broker look names up, or add --resolver {}", target.ip())
+        }
+        (_, "metadata") => "this is a cloud metadata service, which hands out credentials".into(),
+        (_, "loopback") => {
+            format!("add --own-loopback for its own servers, or --allow {target}{udp}")
+        }
+        (_, "public") => format!("go through the broker, or add --allow {target}{udp}"),
+        _ => format!("this address is internal; --allow {target}{udp} opens it"),
+    }
+}

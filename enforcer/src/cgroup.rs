@@ -1,0 +1,171 @@
+//! The cgroup v2 tree: where it is mounted, and what its cgroups are called.
+//!
+//! A cgroup is known by its id, which is its inode number and is never used twice in one boot.
+//! A path is only a way to reach one, since the same path may be removed and made again.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
+use procfs_core::FromBufRead;
+use procfs_core::process::MountInfos;
+
+/// The directory that policies' paths start from.
+#[derive(Clone, Debug)]
+pub struct Root {
+    path: PathBuf,
+}
+
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Cgroup {
+    /// From the root, with a leading slash.
+    pub name: PathBuf,
+    pub id: u64,
+    pub path: PathBuf,
+}
+
+impl Root {
+    /// The given directory, or else the first cgroup v2 mount.
+    pub fn find(given: Option<&Path>) -> Result<Self> {
+        let path = match given {
+            Some(path) => path.to_owned(),
+            None => mounts()?.into_iter().next().map(|(_, point)| point).context(
+                "cannot find cgroup v2: no cgroup2 file system is mounted\n\
+                 help: boot with `systemd.unified_cgroup_hierarchy=1`, or run \
+                 `mkdir -p /run/cgroup2 && mount -t cgroup2 none /run/cgroup2`",
+            )?,
+        };
+        let cannot = || format!("cannot use {} as the cgroup root", path.display());
+        ensure!(
+            statfs(&path).with_context(cannot)?.filesystem_type() == CGROUP2_SUPER_MAGIC,
+            "{}: it is not on a cgroup v2 file system\n\
+             help: `findmnt -t cgroup2` shows the mount to give to --cgroup-root",
+            cannot()
+        );
+        Ok(Self { path: path.canonicalize().with_context(cannot)? })
+    }
+
+    pub fn get(&self, name: &Path) -> io::Result<Cgroup> {
+        let below = name.strip_prefix("/").unwrap_or(name);
+        let path = self.path.join(below);
+        Ok(Cgroup { name: Path::new("/").join(below), id: fs::metadata(&path)?.ino(), path })
+    }
+
+    pub fn top(&self) -> io::Result<Cgroup> {
+        self.get(Path::new("/"))
+    }
+
+    /// The cgroup that holds a process, if that lies under this root.
+    pub fn of_process(&self, pid: u32) -> Result<Option<Cgroup>> {
+        let lines = fs::read_to_string(format!("/proc/{pid}/cgroup"))
+            .with_context(|| format!("cannot find the cgroup of process {pid}"))?;
+        let Some(own) = lines.lines().find_map(|line| line.strip_prefix("0::")) else {
+            return Ok(None);
+        };
+        // The kernel gives both paths from the root of our cgroup namespace.
+        Ok(mounts()?.into_iter().find_map(|(shown, point)| {
+            let path = point.join(Path::new(own).strip_prefix(shown).ok()?);
+            self.get(path.canonicalize().ok()?.strip_prefix(&self.path).ok()?).ok()
+        }))
+    }
+}
+
+/// Each cgroup v2 mount: the cgroup that it shows, and where.
+fn mounts() -> Result<Vec<(PathBuf, PathBuf)>> {
+    let table = fs::read("/proc/self/mountinfo").context("cannot read the mount table")?;
+    let table = MountInfos::from_buf_read(String::from_utf8_lossy(&table).as_bytes())?;
+    let ours = table.into_iter().filter(|mount| mount.fs_type == "cgroup2");
+    Ok(ours.map(|mount| (mount.root.into(), mount.mount_point)).collect())
+}
+
+impl Cgroup {
+    pub fn label(&self) -> String {
+        self.name.to_string_lossy().into_owned()
+    }
+
+    pub fn depth(&self) -> usize {
+        self.name.components().count() - 1
+    }
+
+    /// Opens this very cgroup, and not another that has taken its path.
+    pub fn open(&self) -> io::Result<File> {
+        let directory = File::open(&self.path)?;
+        if directory.metadata()?.ino() != self.id {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        Ok(directory)
+    }
+
+    /// None, if the cgroup has gone.
+    pub fn children(&self) -> io::Result<Vec<Self>> {
+        let entries = match fs::read_dir(&self.path) {
+            Err(error) if is_gone(&error) => return Ok(Vec::new()),
+            entries => entries?,
+        };
+        let directories = entries.flatten().filter(|it| it.file_type().is_ok_and(|it| it.is_dir()));
+        Ok(directories
+            .map(|it| Self { name: self.name.join(it.file_name()), id: it.ino(), path: it.path() })
+            .collect())
+    }
+
+    /// This cgroup and all below it, each before its children.
+    pub fn subtree(&self) -> io::Result<Vec<Self>> {
+        let mut all = vec![self.clone()];
+        let mut next = 0;
+        while let Some(cgroup) = all.get(next) {
+            all.extend(cgroup.children()?);
+            next += 1;
+        }
+        Ok(all)
+    }
+
+    pub fn create_child(&self, name: &str) -> Result<Self> {
+        let path = self.path.join(name);
+        let id = fs::create_dir(&path)
+            .and_then(|()| fs::metadata(&path))
+            .with_context(|| format!("cannot create the cgroup {}", path.display()))?
+            .ino();
+        Ok(Self { name: self.name.join(name), id, path })
+    }
+
+    /// Kills every process in it, and removes it with all below it.
+    pub fn destroy(&self) -> Result<()> {
+        let destroy = || -> Result<()> {
+            fs::write(self.path.join("cgroup.kill"), "1")?;
+            self.wait_until_empty(Duration::from_secs(10))?;
+            for cgroup in self.subtree()?.iter().rev() {
+                fs::remove_dir(&cgroup.path)?;
+            }
+            Ok(())
+        };
+        destroy().with_context(|| format!("cannot remove the cgroup {}", self.path.display()))
+    }
+
+    fn wait_until_empty(&self, limit: Duration) -> Result<()> {
+        let mut events = File::open(self.path.join("cgroup.events"))?;
+        let deadline = Instant::now() + limit;
+        while Instant::now() < deadline {
+            let mut text = String::new();
+            events.rewind()?;
+            events.read_to_string(&mut text)?;
+            if text.lines().any(|line| line == "populated 0") {
+                return Ok(());
+            }
+            // The kernel spaces out its notifications, so a short timeout is the quicker signal.
+            let _ = poll(&mut [PollFd::new(events.as_fd(), PollFlags::POLLPRI)], 2_u8);
+        }
+        bail!("a killed process is still in it")
+    }
+}
+
+/// Whether an error only says that a cgroup has been removed.
+pub fn is_gone(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ENODEV | libc::ENOTDIR))
+        || error.kind() == io::ErrorKind::NotFound
+}

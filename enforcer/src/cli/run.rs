@@ -1,0 +1,245 @@
+//! `enforcer run`: confines one command, and reports on it while it runs.
+
+use std::ffi::OsString;
+use std::fs::{File, OpenOptions};
+use std::io::{BufWriter, Write};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::process::{ExitCode, ExitStatus};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use enforcer_common::Verdict;
+use policy::{BrokerError, Mode, Policy, Profile, Rule, Workloads};
+
+use super::Places;
+use crate::audit::{Body, Denials, Entry, Record, Scribe};
+use crate::enclosure::Enclosure;
+use crate::kernel::{Events, StateDir, Store};
+use crate::policy_file::{self, Trust};
+use crate::sandbox::{self, Account, Child, Launch};
+
+/// The status when `run` itself fails, as with `docker run`.
+pub const FAILED: u8 = 125;
+const TICK: Duration = Duration::from_millis(10);
+const REFRESH: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Start from a profile of this policy. Without one, everything is denied
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// The profile to use, if the policy has several
+    #[arg(long, value_name = "NAME", requires = "policy")]
+    profile: Option<String>,
+    /// Allow an HTTP proxy, and point the proxy variables at it. A name is resolved once
+    #[arg(long, value_name = "HOST:PORT")]
+    broker: Vec<String>,
+    /// Allow a DNS server
+    #[arg(long, value_name = "ADDR[:PORT]", value_parser = policy::parse_resolver)]
+    resolver: Vec<SocketAddr>,
+    /// Allow more, such as `public:443`, `10.0.0.5:5432` or `10.1.0.0/16:53/udp`
+    #[arg(long, value_name = "RULE")]
+    allow: Vec<Rule>,
+    /// Let the command reach its own loopback servers
+    #[arg(long)]
+    own_loopback: bool,
+    /// Deny nothing, and report what would be denied
+    #[arg(long)]
+    audit: bool,
+    /// Run as this user: NAME, UID or UID:GID [default: the caller, or nobody for root]
+    #[arg(long, value_name = "USER")]
+    user: Option<String>,
+    /// Leave this Unix socket of the host within reach
+    #[arg(long, value_name = "PATH")]
+    allow_socket: Vec<PathBuf>,
+    /// Append every record to this file, as JSON Lines. `-` is standard output
+    #[arg(long, value_name = "FILE")]
+    log: Option<PathBuf>,
+    /// Print no denials
+    #[arg(long, short)]
+    quiet: bool,
+    /// Exit with 1 if the command succeeded but something was denied, or would have been
+    #[arg(long)]
+    fail_on_deny: bool,
+    #[arg(long, hide = true)]
+    caller_env: Option<u32>,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
+    let root = places.root()?;
+    if !nix::unistd::geteuid().is_root() {
+        return Err(sandbox::elevate());
+    }
+    let account = Account::choose(args.user.as_deref())?;
+    let environment = sandbox::caller_environment(args.caller_env)?;
+    let policy = policy(&args, &account)?;
+    let log = args.log.as_deref().map(open_log).transpose()?.map(BufWriter::new);
+
+    let enclosure = Enclosure::create(&StateDir::create(&places.state_dir)?, &root, &policy)?;
+    let store = enclosure.store()?;
+    let mut watch = Watch {
+        events: Events::open(&store)?,
+        scribe: Scribe::new(root)?,
+        store,
+        host: nix::unistd::gethostname()?.to_string_lossy().into_owned(),
+        seq: 0,
+        log,
+        denials: (!args.quiet).then(Denials::default),
+    };
+    let launch = Launch {
+        command: args.command,
+        account,
+        environment,
+        brokers: policy.profiles[0].brokers.clone(),
+        own_loopback: policy.profiles[0].own_loopback,
+        cgroup: enclosure.cgroup.path.clone(),
+        allow_sockets: args.allow_socket,
+    };
+    let outcome = launch.spawn().map(|child| supervise(child, &enclosure, &mut watch));
+    if let Err(error) = enclosure.close() {
+        eprintln!("enforcer: warning: {error:#}; it stays confined until the next run cleans up");
+    }
+    let status = match outcome {
+        Ok(status) => status?,
+        Err(error) => {
+            eprintln!("enforcer: {error}");
+            return Ok(error.exit_code().into());
+        }
+    };
+
+    let denied = watch.finish()?;
+    if args.fail_on_deny && denied > 0 && status.success() {
+        eprintln!("enforcer: failing for --fail-on-deny: the policy refused {denied} attempts");
+        return Ok(ExitCode::FAILURE);
+    }
+    Ok(sandbox::exit_like(status))
+}
+
+fn supervise(mut child: Child, enclosure: &Enclosure, watch: &mut Watch) -> Result<ExitStatus> {
+    let mut refreshed = Instant::now();
+    loop {
+        let ended = child.wait(TICK)?;
+        watch.drain()?;
+        if let Some(status) = ended {
+            return Ok(status);
+        }
+        if refreshed.elapsed() > REFRESH {
+            enclosure.enforce()?;
+            refreshed = Instant::now();
+        }
+    }
+}
+
+/// A policy of one profile: the chosen one, with what the flags add.
+fn policy(args: &Args, account: &Account) -> Result<Policy> {
+    let (mut policy, mut profile) = match &args.policy {
+        None => (Policy::default(), Profile::new("run")),
+        Some(path) => {
+            let trust = Trust::NotWritableBy { uid: account.uid, groups: account.groups.clone() };
+            let policy = policy_file::load(path, trust)?.policy;
+            let profile = match (&args.profile, &policy.profiles[..]) {
+                (None, [only]) => only,
+                (name, _) => policy.profile(name.as_deref().unwrap_or_default())?,
+            };
+            (policy.clone(), profile.clone())
+        }
+    };
+    let mut brokers = Vec::new();
+    for text in &args.broker {
+        brokers.extend(resolve(text)?);
+    }
+    // The proxy variables name the first broker, and a flag outranks the file.
+    profile.brokers.splice(..0, brokers);
+    profile.resolvers.extend(&args.resolver);
+    profile.allow.extend(args.allow.iter().cloned());
+    profile.own_loopback |= args.own_loopback;
+    profile.workloads = Workloads::One;
+    if args.audit {
+        profile.mode = Mode::Audit;
+    }
+    for warning in policy.validate_profile(&profile)? {
+        eprintln!("enforcer: warning: {warning}");
+    }
+    if profile.mode == Mode::Audit && !args.quiet {
+        eprintln!("enforcer: AUDIT MODE: nothing is denied");
+    }
+    policy.profiles = vec![profile];
+    Ok(policy)
+}
+
+fn resolve(broker: &str) -> Result<Vec<SocketAddr>> {
+    match policy::parse_broker(broker) {
+        Err(BrokerError::Name { host, port }) => {
+            let cannot = || format!("cannot resolve the broker {host}");
+            let mut found: Vec<_> =
+                (&*host, port).to_socket_addrs().with_context(cannot)?.collect();
+            ensure!(!found.is_empty(), "{}: it has no address", cannot());
+            // Most proxies that listen on one family listen on IPv4.
+            found.sort_by_key(SocketAddr::is_ipv6);
+            Ok(found)
+        }
+        address => Ok(vec![address?]),
+    }
+}
+
+fn open_log(path: &std::path::Path) -> Result<File> {
+    let path = if path.as_os_str() == "-" { "/dev/stdout".as_ref() } else { path };
+    let flags = if path.starts_with("/dev") { 0 } else { libc::O_NOFOLLOW };
+    let file = OpenOptions::new().append(true).create(true).custom_flags(flags).open(path);
+    file.with_context(|| format!("cannot open the log {}", path.display()))
+}
+
+struct Watch {
+    store: Store,
+    events: Events,
+    scribe: Scribe,
+    host: String,
+    seq: u64,
+    log: Option<BufWriter<File>>,
+    denials: Option<Denials>,
+}
+
+impl Watch {
+    fn drain(&mut self) -> Result<()> {
+        let entries = self.scribe.describe(&self.store, &self.events.take(1 << 16));
+        self.write(&entries)
+    }
+
+    fn write(&mut self, entries: &[Entry]) -> Result<()> {
+        for Entry { time, body } in entries {
+            if let (Some(denials), Body::Connection(connection)) = (&mut self.denials, body)
+                && connection.verdict != Verdict::ALLOW.name()
+                && let Some(line) = denials.line(connection)
+            {
+                eprintln!("{line}");
+            }
+            if let Some(log) = &mut self.log {
+                self.seq += 1;
+                let record = Record { time: *time, seq: self.seq, host: &self.host, body };
+                serde_json::to_writer(&mut *log, &record)?;
+                log.write_all(b"\n")?;
+            }
+        }
+        self.log.as_mut().map_or(Ok(()), Write::flush).context("cannot write the log")
+    }
+
+    /// Writes the last records, and returns how many attempts the policy refused.
+    fn finish(mut self) -> Result<u64> {
+        self.drain()?;
+        let tallies = self.store.tallies()?;
+        let dropped = tallies.iter().map(|(_, tally)| tally.dropped).sum();
+        if dropped > 0 {
+            self.write(&[Scribe::lost(dropped)])?;
+        }
+        if let Some(line) = self.denials.as_ref().and_then(Denials::summary) {
+            eprintln!("{line}");
+        }
+        let refused = [Verdict::DENY, Verdict::WOULD_DENY].map(|it| usize::from(it.0));
+        Ok(tallies.iter().flat_map(|(_, tally)| refused.map(|it| tally.verdicts[it])).sum())
+    }
+}

@@ -1,0 +1,39 @@
+//! The programs' debug output. With `ENFORCER_DEBUG` unset, the verifier removes it as dead code.
+
+use std::os::fd::AsFd;
+
+use anyhow::Result;
+use aya_log::EbpfLogger;
+
+use super::{Store, sys};
+
+/// The value of aya-log's level in the programs.
+pub fn level() -> u8 {
+    if std::env::var_os("ENFORCER_DEBUG").is_some() { u8::MAX } else { 0 }
+}
+
+pub struct Stderr;
+
+impl log::Log for Stderr {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        eprintln!("enforcer: kernel: {}", record.args());
+    }
+
+    fn flush(&self) {}
+}
+
+pub type Logger = EbpfLogger<Stderr>;
+
+/// A reader of the output, if it is on.
+pub fn logger(store: &Store) -> Result<Option<Logger>> {
+    if level() == 0 {
+        return Ok(None);
+    }
+    let program = sys::get(&store.programs_path().join(super::object::EGRESS.name))?;
+    let [_, id, ..] = sys::info(program.as_fd())?;
+    Ok(Some(EbpfLogger::init_from_id_with_logger(id, Stderr)?))
+}

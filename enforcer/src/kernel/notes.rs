@@ -1,0 +1,149 @@
+//! The names behind the kernel's numbers, kept as JSON in a pinned map.
+//!
+//! A note is split into chunks, and its first chunk is written last, so a note is whole or absent.
+//! A note that is in use is rewritten only if it fits in one chunk.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use bytemuck::{Pod, Zeroable};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::map::Map;
+use super::sys;
+
+const CHUNK_BYTES: usize = 768;
+/// Room for the largest policy's labels twice over, beside a name for every workload.
+const MAX_CHUNKS: u32 = 1 << 16;
+
+pub trait Note: Serialize + DeserializeOwned {
+    const KIND: u32;
+}
+
+/// The policy on one side. Its id is the side.
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+pub struct PolicyNote {
+    pub hash: String,
+    pub profiles: Vec<ProfileNote>,
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub struct ProfileNote {
+    pub name: String,
+    pub audit: bool,
+    pub cgroups: Vec<String>,
+}
+
+/// One profile as one policy had it.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Revision {
+    pub profile: String,
+    /// The policy's hash.
+    pub policy: String,
+    pub labels: Vec<String>,
+}
+
+/// Written before a table's first entry, and removed after its last.
+#[derive(Deserialize, Serialize)]
+pub struct TableNote {
+    pub complete: bool,
+}
+
+/// A cgroup's path from the root. Its id is the cgroup's.
+#[derive(Deserialize, Serialize)]
+pub struct CgroupNote {
+    pub name: String,
+}
+
+impl Note for PolicyNote {
+    const KIND: u32 = 1;
+}
+
+impl Note for Revision {
+    const KIND: u32 = 2;
+}
+
+impl Note for TableNote {
+    const KIND: u32 = 3;
+}
+
+impl Note for CgroupNote {
+    const KIND: u32 = 4;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Key {
+    id: u64,
+    kind: u32,
+    chunk: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Chunk {
+    /// The length of the whole note.
+    total: u32,
+    bytes: [[u8; 256]; CHUNK_BYTES / 256],
+}
+
+pub struct Notes(Map<Key, Chunk>);
+
+impl Notes {
+    pub fn create(path: &Path) -> io::Result<()> {
+        sys::pin(sys::create_hash_map::<Key, Chunk>(MAX_CHUNKS)?.as_fd(), path)
+    }
+
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Map::open(path).map(Self)
+    }
+
+    pub fn get<N: Note>(&self, id: u64) -> io::Result<Option<N>> {
+        let mut bytes = Vec::new();
+        for chunk in 0.. {
+            let Some(part) = self.0.get(&Key { id, kind: N::KIND, chunk })? else {
+                break;
+            };
+            bytes.extend_from_slice(part.bytes.as_flattened());
+            if let Some(whole) = bytes.get(..part.total as usize) {
+                return Ok(Some(serde_json::from_slice(whole)?));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn has<N: Note>(&self, id: u64) -> io::Result<bool> {
+        Ok(self.0.get(&Key { id, kind: N::KIND, chunk: 0 })?.is_some())
+    }
+
+    pub fn put<N: Note>(&self, id: u64, note: &N) -> io::Result<()> {
+        let bytes = serde_json::to_vec(note)?;
+        if bytes.len() > CHUNK_BYTES {
+            self.remove::<N>(&BTreeSet::from([id]))?;
+        }
+        for (index, part) in bytes.chunks(CHUNK_BYTES).enumerate().rev() {
+            let mut chunk = Chunk { total: bytes.len() as u32, ..Chunk::zeroed() };
+            chunk.bytes.as_flattened_mut()[..part.len()].copy_from_slice(part);
+            self.0.set(&Key { id, kind: N::KIND, chunk: index as u32 }, &chunk)?;
+        }
+        Ok(())
+    }
+
+    /// The ids that have any chunk, so that a half-written note can be found and removed.
+    pub fn ids<N: Note>(&self) -> io::Result<BTreeSet<u64>> {
+        Ok(self.0.keys()?.iter().filter(|key| key.kind == N::KIND).map(|key| key.id).collect())
+    }
+
+    pub fn remove<N: Note>(&self, ids: &BTreeSet<u64>) -> io::Result<()> {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        for &id in ids {
+            self.0.remove(&Key { id, kind: N::KIND, chunk: 0 })?;
+        }
+        self.0.remove_where(|key| key.kind == N::KIND && ids.contains(&key.id))
+    }
+}

@@ -1,0 +1,57 @@
+//! Moves compiled tables into and out of the maps. A table never changes while it is in use.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use bytemuck::bytes_of;
+use enforcer_common::table::{BlockKey, EndpointKey, GrantKey, TableId};
+use policy::Table;
+use sha2::{Digest, Sha256};
+
+use super::maps::{Maps, Prefixed};
+
+/// The first bits of a digest, as an id that is never zero.
+pub fn short(digest: Sha256) -> u64 {
+    bytemuck::pod_read_unaligned::<u64>(&digest.finalize()[..8]) | 1
+}
+
+/// Equal tables have equal ids, so a restart, or a change to another profile, loads nothing.
+pub fn id(table: &Table) -> TableId {
+    let mut digest = Sha256::new();
+    digest.update(bytes_of(&[table.endpoints.len(), table.blocks.len()]));
+    for (destination, reason) in &table.endpoints {
+        digest.update(bytes_of(destination));
+        digest.update([reason.0]);
+    }
+    for entry in &table.blocks {
+        digest.update(bytes_of(&entry.address));
+        digest.update([entry.prefix]);
+        digest.update(bytes_of(&entry.block));
+    }
+    for entry in &table.grants {
+        digest.update(bytes_of(&GrantKey::new(0, entry.set, entry.protocol, entry.port)));
+        digest.update([entry.prefix]);
+        digest.update(bytes_of(&entry.grant));
+    }
+    short(digest)
+}
+
+pub fn fill(maps: &Maps, id: TableId, table: &Table) -> io::Result<()> {
+    let endpoints = table.endpoints.iter();
+    maps.endpoints.set_all(endpoints.map(|&(to, reason)| (EndpointKey::new(id, to), reason)))?;
+    maps.grants.set_all(table.grants.iter().map(|entry| {
+        let data = GrantKey::new(id, entry.set, entry.protocol, entry.port);
+        (Prefixed { bits: GrantKey::FIXED_BITS + u32::from(entry.prefix), data }, entry.grant)
+    }))?;
+    maps.blocks.set_all(table.blocks.iter().map(|entry| {
+        let data = BlockKey::new(id, entry.address);
+        (Prefixed { bits: BlockKey::FIXED_BITS + u32::from(entry.prefix), data }, entry.block)
+    }))
+}
+
+pub fn empty(maps: &Maps, ids: &BTreeSet<TableId>) -> io::Result<()> {
+    maps.endpoints.remove_where(|key| ids.contains(&key.table()))?;
+    // Grants go first: with a `deny` block gone, a wider block's grants would apply.
+    maps.grants.remove_where(|&Prefixed { data, .. }| ids.contains(&data.table()))?;
+    maps.blocks.remove_where(|&Prefixed { data, .. }| ids.contains(&data.table()))
+}

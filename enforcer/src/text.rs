@@ -1,0 +1,24 @@
+//! Keeps names that an agent chose as plain text, on one line.
+
+use std::borrow::Cow;
+
+/// Escapes whatever a terminal would act on or hide: controls, and marks that reorder text.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_safe = |c: char| matches!(c, '"' | '\'' | '\\') || c.escape_debug().len() == 1;
+    if text.chars().all(is_safe) {
+        return text.into();
+    }
+    let escape = |c: char| if is_safe(c) { c.to_string() } else { c.escape_debug().to_string() };
+    text.chars().map(escape).collect::<String>().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::printable;
+
+    #[test]
+    fn controls_are_escaped_and_ordinary_text_is_kept() {
+        assert_eq!(printable("a\x1b[2J\nb\u{202e}\u{9b}"), r"a\u{1b}[2J\nb\u{202e}\u{9b}");
+        assert_eq!(printable(r#"naïve "代理" a\x2db"#), r#"naïve "代理" a\x2db"#);
+    }
+}
