@@ -1,0 +1,140 @@
+//! `run` started without root. The sudo is real; its rules and users exist only in the lab.
+
+use std::fs::{self, File, Permissions};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::Command;
+
+use enforcer_tests::{Lab, succeed, tool};
+use nix::mount::{MsFlags, mount};
+use nix::pty::openpty;
+use nix::sys::signal::Signal;
+
+use crate::run_support::{Dialogue, TAKE_TERMINAL, after_python, outcome, python, shell};
+
+const CALLER: u32 = 54321;
+
+fn lab_with_sudo() -> Lab {
+    let lab = Lab::new();
+    tool("sudo", "sudo");
+    let passwd =
+        format!("root:*:0:0::/root:/bin/sh\ncaller:*:{CALLER}:{CALLER}::/listed:/bin/sh\n");
+    let sudoers = "Defaults env_reset, use_pty, !fqdn, !syslog, secure_path=/usr/bin:/bin\n\
+                   caller ALL=(root) NOPASSWD: ALL\n";
+    for (name, contents, mode) in [("passwd", passwd.as_str(), 0o644), ("sudoers", sudoers, 0o440)]
+    {
+        let file = lab.write(name, contents);
+        fs::set_permissions(&file, Permissions::from_mode(mode)).expect("set a mode");
+        let place = format!("/etc/{name}");
+        mount(Some(&file), place.as_str(), None::<&str>, MsFlags::MS_BIND, None::<&str>)
+            .expect("cover a file in the lab's namespace");
+    }
+    lab
+}
+
+fn as_caller(command: &mut Command) -> &mut Command {
+    command.uid(CALLER).gid(CALLER).process_group(0)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_callers_environment_arrives_and_is_in_no_argv() {
+    let lab = lab_with_sudo();
+    let secret = "a key that must stay private";
+    let script = "echo $(id -u) $HOME $PATH $TMPDIR $API_KEY; read line";
+    let mut run = Dialogue::start(as_caller(&mut shell(&lab.run(), script)).envs([
+        ("HOME", "/own"),
+        ("PATH", "/own/bin:/usr/bin:/bin"),
+        ("TMPDIR", "/own/tmp"),
+        ("API_KEY", secret),
+    ]));
+    assert_eq!(run.hear(), format!("{CALLER} /own /own/bin:/usr/bin:/bin /own/tmp {secret}"));
+
+    let read = |pid: &str, file: &str| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
+    let outside = fs::read_to_string(lab.launcher().path().join("cgroup.procs")).unwrap();
+    let names: Vec<_> = outside.lines().map(|pid| read(pid, "comm")).collect();
+    assert!(names.contains(&"sudo\n".into()) && names.contains(&"enforcer\n".into()), "{names:?}");
+    for pid in outside.lines() {
+        assert!(!read(pid, "cmdline").contains(secret));
+        let is_sudo = read(pid, "comm") == "sudo\n";
+        assert_eq!(read(pid, "environ").contains(secret), is_sudo, "only sudo holds it");
+    }
+    run.ask("");
+    assert!(run.status().success());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn status_and_signals_pass_through_sudo() {
+    let lab = lab_with_sudo();
+    assert_eq!(outcome(as_caller(&mut shell(&lab.run(), "exit 42"))).0, Some(42));
+
+    let mut run = Dialogue::start(as_caller(&mut python(&lab.run(), "print(); input()")));
+    run.hear();
+    run.signal(Signal::SIGTERM);
+    assert_eq!(run.status().signal(), Some(libc::SIGTERM));
+    assert_eq!(lab.run_cgroups(), []);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn on_a_terminal_the_environment_and_ctrl_c_pass_through_sudos_monitor() {
+    let lab = lab_with_sudo();
+    let pty = openpty(None, None).unwrap();
+    let caller = format!("{TAKE_TERMINAL}; os.setgid({CALLER}); os.setuid({CALLER})");
+    let run = shell(&lab.run(), "test -t 0 && echo $API_KEY; read line");
+    let mut process = after_python(&lab, &caller, &run)
+        .env("API_KEY", "key")
+        .stdin(pty.slave.try_clone().unwrap())
+        .stdout(pty.slave)
+        .spawn()
+        .unwrap();
+
+    let mut terminal = File::from(pty.master);
+    assert_eq!(BufReader::new(&terminal).lines().next().unwrap().unwrap().trim(), "key");
+    terminal.write_all(b"\x03").unwrap();
+    assert_eq!(process.wait().unwrap().signal(), Some(libc::SIGINT));
+    assert_eq!(lab.run_cgroups(), []);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn another_account_does_not_get_the_callers_home() {
+    let lab = lab_with_sudo();
+    let run = lab.run().arg("--user").arg("54322");
+    let environment = [("HOME", "/own"), ("USER", "caller"), ("API_KEY", "key")];
+    let seen = succeed(as_caller(&mut shell(&run, "echo $HOME $USER $API_KEY")).envs(environment));
+    assert_eq!(seen, "/ 54322 key\n");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_environment_of_any_other_process_is_refused() {
+    let lab = Lab::new();
+    let parent = std::process::id().to_string();
+    let (code, complaint) = outcome(&mut lab.run().arg("--caller-env").arg(parent).command("true"));
+    assert_eq!(code, Some(125));
+    assert!(complaint.contains("cannot take the environment"), "{complaint}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn without_sudo_the_caller_is_told_what_to_do() {
+    let lab = Lab::new();
+    let (code, complaint) = outcome(as_caller(&mut lab.run().command("true")).env("PATH", "/none"));
+    assert_eq!(code, Some(125));
+    assert!(complaint.contains("help: install sudo"), "{complaint}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_daemon_in_the_callers_own_home_is_hidden() {
+    let lab = lab_with_sudo();
+    let marker = lab.write("home/.docker/run/marker", "");
+    let home = lab.directory().join("home");
+    let script = format!("ls {}", marker.with_file_name("").display());
+
+    assert_eq!(succeed(as_caller(&mut shell(&lab.run(), &script)).env("HOME", home)), "");
+    assert_eq!(succeed(as_caller(&mut shell(&lab.run(), &script))), "marker\n");
+}
