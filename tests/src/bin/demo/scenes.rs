@@ -36,6 +36,7 @@ pub fn by_way_of_the_proxy(stage: &mut Stage) -> Result<()> {
     let denial = eventually("the proxy's denial", || {
         denial_of(&stage.internal, &stage.proxy.stderr()[earlier..]).map(str::to_owned)
     });
+    screen::output("Meanwhile, from the proxy's terminal:");
     screen::output(&denial);
     Ok(())
 }
@@ -49,8 +50,9 @@ pub fn metadata(stage: &mut Stage) -> Result<()> {
     Ok(())
 }
 
+/// Silent, because curl writes its complaints a byte at a time, and a denial can land inside one.
 fn curl(stage: &Stage, arguments: &str) -> Result<(ExitStatus, String)> {
-    stage.enforcer(&format!("run --broker {} -- curl -sS {arguments}", Squid::ADDRESS))
+    stage.enforcer(&format!("run --broker {} -- curl -s {arguments}", Squid::ADDRESS))
 }
 
 fn is_stopped(stage: &Stage, server: &Server) -> Result<()> {

@@ -1,8 +1,7 @@
 //! What the scenes share: the servers, the confined proxy, and the count of what should arrive.
 
-use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr};
-use std::process::{ExitStatus, Stdio};
+use std::process::{ExitStatus, Output};
 
 use anyhow::{Result, ensure};
 use enforcer_tests::address::{LINK_LOCAL_V4, LOOPBACK_V4, PRIVATE_V4, PUBLIC_V4};
@@ -66,20 +65,14 @@ impl<'lab> Stage<'lab> {
     /// Shows and runs `enforcer` with these words, and gives all that it printed.
     pub fn enforcer(&self, words: &str) -> Result<(ExitStatus, String)> {
         screen::command(&format!("enforcer {words}"));
-        // One pipe for both streams keeps the order that a terminal would show.
-        let (mut reader, writer) = io::pipe()?;
-        let mut child = self
-            .lab
-            .enforcer()
-            .args(words.split(' ').map(|word| word.trim_matches('\'')))
-            .stdin(Stdio::null())
-            .stdout(writer.try_clone()?)
-            .stderr(writer)
-            .spawn()?;
-        let mut printed = String::new();
-        reader.read_to_string(&mut printed)?;
+        let arguments = words.split(' ').map(|word| word.trim_matches('\''));
+        let Output { status, stdout, stderr } = self.lab.enforcer().args(arguments).output()?;
+        let printed = String::from_utf8([stdout, stderr].concat())?;
         screen::output(&printed);
-        Ok((child.wait()?, printed))
+        if !status.success() {
+            screen::output(&format!("({status})"));
+        }
+        Ok((status, printed))
     }
 
     /// Shows what each server received, and fails unless that is what the scenes claimed.
