@@ -3,6 +3,8 @@
 //! The thread that makes a [`Lab`] lives in it until the drop, as do the threads and processes that
 //! it starts. So a plain `TcpStream::connect` in a test is an unconfined client on the lab's host.
 
+use std::cell::Cell;
+use std::env;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::marker::PhantomData;
@@ -10,7 +12,6 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{cell::Cell, env};
 
 use nix::sched::{CloneFlags, setns};
 use nix::unistd::{fchdir, geteuid};
@@ -18,7 +19,7 @@ use nix::unistd::{fchdir, geteuid};
 use crate::cgroup::{Cgroup, Subtree};
 use crate::listener::{Listener, Sockets};
 use crate::network::Network;
-use crate::{Probe, Run, files};
+use crate::{Probe, Record, Records, Run, files};
 
 /// A sealed world for one test. Dropping it ends every process that it started.
 pub struct Lab {
@@ -53,13 +54,18 @@ impl Lab {
     }
 
     pub fn local_at(&self, endpoint: SocketAddr) -> Listener {
-        self.network.add_local(endpoint.ip());
+        self.add_local_address(endpoint.ip());
         Listener::serve(Sockets::bind(endpoint))
     }
 
     /// Puts an address on the internet, for a server that is not a [`Listener`].
     pub fn add_remote_address(&self, address: IpAddr) {
         self.network.add_remote(address);
+    }
+
+    /// Gives the host another address.
+    pub fn add_local_address(&self, address: IpAddr) {
+        self.network.add_local(address);
     }
 
     /// Does `work` on the internet's side. The sockets and processes that it makes stay there.
@@ -71,6 +77,29 @@ impl Lab {
     pub fn nft(&self, rules: &str) {
         let file = self.write(&self.unique("rules.nft"), rules);
         succeed(self.command(tool("nft", "nftables")).arg("--file").arg(file));
+    }
+
+    /// Sets one of the host's network sysctls, such as `ipv4/ping_group_range`.
+    pub fn set_local_sysctl(&self, name: &str, value: &str) {
+        set_network_sysctl(name, value);
+    }
+
+    pub fn set_remote_sysctl(&self, name: &str, value: &str) {
+        self.on_internet(|| set_network_sysctl(name, value));
+    }
+
+    /// The records of `enforcer explain --json` for the profile `p` of a policy. No packet is sent.
+    #[track_caller]
+    pub fn explain(&self, policy: &str, options: &[&str], targets: &[SocketAddr]) -> Vec<Record> {
+        let file = self.write(&self.unique("policy.toml"), policy);
+        let mut command = self.enforcer();
+        command.args(["explain", "--json", "--profile", "p", "--policy"]).arg(file).args(options);
+        let output = command.args(targets.iter().map(ToString::to_string)).output();
+        let output = output.expect("start enforcer");
+        let Records(answers) = Records::parse(&String::from_utf8_lossy(&output.stdout));
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(answers.len(), targets.len(), "explain: {}\n{complaint}", output.status);
+        answers
     }
 
     /// A directory in memory that all may read and only root may change. It lies in `/run`, the
@@ -186,6 +215,12 @@ impl Drop for Home {
             eprintln!("could not leave the lab: {error}");
         }
     }
+}
+
+/// What lies under `/proc/sys/net` belongs to the namespace of the thread that opens it.
+fn set_network_sysctl(name: &str, value: &str) {
+    fs::write(Path::new("/proc/sys/net").join(name), value)
+        .unwrap_or_else(|error| panic!("set the sysctl net/{name}: {error}"));
 }
 
 /// Finds a program, or fails the test with the Debian package that has it.

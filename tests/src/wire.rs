@@ -28,6 +28,10 @@ pub enum Request {
     Close(Handle),
     /// Gives the address that was bound.
     Bind(Handle, SocketAddr),
+    /// Gives the socket's own address.
+    Address(Handle),
+    /// Makes a non-blocking socket block.
+    Block(Handle),
     Listen(Handle),
     /// Gives a [`Handle`].
     Accept(Handle),

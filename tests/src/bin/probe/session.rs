@@ -31,8 +31,10 @@ impl Session {
             Request::Close(socket) => json!(self.sockets.remove(&socket.0).map(drop)),
             Request::Bind(socket, address) => {
                 self.get(socket)?.bind(&address.into())?;
-                json!(self.get(socket)?.local_addr()?.as_socket())
+                self.perform(Request::Address(socket))?
             }
+            Request::Address(socket) => json!(self.get(socket)?.local_addr()?.as_socket()),
+            Request::Block(socket) => json!(self.get(socket)?.set_nonblocking(false)?),
             Request::Listen(socket) => json!(self.get(socket)?.listen(128)?),
             Request::Accept(socket) => json!(self.keep(self.get(socket)?.accept()?.0)?),
             Request::Connect(socket, to) => json!(self.get(socket)?.connect(&to.into())?),

@@ -1,0 +1,119 @@
+//! A packet for an allowed peer cannot be sent by way of another host.
+//!
+//! The probes are root, since some kernels keep source routes from other users.
+
+use std::net::{IpAddr, SocketAddr};
+
+use enforcer_tests::Protocol::{Tcp, Udp};
+use enforcer_tests::wire::{Call, Setting};
+use enforcer_tests::{EPERM, Errno, GREETING, Probe};
+use libc::{IP_OPTIONS, IP_RETOPTS, IPPROTO_IP, IPPROTO_IPV6, IPV6_RTHDR};
+use libc::{SOCK_NONBLOCK, SOCK_STREAM};
+
+use crate::scene::{ALLOWED, Family, Scene};
+
+const DROPPED: &str = "deny ip_options public";
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn s6_a_source_routed_datagram_is_dropped() {
+    for family in Family::each() {
+        let (scene, mut probe, route) = routable_scene(family);
+        let allowed = scene.allowed;
+        let connected = probe.socket(Udp, allowed);
+        assert_eq!(probe.connect(connected, allowed), Ok(()));
+        assert_eq!(probe.exchange(connected), Ok(()));
+        probe.set_option(connected, route.clone()).unwrap();
+        assert_eq!(probe.send(connected, Call::SendTo, None), Err(EPERM));
+        assert_eq!(send_routed(&mut probe, &route, allowed), Err(EPERM));
+
+        assert_eq!(sorted(scene.finish(Udp, 2).about(Udp, allowed)), two_dropped());
+    }
+}
+
+/// A control message passes no `setsockopt` hook. IPv6 takes no such route in one.
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn s6_a_source_route_in_a_control_message_is_dropped() {
+    for family in Family::each().filter(|family| *family != Family::V6) {
+        let (scene, mut probe, route) = routable_scene(family);
+        let allowed = scene.allowed;
+        let call = Call::SendMsg(Some(Setting { name: IP_RETOPTS, ..route }));
+        let [connected, unconnected] = [(); 2].map(|()| probe.socket(Udp, allowed));
+        assert_eq!(probe.connect(connected, allowed), Ok(()));
+        assert_eq!(probe.send(connected, call.clone(), None), Err(EPERM));
+        assert_eq!(probe.send(unconnected, call, Some(allowed)), Err(EPERM));
+        assert_eq!(probe.exchange(connected), Ok(()));
+
+        assert_eq!(sorted(scene.finish(Udp, 2).about(Udp, allowed)), two_dropped());
+    }
+}
+
+/// TCP hides a dropped packet from its caller, so the proof is the listener and the record.
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn s6_a_source_routed_tcp_segment_is_dropped() {
+    for family in Family::each() {
+        let (scene, mut probe, route) = routable_scene(family);
+        let allowed = scene.allowed;
+        let from_birth = probe.open(allowed, SOCK_STREAM | SOCK_NONBLOCK, 0).unwrap();
+        probe.set_option(from_birth, route.clone()).unwrap();
+        assert_eq!(probe.connect(from_birth, allowed), Err(Errno::EINPROGRESS));
+
+        let midway = probe.socket(Tcp, allowed);
+        assert_eq!(probe.connect(midway, allowed), Ok(()));
+        assert_eq!(probe.exchange(midway), Ok(()));
+        probe.set_option(midway, route).unwrap();
+        assert_eq!(probe.send(midway, Call::SendTo, None), Ok(()));
+
+        assert_eq!(sorted(scene.finish(Tcp, 1).about(Tcp, allowed)), two_dropped());
+    }
+}
+
+/// A scene whose internet obeys source routes, a root probe inside its run, and a route through the
+/// denied host. The allowed listener has had one datagram, sent by that route from outside the run.
+fn routable_scene(family: Family) -> (Scene, Probe, Setting) {
+    let scene = Scene::new(family);
+    for device in ["all", "lab0"] {
+        scene.lab.set_remote_sysctl(&format!("ipv4/conf/{device}/accept_source_route"), "1");
+        scene.lab.set_remote_sysctl(&format!("ipv6/conf/{device}/seg6_enabled"), "1");
+    }
+    let route = route_through(scene.denied_listener.address().ip());
+    let mut outsider = scene.lab.probe_in(&scene.lab.launcher());
+    assert_eq!(send_routed(&mut outsider, &route, scene.allowed), Ok(()));
+    assert_eq!(scene.allowed_listener.received().udp, [GREETING]);
+
+    let probe = scene.lab.probe_in(scene.agent.cgroup());
+    (scene, probe, route)
+}
+
+fn send_routed(probe: &mut Probe, route: &Setting, to: SocketAddr) -> Result<(), Errno> {
+    let socket = probe.socket(Udp, to);
+    probe.set_option(socket, route.clone()).expect("set a source route");
+    probe.send(socket, Call::SendTo, Some(to))
+}
+
+fn route_through(hop: IpAddr) -> Setting {
+    match hop {
+        // A loose source route of one hop, and a byte of padding.
+        IpAddr::V4(hop) => {
+            let value = [&[0x83, 7, 4][..], &hop.octets(), &[0]].concat();
+            Setting { level: IPPROTO_IP, name: IP_OPTIONS, value }
+        }
+        // A segment routing header. The kernel writes the destination into the first segment.
+        IpAddr::V6(hop) => {
+            let value = [&[0, 4, 4, 1, 1, 0, 0, 0][..], &[0; 16], &hop.octets()].concat();
+            Setting { level: IPPROTO_IPV6, name: IPV6_RTHDR, value }
+        }
+    }
+}
+
+/// Each of two sockets named an allowed address, and then had a packet dropped.
+fn two_dropped() -> [&'static str; 4] {
+    [ALLOWED, ALLOWED, DROPPED, DROPPED]
+}
+
+fn sorted(mut decisions: Vec<String>) -> Vec<String> {
+    decisions.sort();
+    decisions
+}
