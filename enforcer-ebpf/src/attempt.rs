@@ -88,8 +88,9 @@ pub fn send(call: Call, asked: &Destination) -> bool {
     let socket = call.socket();
     let connected = socket.state() == ESTABLISHED;
     // A connected socket comes here, with no address, when it sends an IP-level control message.
-    // A caller cannot name port zero. The backstop judges the peer, as for any other send.
-    if connected && asked.port == 0 && asked.address.is_any() {
+    // A caller cannot name port zero. One with a mapped peer comes on every send, with that peer
+    // as any rewrite left it. The backstop judges both, as for any other send.
+    if connected && (asked.port == 0 && asked.address.is_any() || asked.same(&socket.peer())) {
         return true;
     }
     let Some(scope) = Scope::current() else {
