@@ -58,18 +58,24 @@ impl Diagnostics {
                 Finding::Warning(problem) => (Level::WARNING, problem),
             };
             let title = level.primary_title(visible(problem.message.chars()));
-            let origin = Origin::path(&file_name);
-            let group = match span {
-                None => title.element(origin),
+            let help = Level::HELP.message(&problem.help);
+            text += &match span {
+                None => renderer.render(&[title.element(Origin::path(&file_name)).element(help)]),
                 Some(span) => {
                     let Excerpt { line, column, text, marked } = Excerpt::of(&source, span);
-                    let mark = AnnotationKind::Primary.span(marked);
-                    title
-                        .element(origin.line(line).char_column(column))
-                        .element(Snippet::source(text).line_start(line).annotation(mark))
+                    // The renderer counts columns from the start of the excerpt, not of the line.
+                    let counted = text[..marked.start].chars().count() + 1;
+                    let [counted, real] =
+                        [counted, column].map(|n| format!("{file_name}:{line}:{n}"));
+                    let snippet = Snippet::source(text)
+                        .path(&file_name)
+                        .line_start(line)
+                        .annotation(AnnotationKind::Primary.span(marked));
+                    renderer
+                        .render(&[title.element(snippet).element(help)])
+                        .replacen(&counted, &real, 1)
                 }
             };
-            text += &renderer.render(&[group.element(Level::HELP.message(&problem.help))]);
             text += "\n\n";
         }
         if self.total > self.shown.len() {

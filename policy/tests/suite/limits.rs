@@ -1,0 +1,50 @@
+//! Large policies: what is shared, and what is refused.
+
+use std::net::Ipv4Addr;
+
+use policy::{MAX_POLICY_BYTES, MAX_RULES, compile};
+
+use crate::{assert_has, errors, valid, with_profile};
+
+fn rules(count: u32, ports: impl Fn(u32) -> u32) -> String {
+    let rule =
+        |n| format!("{{to='{}',ports=[{}]}},\n", Ipv4Addr::from_bits((11 << 24) + n), ports(n));
+    (0..count).map(rule).collect()
+}
+
+#[test]
+fn like_rules_share_one_set_of_grants() {
+    let policy = valid(&with_profile(&format!("allow = [{}]", rules(100_000, |_| 443))));
+    let table = compile(&policy, &policy.profiles[0]).unwrap();
+    assert_eq!(table.blocks.iter().filter(|entry| entry.block.grants == 1).count(), 100_000);
+    assert_eq!(table.grants.len(), 2);
+}
+
+#[test]
+fn a_table_that_would_not_fit_is_refused() {
+    let odd_ports: String = (1..60_000).step_by(2).map(|port| format!("{port},")).collect();
+    let inner = rules(1000, |n| 2 * n + 2);
+    let policy =
+        valid(&with_profile(&format!("allow = [{{to='public',ports=[{odd_ports}]}},{inner}]")));
+    assert_has(&compile(&policy, &policy.profiles[0]).unwrap_err().message, "1048576 port entries");
+}
+
+#[test]
+fn too_many_rules_or_bytes_are_refused() {
+    let deny = with_profile(&format!("deny = [{}]", "'::2',".repeat(MAX_RULES + 1)));
+    assert_has(&errors(deny), "200001 rules");
+    assert_has(&errors(vec![b'#'; MAX_POLICY_BYTES + 1]), "larger than 16 MiB");
+}
+
+#[test]
+fn deep_nesting_is_refused() {
+    assert_has(&errors(with_profile(&format!("deny = {}", "[".repeat(100_000)))), "p.toml:3:");
+}
+
+#[test]
+fn a_flood_of_mistakes_on_one_line_prints_little() {
+    let text = errors(with_profile(&format!("deny = [{}]", "'x',".repeat(20_000))));
+    assert_has(&text, "p.toml:3:205\n");
+    assert_has(&text, "and 19950 more");
+    assert!(text.len() < 30_000);
+}
