@@ -1,0 +1,106 @@
+//! `enforcer check`: validates a policy, and says what each profile allows.
+//!
+//! Every profile is compiled too, so a policy that passes is within the limits of a table.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use policy::{Mode, Parsed, Profile, Target, Workloads};
+
+use crate::policy_file::{self, DEFAULT_PATH, Trust};
+use crate::text::printable;
+
+/// The entries of a list that the summary shows.
+const MOST_LISTED: usize = 6;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The policy file [default: /etc/enforcer/policy.toml]
+    file: Option<PathBuf>,
+    /// The policy file, named as the other commands take it
+    #[arg(long, value_name = "FILE", conflicts_with = "file")]
+    policy: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let path = args.file.or(args.policy).unwrap_or_else(|| DEFAULT_PATH.into());
+    let name = policy_file::name(&path);
+    let bytes = policy_file::read(&path, &Trust::Any)?;
+    let mut stderr = io::stderr();
+    let colour = stderr.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|v| v.is_empty());
+
+    let Parsed { policy, warnings } = match policy::parse(&bytes) {
+        Ok(parsed) => parsed,
+        Err(errors) => {
+            write!(stderr, "{}", errors.render(&name, &bytes, colour))?;
+            bail!("{name} has {}", counted(errors.len(), "mistake"));
+        }
+    };
+    write!(stderr, "{}", warnings.render(&name, &bytes, colour))?;
+    let too_large: Vec<_> = policy
+        .profiles
+        .iter()
+        .filter_map(|profile| Some(policy::compile(&policy, profile).err()?.to_string()))
+        .collect();
+    if !too_large.is_empty() {
+        bail!(too_large.join("\n"));
+    }
+
+    let mut stdout = io::stdout().lock();
+    let (profiles, warnings) = (policy.profiles.len(), warnings.len());
+    let (profiles, warnings) = (counted(profiles, "profile"), counted(warnings, "warning"));
+    writeln!(stdout, "{name} is valid: {profiles}, {warnings}")?;
+    for profile in &policy.profiles {
+        summarise(&mut stdout, profile)?;
+    }
+    if let Some(objection) = policy_file::objection(&path) {
+        writeln!(stderr, "\nnote: this file cannot be enforced for the whole host: {objection:#}")?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn summarise(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
+    let mode = if profile.mode == Mode::Audit { " (audit mode: denies nothing)" } else { "" };
+    writeln!(out, "\nprofile {}{mode}", profile.name)?;
+    let cgroups = match profile.workloads {
+        Workloads::One => "cgroups",
+        Workloads::Children => "children of",
+    };
+    let also = [
+        (profile.own_loopback, "its own loopback listeners"),
+        (profile.inbound, "replies on accepted connections"),
+    ];
+    row(out, cgroups, &profile.cgroups)?;
+    row(out, "brokers", &profile.brokers)?;
+    row(out, "resolvers", &profile.resolvers)?;
+    row(out, "allow", &profile.allow)?;
+    row(out, "also", also.iter().filter(|(on, _)| *on).map(|(_, what)| what))?;
+    row(out, "deny", profile.deny.iter().map(|net| Target::Net(*net)))?;
+    if profile.brokers.is_empty() && profile.resolvers.is_empty() && profile.allow.is_empty() {
+        row(out, "allow", ["no destination outside the workload"])?;
+    }
+    Ok(())
+}
+
+/// Writes a heading and the first entries of its list, or nothing for an empty list.
+fn row(
+    out: &mut impl Write,
+    heading: &str,
+    entries: impl IntoIterator<Item = impl Display>,
+) -> io::Result<()> {
+    let mut entries = entries.into_iter();
+    let shown: Vec<_> = entries.by_ref().take(MOST_LISTED).map(|entry| entry.to_string()).collect();
+    let more = match entries.count() {
+        _ if shown.is_empty() => return Ok(()),
+        0 => String::new(),
+        count => format!(" and {count} more"),
+    };
+    writeln!(out, "  {heading:<12} {}{more}", printable(&shown.join(", ")))
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,33 @@
+//! The examples, and what the policy reference shows, stay true.
+
+use std::fs;
+
+use crate::{REPOSITORY, enforcer};
+
+const REFERENCE: &str = include_str!("../../../docs/policy.md");
+
+fn blocks(language: &str) -> Vec<&'static str> {
+    REFERENCE.split("```").filter_map(|block| block.strip_prefix(language)).collect()
+}
+
+#[test]
+fn every_sample_policy_is_valid_without_warnings() {
+    let examples = fs::read_dir(format!("{REPOSITORY}/examples")).unwrap();
+    let examples: Vec<_> = examples
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().is_some_and(|extension| extension == "toml"))
+        .map(|path| fs::read_to_string(path).unwrap())
+        .collect();
+    let documented = blocks("toml\n");
+    assert!(!examples.is_empty() && !documented.is_empty());
+    for sample in examples.iter().map(String::as_str).chain(documented) {
+        let output = enforcer("check /dev/stdin", sample);
+        assert_eq!((output.status, output.stderr.as_str()), (0, ""), "{sample}");
+    }
+}
+
+#[test]
+fn the_reference_shows_what_explain_prints() {
+    let (arguments, shown) = blocks("console\n$ enforcer explain ")[0].split_once('\n').unwrap();
+    assert_eq!(enforcer(&format!("explain {arguments}"), "").stdout, shown);
+}
