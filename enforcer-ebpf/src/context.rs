@@ -16,8 +16,9 @@ use enforcer_common::state::Memory;
 use enforcer_common::{Address, Destination};
 
 use crate::field::{address, field, socket_field};
-use crate::maps;
+use crate::report::Report;
 use crate::socket::{Socket, transport};
+use crate::{global, maps};
 
 const SOL_SOCKET: i32 = 1;
 const SO_RCVLOWAT: i32 = 18;
@@ -25,10 +26,9 @@ const SO_RCVLOWAT: i32 = 18;
 /// Whom a decision is about: a process, or the socket of a packet.
 pub trait Subject: Copy {
     fn cgroup(self) -> u64;
-    /// The cgroup's ancestor at a depth, or zero past the cgroup itself.
-    fn ancestor(self, depth: u32) -> u64;
-    /// Fills in the process, if there is one.
-    fn sign(self, event: &mut Event);
+    /// The anchor's child that holds the subject, or the anchor if none does.
+    fn child_of(self, anchor: u64) -> u64;
+    fn report(self, report: &Report);
 }
 
 /// The process that is making the system call.
@@ -43,13 +43,26 @@ impl Subject for Process {
     }
 
     #[inline(always)]
-    fn ancestor(self, depth: u32) -> u64 {
+    fn child_of(self, anchor: u64) -> u64 {
+        global::child_of_process(anchor)
+    }
+
+    #[inline(always)]
+    fn report(self, report: &Report) {
+        global::report_process(report);
+    }
+}
+
+impl Process {
+    /// The cgroup's ancestor at a depth, or zero past the cgroup itself.
+    #[inline(always)]
+    pub fn ancestor(self, depth: u32) -> u64 {
         // SAFETY: any depth is valid.
         unsafe { bpf_get_current_ancestor_cgroup_id(depth as i32) }
     }
 
     #[inline(always)]
-    fn sign(self, event: &mut Event) {
+    pub fn sign(self, event: &mut Event) {
         event.pid = (bpf_get_current_pid_tgid() >> 32) as u32;
         event.uid = bpf_get_current_uid_gid() as u32;
         // SAFETY: the size is that of the buffer.

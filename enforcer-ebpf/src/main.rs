@@ -11,6 +11,7 @@ mod attempt;
 mod backstop;
 mod context;
 mod field;
+mod global;
 mod maps;
 mod packet;
 mod report;
@@ -19,7 +20,7 @@ mod socket;
 
 use aya_ebpf::macros::{cgroup_skb, cgroup_sock, cgroup_sock_addr};
 use aya_ebpf::programs::{SkBuffContext, SockAddrContext, SockContext};
-use enforcer_common::{Facts, judge};
+use enforcer_common::Facts;
 
 use crate::context::{Call, NewSocket};
 use crate::packet::Packet;
@@ -80,8 +81,7 @@ fn ingress(ctx: SkBuffContext) -> i32 {
 #[cgroup_skb(egress)]
 fn oracle(_: SkBuffContext) -> i32 {
     if let Some(question) = maps::question() {
-        let table = maps::Table(question.table);
-        question.decision = judge(&table, &question.destination, Facts::default());
+        question.decision = global::judge(question.table, &question.destination, Facts::default());
         question.answered = 1;
     }
     0

@@ -9,11 +9,12 @@ use aya_ebpf::helpers::generated::{
 };
 use aya_ebpf::programs::SkBuffContext;
 use bytemuck::Pod;
-use enforcer_common::event::Event;
 use enforcer_common::{Address, Destination, TCP};
 
 use crate::context::Subject;
 use crate::field::{field, socket_field};
+use crate::global;
+use crate::report::Report;
 use crate::socket::Socket;
 
 const IPV4_WITHOUT_OPTIONS: u8 = 0x45;
@@ -31,6 +32,19 @@ impl Packet {
         Self(ctx.skb.skb)
     }
 
+    /// # Safety
+    ///
+    /// `context` is that of the running program.
+    #[inline(always)]
+    pub unsafe fn from_context(context: *mut __sk_buff) -> Self {
+        Self(context)
+    }
+
+    #[inline(always)]
+    pub fn context(self) -> *mut __sk_buff {
+        self.0
+    }
+
     #[inline(always)]
     pub fn socket(self) -> Option<Socket> {
         let common = socket_field!(self.0, __sk_buff.__bindgen_anon_2);
@@ -42,6 +56,13 @@ impl Packet {
             let full = bpf_sk_fullsock(common);
             (!full.is_null()).then(|| Socket::new(full, self.0.cast()))
         }
+    }
+
+    /// The ancestor of the socket's cgroup at a depth, or zero past the cgroup itself.
+    #[inline(always)]
+    pub fn ancestor(self, depth: u32) -> u64 {
+        // SAFETY: the helper takes the context, and any depth is valid.
+        unsafe { bpf_skb_ancestor_cgroup_id(self.0, depth as i32) }
     }
 
     #[inline(always)]
@@ -110,11 +131,12 @@ impl Subject for Packet {
     }
 
     #[inline(always)]
-    fn ancestor(self, depth: u32) -> u64 {
-        // SAFETY: the helper takes the context, and any depth is valid.
-        unsafe { bpf_skb_ancestor_cgroup_id(self.0, depth as i32) }
+    fn child_of(self, anchor: u64) -> u64 {
+        global::child_of_packet(self, anchor)
     }
 
     #[inline(always)]
-    fn sign(self, _: &mut Event) {}
+    fn report(self, report: &Report) {
+        global::report_packet(report);
+    }
 }

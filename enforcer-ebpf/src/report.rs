@@ -11,25 +11,55 @@ use crate::context::{Subject, now};
 use crate::maps::{self, EVENTS};
 use crate::scope::Scope;
 
-#[inline(never)]
+/// A decision on its way to the counters and the ring buffer.
+#[repr(C)]
+pub struct Report {
+    binding: Binding,
+    anchor: u64,
+    workload: u64,
+    cgroup: u64,
+    destination: Destination,
+    decision: Decision,
+    padding: u32,
+}
+
+#[inline(always)]
 pub fn decision(
     scope: &Scope,
     subject: impl Subject,
     workload: u64,
-    destination: &Destination,
-    decision: &Decision,
+    &destination: &Destination,
+    &decision: &Decision,
 ) {
-    let verdict = scope.verdict(decision.reason);
-    if let Some(totals) = maps::totals(scope.binding.profile) {
-        maps::add(&mut totals.0[Totals::index(decision.reason, verdict)], 1);
+    let (binding, anchor, cgroup) = (scope.binding, scope.anchor, subject.cgroup());
+    subject.report(&Report {
+        binding,
+        anchor,
+        workload,
+        cgroup,
+        destination,
+        decision,
+        padding: 0,
+    });
+}
+
+/// `sign` fills in the process, if there is one.
+#[inline(always)]
+pub fn deliver(report: &Report, sign: impl FnOnce(&mut Event)) {
+    let Report { binding, anchor, workload, cgroup, destination, decision, .. } = report;
+    let verdict = Verdict::of(decision.reason, binding.has(Binding::AUDIT));
+    if let Some(totals) = maps::totals(binding.profile) {
+        // Linux 6.1 cannot see that the index is in range, unless the compiler keeps a last mask.
+        let index = core::hint::black_box(Totals::index(decision.reason, verdict));
+        maps::add(&mut totals.0[index % totals.0.len()], 1);
     }
-    let Some(tally) = maps::tally(workload, scope.anchor) else {
+    let Some(tally) = maps::tally(*workload, *anchor) else {
         return;
     };
     if let Some(count) = tally.verdicts.get_mut(usize::from(verdict.0)) {
         maps::add(count, 1);
     }
-    if verdict == Verdict::ALLOW && !scope.binding.has(Binding::RECORD_ALLOWED) {
+    if verdict == Verdict::ALLOW && !binding.has(Binding::RECORD_ALLOWED) {
         return;
     }
 
@@ -38,12 +68,12 @@ pub fn decision(
         maps::add(&mut tally.dropped, 1);
         return;
     };
-    subject.sign(slot.write(Event {
+    sign(slot.write(Event {
         time: now(),
-        anchor: scope.anchor,
-        workload,
-        cgroup: subject.cgroup(),
-        revision: scope.binding.revision,
+        anchor: *anchor,
+        workload: *workload,
+        cgroup: *cgroup,
+        revision: binding.revision,
         destination: *destination,
         decision: *decision,
         verdict,
@@ -51,7 +81,7 @@ pub fn decision(
     }));
     // The reader runs on a timer. Waking it would slow each connection by a fifth.
     slot.submit(BPF_RB_NO_WAKEUP.into());
-    debug!((), "workload {}: port {}, reason {}", workload, destination.port, decision.reason.0);
+    debug!((), "workload {}: port {}, reason {}", *workload, destination.port, decision.reason.0);
 }
 
 /// Lets a workload queue only while it holds less of the ring than is still free.

@@ -1,9 +1,10 @@
 //! The policy in force for one run of a program, read once so that it cannot change halfway.
 
-use enforcer_common::state::{Binding, LANES, MAX_DEPTH, control};
-use enforcer_common::{Decision, Destination, Facts, Reason, Verdict, judge};
+use enforcer_common::state::{Binding, LANES, control};
+use enforcer_common::{Decision, Destination, Facts, Reason, Verdict};
 
 use crate::context::Subject;
+use crate::global;
 use crate::maps::{self, Table};
 use crate::socket::Socket;
 
@@ -60,8 +61,11 @@ impl Scope {
     pub fn workload(&self, subject: impl Subject) -> Workload {
         let children = self.binding.has(Binding::CHILDREN);
         // A child's quarantine holds even if a reload has made the whole anchor one workload.
-        let child =
-            if children || self.any_quarantine { child(subject, self.anchor) } else { self.anchor };
+        let child = if children || self.any_quarantine {
+            subject.child_of(self.anchor)
+        } else {
+            self.anchor
+        };
         Workload {
             id: if children { child } else { self.anchor },
             quarantined: self.any_quarantine
@@ -82,22 +86,6 @@ impl Scope {
         if to.protocol == 0 && !facts.quarantined {
             return Decision::because(Reason::SOCKET_TYPE);
         }
-        judge(&self.table(), to, facts)
+        global::judge(self.binding.table, to, facts)
     }
-}
-
-/// The anchor's child that holds the subject, or the anchor if none does.
-///
-/// The search is here because user space in a cgroup namespace cannot know the anchor's depth.
-#[inline(never)]
-fn child(subject: impl Subject, anchor: u64) -> u64 {
-    for depth in 1..=MAX_DEPTH {
-        if subject.ancestor(depth) == anchor {
-            return match subject.ancestor(depth + 1) {
-                0 => anchor,
-                child => child,
-            };
-        }
-    }
-    anchor
 }

@@ -11,6 +11,7 @@ use policy::Policy;
 use crate::cgroup::{Cgroup, Root};
 use crate::host;
 use crate::kernel::{self, Compiled, Desired, Lock, Selected, Size, StateDir, Store, Writer};
+use crate::text::say;
 
 pub struct Enclosure {
     pub cgroup: Cgroup,
@@ -104,7 +105,7 @@ fn clean_up_after_others(state: &StateDir, root: &Root) {
     };
     for dir in state.runs().unwrap_or_default() {
         if let Err(error) = clean_up(&dir) {
-            eprintln!("enforcer: warning: cannot clean up after an earlier run: {error:#}");
+            say!("warning: cannot clean up after an earlier run: {error:#}");
         }
     }
 }

@@ -1,6 +1,17 @@
-//! Keeps names that an agent chose as plain text, on one line.
+//! Text for people. Names that an agent chose stay plain text, on one line.
 
 use std::borrow::Cow;
+
+/// Writes `enforcer: ` and a line to standard error in one piece, so that it cannot mix with a
+/// command's output. A closed stream is no reason to stop enforcing, so errors are ignored.
+macro_rules! say {
+    ($($arguments:tt)+) => {{
+        let line = format!("enforcer: {}\n", format_args!($($arguments)+));
+        let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+    }};
+}
+
+pub(crate) use say;
 
 /// Escapes whatever a terminal would act on or hide: controls, and marks that reorder text.
 pub fn printable(text: &str) -> Cow<'_, str> {

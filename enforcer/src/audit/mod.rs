@@ -1,6 +1,7 @@
 //! Turns the kernel's events into records, and delivers them.
 
 mod clock;
+pub mod log_file;
 mod names;
 mod record;
 mod scribe;

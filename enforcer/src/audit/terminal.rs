@@ -33,14 +33,13 @@ impl Denials {
         let who = denial.process.as_ref();
         let who = who.map(|it| format!(" from {}[{}]", printable(&it.comm), it.pid));
         let (who, hint) = (who.unwrap_or_default(), hint(denial, target));
-        Some(format!("enforcer: {verb} {what}{class}{who}; hint: {hint}"))
+        Some(format!("{verb} {what}{class}{who}; hint: {hint}"))
     }
 
     /// The closing line, if any denial went unshown.
     pub fn summary(&self) -> Option<String> {
-        (self.unshown > 0).then(|| {
-            format!("enforcer: {} more denials, not shown; --log FILE keeps them all", self.unshown)
-        })
+        (self.unshown > 0)
+            .then(|| format!("{} more denials, not shown; --log FILE keeps them all", self.unshown))
     }
 }
 

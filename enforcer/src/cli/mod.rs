@@ -11,6 +11,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::cgroup::Root;
+use crate::text::say;
 
 /// Lets an AI agent reach its broker and nothing else, by a boundary in the kernel.
 #[derive(Parser)]
@@ -60,7 +61,7 @@ pub fn main() -> ExitCode {
         Command::Explain(args) => explain::run(args),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("enforcer: {error:#}");
+        say!("{error:#}");
         ExitCode::from(failure)
     })
 }

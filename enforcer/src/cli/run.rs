@@ -1,10 +1,9 @@
 //! `enforcer run`: confines one command, and reports on it while it runs.
 
 use std::ffi::OsString;
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
@@ -14,11 +13,12 @@ use enforcer_common::Verdict;
 use policy::{BrokerError, Mode, Policy, Profile, Rule, Workloads};
 
 use super::Places;
-use crate::audit::{Body, Denials, Entry, Record, Scribe};
+use crate::audit::{Body, Denials, Entry, Record, Scribe, log_file};
 use crate::enclosure::Enclosure;
 use crate::kernel::{Events, StateDir, Store};
 use crate::policy_file::{self, Trust};
 use crate::sandbox::{self, Account, Child, Launch};
+use crate::text::say;
 
 /// The status when `run` itself fails, as with `docker run`.
 pub const FAILED: u8 = 125;
@@ -78,7 +78,7 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     let account = Account::choose(args.user.as_deref())?;
     let environment = sandbox::caller_environment(args.caller_env)?;
     let policy = policy(&args, &account)?;
-    let log = args.log.as_deref().map(open_log).transpose()?.map(BufWriter::new);
+    let log = args.log.as_deref().map(log_file::open).transpose()?.map(BufWriter::new);
 
     let enclosure = Enclosure::create(&StateDir::create(&places.state_dir)?, &root, &policy)?;
     let store = enclosure.store()?;
@@ -102,19 +102,19 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     };
     let outcome = launch.spawn().map(|child| supervise(child, &enclosure, &mut watch));
     if let Err(error) = enclosure.close() {
-        eprintln!("enforcer: warning: {error:#}; it stays confined until the next run cleans up");
+        say!("warning: {error:#}; it stays confined until the next run cleans up");
     }
     let status = match outcome {
         Ok(status) => status?,
         Err(error) => {
-            eprintln!("enforcer: {error}");
+            say!("{error}");
             return Ok(error.exit_code().into());
         }
     };
 
     let denied = watch.finish()?;
     if args.fail_on_deny && denied > 0 && status.success() {
-        eprintln!("enforcer: failing for --fail-on-deny: the policy refused {denied} attempts");
+        say!("failing for --fail-on-deny: the policy refused {denied} attempts");
         return Ok(ExitCode::FAILURE);
     }
     Ok(sandbox::exit_like(status))
@@ -163,10 +163,10 @@ fn policy(args: &Args, account: &Account) -> Result<Policy> {
         profile.mode = Mode::Audit;
     }
     for warning in policy.validate_profile(&profile)? {
-        eprintln!("enforcer: warning: {warning}");
+        say!("warning: {warning}");
     }
     if profile.mode == Mode::Audit && !args.quiet {
-        eprintln!("enforcer: AUDIT MODE: nothing is denied");
+        say!("AUDIT MODE: nothing is denied");
     }
     policy.profiles = vec![profile];
     Ok(policy)
@@ -185,13 +185,6 @@ fn resolve(broker: &str) -> Result<Vec<SocketAddr>> {
         }
         address => Ok(vec![address?]),
     }
-}
-
-fn open_log(path: &std::path::Path) -> Result<File> {
-    let path = if path.as_os_str() == "-" { "/dev/stdout".as_ref() } else { path };
-    let flags = if path.starts_with("/dev") { 0 } else { libc::O_NOFOLLOW };
-    let file = OpenOptions::new().append(true).create(true).custom_flags(flags).open(path);
-    file.with_context(|| format!("cannot open the log {}", path.display()))
 }
 
 struct Watch {
@@ -216,7 +209,7 @@ impl Watch {
                 && connection.verdict != Verdict::ALLOW.name()
                 && let Some(line) = denials.line(connection)
             {
-                eprintln!("{line}");
+                say!("{line}");
             }
             if let Some(log) = &mut self.log {
                 self.seq += 1;
@@ -237,7 +230,7 @@ impl Watch {
             self.write(&[Scribe::lost(dropped)])?;
         }
         if let Some(line) = self.denials.as_ref().and_then(Denials::summary) {
-            eprintln!("{line}");
+            say!("{line}");
         }
         let refused = [Verdict::DENY, Verdict::WOULD_DENY].map(|it| usize::from(it.0));
         Ok(tallies.iter().flat_map(|(_, tally)| refused.map(|it| tally.verdicts[it])).sum())

@@ -6,6 +6,7 @@ use anyhow::Result;
 use aya_log::EbpfLogger;
 
 use super::{Store, sys};
+use crate::text::say;
 
 /// The value of aya-log's level in the programs.
 pub fn level() -> u8 {
@@ -20,7 +21,7 @@ impl log::Log for Stderr {
     }
 
     fn log(&self, record: &log::Record<'_>) {
-        eprintln!("enforcer: kernel: {}", record.args());
+        say!("kernel: {}", record.args());
     }
 
     fn flush(&self) {}

@@ -68,10 +68,10 @@ impl Object {
         let level = debug::level();
         let mut loader = EbpfLoader::new();
         // The programs read no kernel structure, so they need no relocation against its BTF.
-        loader.btf(None).verifier_log_level(VerifierLogLevel::STATS);
+        loader.btf(None);
         loader.override_global(aya_log::LEVEL, &level, true);
         if level == 0 {
-            loader.map_max_entries("AYA_LOGS", 4096);
+            loader.map_max_entries("AYA_LOGS", 4096).verifier_log_level(VerifierLogLevel::STATS);
         }
         if size == Size::Single {
             loader.map_max_entries("EVENTS", 1 << 20).map_max_entries("RECENT", 1024);

@@ -1,0 +1,97 @@
+//! The functions that the verifier checks once, on their own.
+//!
+//! It walks any other function again for each way of reaching it, which on Linux 6.1 runs past its
+//! limit of a million steps. An exported function takes only numbers, the context, and pointers
+//! that may be null, and returns a number; each has a typed wrapper here.
+
+#![expect(unsafe_code, reason = "the functions are exported, and take raw pointers")]
+
+use aya_ebpf::bindings::__sk_buff;
+use enforcer_common::state::MAX_DEPTH;
+use enforcer_common::table::TableId;
+use enforcer_common::{Decision, Destination, Facts, Reason};
+
+use crate::context::Process;
+use crate::maps::Table;
+use crate::packet::Packet;
+use crate::report::{Report, deliver};
+
+#[inline(always)]
+pub fn judge(table: TableId, to: &Destination, facts: Facts) -> Decision {
+    let Facts { quarantined, reply, own_listener } = facts;
+    // SAFETY: a reference is a valid pointer.
+    bytemuck::cast(unsafe {
+        judge_raw(table, to, quarantined.into(), reply.into(), own_listener.into())
+    })
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn judge_raw(
+    table: u64,
+    to: *const Destination,
+    quarantined: u64,
+    reply: u64,
+    own_listener: u64,
+) -> u64 {
+    let facts =
+        Facts { quarantined: quarantined != 0, reply: reply != 0, own_listener: own_listener != 0 };
+    // SAFETY: the pointer is null or valid.
+    bytemuck::cast(match unsafe { to.as_ref() } {
+        Some(to) => enforcer_common::judge(&Table(table), to, facts),
+        None => Decision::because(Reason::NO_POLICY),
+    })
+}
+
+#[inline(always)]
+pub fn report_process(report: &Report) {
+    // SAFETY: a reference is a valid pointer.
+    unsafe { report_process_raw(report) };
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn report_process_raw(report: *const Report) -> u64 {
+    // SAFETY: the pointer is null or valid.
+    unsafe { report.as_ref() }.map(|it| deliver(it, |event| Process.sign(event))).is_some().into()
+}
+
+#[inline(always)]
+pub fn report_packet(report: &Report) {
+    // SAFETY: a reference is a valid pointer.
+    unsafe { report_packet_raw(report) };
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn report_packet_raw(report: *const Report) -> u64 {
+    // SAFETY: the pointer is null or valid.
+    unsafe { report.as_ref() }.map(|it| deliver(it, |_| ())).is_some().into()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn child_of_process(anchor: u64) -> u64 {
+    child(anchor, |depth| Process.ancestor(depth))
+}
+
+#[inline(always)]
+pub fn child_of_packet(packet: Packet, anchor: u64) -> u64 {
+    // SAFETY: a packet holds the program's context.
+    unsafe { child_of_packet_raw(packet.context(), anchor) }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn child_of_packet_raw(context: *mut __sk_buff, anchor: u64) -> u64 {
+    // SAFETY: the caller passes the program's context.
+    let packet = unsafe { Packet::from_context(context) };
+    child(anchor, |depth| packet.ancestor(depth))
+}
+
+/// The search is in the kernel because user space in a cgroup namespace cannot know an anchor's depth.
+#[inline(always)]
+fn child(anchor: u64, ancestor: impl Fn(u32) -> u64) -> u64 {
+    let depth = (1..MAX_DEPTH + 1).find(|&depth| ancestor(depth) == anchor);
+    depth.map(|depth| ancestor(depth + 1)).filter(|&child| child != 0).unwrap_or(anchor)
+}
