@@ -123,6 +123,8 @@ impl Checker<'_> {
                 "opens a cloud metadata service, which can hand out this machine's credentials",
                 "remove the rule unless the workload is meant to hold them",
             )),
+            // One public address holds no block, and long lists are mostly of these.
+            (Class::PUBLIC, _) if prefix.length() == 128 => return None,
             (Class::PUBLIC, _) if prefix != Prefix::ALL_V4 && prefix != Prefix::ALL_V6 => {
                 let (block, class) = class::blocks()
                     .filter(|(block, class)| *class != Class::METADATA && prefix.contains(*block))

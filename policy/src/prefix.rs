@@ -49,7 +49,9 @@ impl Prefix {
     }
 
     pub fn contains(self, other: Self) -> bool {
-        self.v4 == other.v4 && self.length <= other.length && other.shortened(self.length) == self
+        self.v4 == other.v4
+            && self.length <= other.length
+            && (self.bits ^ other.bits).leading_zeros() >= u32::from(self.length)
     }
 
     /// A key that orders a table's blocks, where the families share one space.

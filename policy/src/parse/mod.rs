@@ -2,9 +2,12 @@
 //!
 //! Reading goes on past a mistake in order to find the rest, but no policy comes out with one.
 
+mod large;
+mod outline;
 mod profile;
 mod reader;
 mod selection;
+mod tally;
 mod top;
 
 use std::ops::Range;
@@ -23,8 +26,11 @@ pub const MAX_RULES: usize = 200_000;
 /// The most profiles, cgroup patterns, internal networks or NAT64 prefixes. Work on these
 /// multiplies: each profile's table holds every network, and patterns are compared in pairs.
 const MAX_ITEMS: usize = 4096;
-/// Past this size, only the first syntax error is sought: there could be one for each byte.
-const MAX_RECOVERED_BYTES: usize = 256 << 10;
+/// Past this size a file is read in pieces, and only one syntax error is sought: there could be
+/// one for each byte.
+const MAX_SMALL_BYTES: usize = 256 << 10;
+
+const TOML: &str = "a policy is TOML: `key = value`, with text and addresses in \"quotes\" and lists in [brackets]";
 
 #[derive(Clone, Debug)]
 pub struct Parsed {
@@ -42,10 +48,14 @@ pub fn parse(bytes: &[u8]) -> Result<Parsed, Diagnostics> {
         let at = error.valid_up_to();
         only(Some(at..at), Problem::new("the policy is not UTF-8 text", "save it as UTF-8"))
     })?;
-    let document = DeTable::parse(text).map_err(|first| malformed(text, &first))?;
 
     let mut reader = Reader::default();
-    let mut policy = top::read(&mut reader, document.get_ref());
+    let mut policy = if text.len() > MAX_SMALL_BYTES {
+        large::read(&mut reader, text)?
+    } else {
+        let document = DeTable::parse(text).map_err(|_| malformed(text))?;
+        top::read(&mut reader, document.get_ref())
+    };
     if !reader.errors.is_empty() {
         return Err(reader.errors);
     }
@@ -61,10 +71,7 @@ fn only(span: Option<Range<usize>>, problem: Problem) -> Diagnostics {
 
 /// The mistakes in text that is not TOML: a syntax error for each broken line, and whatever is
 /// wrong in the other lines.
-fn malformed(text: &str, first: &toml::de::Error) -> Diagnostics {
-    if text.len() > MAX_RECOVERED_BYTES {
-        return only(first.span(), syntax_problem(first));
-    }
+fn malformed(text: &str) -> Diagnostics {
     let (document, mut errors) = DeTable::parse_recoverable(text);
     errors.sort_by_key(|error| error.span().map(|span| span.start));
     let mut reader = Reader::default();
@@ -89,7 +96,7 @@ fn syntax_problem(error: &toml::de::Error) -> Problem {
     let help = if error.message().contains("duplicate key") {
         "give each key and each profile once, and merge the two"
     } else {
-        "a policy is TOML: `key = value`, with text and addresses in \"quotes\" and lists in [brackets]"
+        TOML
     };
     Problem::new(error.message(), help)
 }

@@ -26,6 +26,7 @@ const KEYS: [&str; 11] = [
     "record",
     "pods",
 ];
+const RULE_KEYS: [&str; 4] = ["to", "ports", "protocols", "label"];
 const WORKLOADS: &[(&str, Workloads)] =
     &[("one", Workloads::One), ("children", Workloads::Children)];
 const MODES: &[(&str, Mode)] = &[("enforce", Mode::Enforce), ("audit", Mode::Audit)];
@@ -63,7 +64,7 @@ pub(super) fn read(
     let (resolvers, resolver_spans) = reader.list(resolvers, syntax::parse_resolver);
     let (deny, deny_spans) = reader.list(deny, syntax::network);
     let (allow, allow_spans): (_, Vec<_>) =
-        items(allow).iter().filter_map(|item| read_rule(reader, item)).unzip();
+        items(allow).iter().flat_map(|item| read_rules(reader, item)).unzip();
     let defaults = Profile::new(name.get_ref().as_ref());
     let profile = Profile {
         cgroups,
@@ -100,10 +101,24 @@ pub(super) fn read(
     Some(profile)
 }
 
+/// The rule that `value` is, or the batch that it stands for.
+fn read_rules(reader: &mut Reader, value: &Value) -> Vec<(Rule, Span)> {
+    let Some(batch) = reader.batches.remove(&value.span().start) else {
+        return Vec::from_iter(read_rule(reader, value));
+    };
+    // A later header can add a table to the stand-in, and no key of a rule takes one.
+    if let Some(table) = value.get_ref().as_table() {
+        for item in reader.fields(table, RULE_KEYS).into_iter().flat_map(items) {
+            reader.text(item, |_| Ok(()));
+        }
+    }
+    batch
+}
+
 /// Returns the rule and the place of its `to`.
-fn read_rule(reader: &mut Reader, value: &Value) -> Option<(Rule, Span)> {
+pub(super) fn read_rule(reader: &mut Reader, value: &Value) -> Option<(Rule, Span)> {
     let table = reader.table(value, RULE)?;
-    let [to, ports, protocols, label] = reader.fields(table, ["to", "ports", "protocols", "label"]);
+    let [to, ports, protocols, label] = reader.fields(table, RULE_KEYS);
     for list in [ports, protocols].into_iter().flatten() {
         if items(Some(list)).is_empty() {
             let message = "an empty list could mean all or none";

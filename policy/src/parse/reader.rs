@@ -1,5 +1,6 @@
 //! Typed reading of TOML values. Whenever a value is not returned, an error has been recorded.
 
+use std::collections::HashMap;
 use std::ops::{Range, RangeInclusive};
 
 use toml::Spanned;
@@ -7,7 +8,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::diagnostics::Finding;
 use crate::problem::{one_of, quote};
-use crate::{Diagnostics, Problem, syntax};
+use crate::{Diagnostics, Problem, Rule, syntax};
 
 pub(super) type Span = Range<usize>;
 pub(super) type Value<'a> = Spanned<DeValue<'a>>;
@@ -19,6 +20,10 @@ pub(super) struct Reader {
     /// Lines with a syntax error, in order. What was recovered from them is only a guess, so
     /// nothing more is reported there.
     pub broken_lines: Vec<RangeInclusive<usize>>,
+    /// Where in the file the text that is being read starts.
+    pub offset: usize,
+    /// Rules that were read ahead, by the start of the empty rule that stands for them.
+    pub batches: HashMap<usize, Vec<(Rule, Span)>>,
 }
 
 impl Reader {
@@ -28,6 +33,7 @@ impl Reader {
     }
 
     pub fn report(&mut self, span: Span, finding: Finding) {
+        let span = span.start + self.offset..span.end + self.offset;
         match finding {
             _ if self.is_broken(span.start) => {}
             Finding::Error(_) => self.errors.push(Some(span), finding),

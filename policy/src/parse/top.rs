@@ -12,7 +12,7 @@ use crate::prefix::Prefix;
 use crate::problem::quote;
 use crate::{Policy, Problem, checks, syntax};
 
-const FEWER_NETWORKS: &str = "merge neighbouring addresses into CIDRs";
+pub(super) const FEWER_NETWORKS: &str = "merge neighbouring addresses into CIDRs";
 
 pub(super) fn read(reader: &mut Reader, document: &DeTable) -> Policy {
     let [version, profiles, internal, nat64, dns] = reader

@@ -37,6 +37,33 @@ fn too_many_rules_or_bytes_are_refused() {
 }
 
 #[test]
+fn rules_are_counted_before_they_are_read() {
+    let tables = "[[profiles.p.allow]]\nto=\n".repeat(MAX_RULES + 1);
+    assert_has(&errors(with_profile(&tables)), "200001 rules, and the limit is 200000");
+    let flood = format!("allow = [{}]", "{},".repeat(3 * MAX_RULES));
+    assert_has(&errors(with_profile(&flood)), "at least 400001 rules");
+}
+
+#[test]
+fn floods_of_tokens_or_keys_are_refused() {
+    let (tokens, keys) = ("1,".repeat(1_000_001), "{a.a=1},".repeat(100_001));
+    for (body, message) in [
+        (format!("x = [{tokens}]"), "2000000 TOML tokens outside its `allow` rules"),
+        (format!("x = [{keys}]"), "200000 TOML keys outside its `allow` rules"),
+        (format!("allow = [{{ports = [{tokens}]}}]"), "2000000 TOML tokens in one rule"),
+        (format!("[[profiles.p.allow]]\nx = [{keys}]"), "200000 TOML keys in one rule"),
+    ] {
+        assert_has(&errors(with_profile(&body)), message);
+    }
+}
+
+#[test]
+fn an_unclosed_rule_is_a_syntax_error_and_not_a_flood() {
+    let body = format!("allow = [{{to='::2',ports=[1}},\n{}]", rules(110_000, |_| 443));
+    assert_has(&errors(with_profile(&body)), "p.toml:3:");
+}
+
+#[test]
 fn deep_nesting_is_refused() {
     assert_has(&errors(with_profile(&format!("deny = {}", "[".repeat(100_000)))), "p.toml:3:");
 }

@@ -5,6 +5,7 @@ mod agreement;
 mod cgroups;
 mod classes;
 mod flags;
+mod large;
 mod limits;
 mod mistakes;
 mod precedence;
