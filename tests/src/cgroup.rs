@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Command};
@@ -30,6 +31,11 @@ impl Cgroup {
         entries.map(|entry| entry.path()).filter(|path| path.is_dir()).map(Self).collect()
     }
 
+    /// The kernel's id, which names the directory of its links.
+    pub fn id(&self) -> u64 {
+        fs::metadata(&self.0).expect("a cgroup that exists").ino()
+    }
+
     /// Whether any process lives here or below. A removed cgroup has none.
     pub fn is_populated(&self) -> bool {
         fs::read_to_string(self.0.join("cgroup.events"))
@@ -45,7 +51,8 @@ impl Cgroup {
         unsafe { command.pre_exec(move || members.write_all(b"0")) };
     }
 
-    fn remove(&self) -> io::Result<()> {
+    /// Removes this cgroup and its descendants, which must hold no process.
+    pub fn remove(&self) -> io::Result<()> {
         self.children().iter().try_for_each(Self::remove)?;
         fs::remove_dir(&self.0)
     }

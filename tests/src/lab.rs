@@ -186,7 +186,11 @@ impl Lab {
     }
 
     pub(crate) fn unique(&self, name: &str) -> String {
-        format!("{}-{name}", self.serial.replace(self.serial.get() + 1))
+        format!("{}-{name}", self.next_serial())
+    }
+
+    pub(crate) fn next_serial(&self) -> u32 {
+        self.serial.replace(self.serial.get() + 1)
     }
 }
 

@@ -23,6 +23,8 @@
 
 pub mod address;
 mod cgroup;
+mod commands;
+mod daemon;
 mod files;
 mod lab;
 mod listener;
@@ -37,6 +39,8 @@ mod wait;
 pub mod wire;
 
 pub use cgroup::Cgroup;
+pub use commands::{Outcome, Profile, Status, Workload, hash};
+pub use daemon::{Daemon, Launch};
 pub use lab::{Lab, succeed, tool};
 pub use listener::{Listener, Received};
 pub use nix::errno::Errno::{self, EPERM};
@@ -46,4 +50,4 @@ pub use records::{Protocol, Record, Records};
 pub use redirect::Redirect;
 pub use run::{Confined, Run};
 pub use squid::Squid;
-pub use wait::{PATIENCE, eventually};
+pub use wait::{PATIENCE, eventually, scaled};

@@ -74,6 +74,12 @@ impl Records {
         )
     }
 
+    /// The `policy` records of one event, such as `loaded`.
+    pub fn events<'a>(&'a self, event: &'a str) -> impl Iterator<Item = &'a Record> {
+        let is_policy = |record: &&Record| record.text("type") == Some("policy");
+        self.0.iter().filter(is_policy).filter(move |record| record.text("event") == Some(event))
+    }
+
     /// The [`Record::decision`] on every attempt.
     pub fn decisions(&self) -> Vec<String> {
         self.attempts().map(Record::decision).collect()

@@ -1,10 +1,18 @@
 //! Waiting for a condition. Deadlines only end a test that has already failed.
 
+use std::env;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// Long enough for any one step on a busy, emulated machine.
 pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// A large count, cut to the percentage in `ENFORCER_TEST_SCALE` for a slow machine.
+pub fn scaled(count: usize) -> usize {
+    let percent = env::var("ENFORCER_TEST_SCALE")
+        .map_or(100, |text| text.parse().expect("a percentage in ENFORCER_TEST_SCALE"));
+    (count * percent).div_ceil(100).max(1)
+}
 
 /// Polls until `check` gives a value, and panics naming `what` if it never does.
 #[track_caller]

@@ -41,6 +41,7 @@ const PACKAGES: &[Package] = &[
     tool("openssl", "openssl", &[Test]),
     tool("python3", "python3", &[Test, Demo]),
     tool("shellcheck", "shellcheck", &[Lint]),
+    tool("strace", "strace", &[Test]),
     tool("sudo", "sudo", &[Test]),
     server("squid", "squid", &[Test, Demo]),
 ];

@@ -1,0 +1,232 @@
+//! `enforcer daemon` in a lab: starting it, signalling it, and reading its log and its HTTP routes.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::thread;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::address::LOOPBACK_V4;
+use crate::{Lab, PATIENCE, Record, Records, eventually, hash};
+
+/// Below the ports that the kernel hands out, so that no listener of the lab has one.
+const FIRST_PORT: u16 = 20_000;
+
+impl Lab {
+    /// Starts a daemon on this policy, and returns once it is ready.
+    #[track_caller]
+    pub fn daemon(&self, policy: &str) -> Daemon {
+        self.set_policy(policy);
+        self.launch().start()
+    }
+
+    /// Begins to describe a daemon on [`Self::policy_path`], as that file is now.
+    pub fn launch(&self) -> Launch<'_> {
+        Launch { lab: self, command: self.enforcer(), policy: self.policy_path(), options: vec![] }
+    }
+}
+
+/// The options of a daemon. It always has a log and a metrics port of its own.
+#[must_use]
+pub struct Launch<'lab> {
+    lab: &'lab Lab,
+    command: Command,
+    policy: PathBuf,
+    options: Vec<OsString>,
+}
+
+impl Launch<'_> {
+    /// Adds any option, or an option's value.
+    pub fn arg(mut self, option: impl AsRef<OsStr>) -> Self {
+        self.options.push(option.as_ref().into());
+        self
+    }
+
+    pub fn policy(self, file: impl Into<PathBuf>) -> Self {
+        Self { policy: file.into(), ..self }
+    }
+
+    /// Replaces [`Lab::enforcer`] with another command that is waiting for its subcommand.
+    pub fn through(self, command: Command) -> Self {
+        Self { command, ..self }
+    }
+
+    /// Starts the daemon, and returns once it is ready.
+    #[track_caller]
+    pub fn start(self) -> Daemon {
+        let mut daemon = self.spawn();
+        daemon.await_ready();
+        daemon
+    }
+
+    /// Starts the daemon, and returns at once.
+    pub fn spawn(self) -> Daemon {
+        let Self { lab, mut command, policy, options } = self;
+        let serial = lab.next_serial();
+        let file = |suffix| lab.directory().join(format!("{serial}-daemon.{suffix}"));
+        let (log, stderr) = (file("jsonl"), file("stderr"));
+        let metrics = SocketAddr::new(LOOPBACK_V4, FIRST_PORT + (serial % 10_000) as u16);
+        command.arg("daemon").arg("--policy").arg(policy).arg("--log").arg(&log);
+        command.arg("--metrics").arg(metrics.to_string()).args(options);
+        command.stdin(Stdio::null()).stderr(File::create(&stderr).expect("create a file"));
+        Daemon { process: command.spawn().expect("start the daemon"), log, stderr, metrics }
+    }
+}
+
+/// A daemon, which is killed on drop. If the test is failing, what it said is printed.
+pub struct Daemon {
+    process: Child,
+    log: PathBuf,
+    stderr: PathBuf,
+    metrics: SocketAddr,
+}
+
+impl Daemon {
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn log_path(&self) -> &Path {
+        &self.log
+    }
+
+    /// What it has written to standard error so far.
+    pub fn stderr(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.stderr).unwrap_or_default()).into_owned()
+    }
+
+    #[track_caller]
+    pub fn await_ready(&mut self) {
+        eventually("the daemon to be ready", || {
+            assert!(self.is_running(), "the daemon ended before it was ready");
+            self.get("/readyz").ok().filter(|(code, _)| *code == 200)
+        });
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.process.try_wait().expect("a child process").is_none()
+    }
+
+    /// Waits for it to end by itself.
+    #[track_caller]
+    pub fn await_exit(&mut self) -> ExitStatus {
+        eventually("the daemon to exit", || self.process.try_wait().expect("a child process"))
+    }
+
+    #[track_caller]
+    pub fn signal(&mut self, signal: Signal) {
+        // Until it is reaped, the id cannot have passed to another process.
+        assert!(self.is_running(), "the daemon ended before {signal}");
+        kill(Pid::from_raw(self.pid() as i32), signal).expect("signal the daemon");
+    }
+
+    #[track_caller]
+    pub fn hang_up(&mut self) {
+        self.signal(Signal::SIGHUP);
+    }
+
+    /// Sends SIGTERM, which must end it with success, and gives its complete log.
+    #[track_caller]
+    pub fn stop(mut self) -> Records {
+        self.signal(Signal::SIGTERM);
+        let status = self.await_exit();
+        assert!(status.success(), "the daemon ended with {status}");
+        self.records()
+    }
+
+    /// Sends SIGKILL, and gives whatever it had logged.
+    #[track_caller]
+    pub fn kill(mut self) -> Records {
+        self.signal(Signal::SIGKILL);
+        self.await_exit();
+        self.records()
+    }
+
+    /// Replaces [`Lab::policy_path`], and returns once a new record says that it is in force.
+    #[track_caller]
+    pub fn reload(&self, lab: &Lab, policy: &str) {
+        self.await_load(policy, || lab.set_policy(policy));
+    }
+
+    /// Does `change`, and returns once a new record says that `policy` is in force.
+    #[track_caller]
+    pub fn await_load(&self, policy: &str, change: impl FnOnce()) {
+        let (earlier, hash) = (self.records().events("loaded").count(), hash(policy));
+        change();
+        self.await_records("the policy to be loaded", |records| {
+            records.events("loaded").skip(earlier).any(|it| it.text("hash") == Some(&hash))
+        });
+    }
+
+    /// The whole lines of its log so far.
+    pub fn records(&self) -> Records {
+        let bytes = fs::read(&self.log).unwrap_or_default();
+        let text = String::from_utf8_lossy(&bytes);
+        Records::parse(text.rsplit_once('\n').map_or("", |(whole, _)| whole))
+    }
+
+    /// Polls the log until `done` accepts it.
+    #[track_caller]
+    pub fn await_records(&self, what: &str, done: impl Fn(&Records) -> bool) -> Records {
+        eventually(what, || Some(self.records()).filter(&done))
+    }
+
+    /// Waits for a `policy` record of this event about a workload, and gives the first.
+    #[track_caller]
+    pub fn await_event(&self, event: &str, workload: &str) -> Record {
+        eventually(&format!("the record `{event}` of {workload}"), || {
+            self.records().events(event).find(|it| it.text("workload") == Some(workload)).cloned()
+        })
+    }
+
+    /// The status code and the body of one of its routes.
+    pub fn get(&self, route: &str) -> io::Result<(u16, String)> {
+        let mut stream = TcpStream::connect_timeout(&self.metrics, PATIENCE)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        let request = format!("GET {route} HTTP/1.1\r\nHost: lab\r\nConnection: close\r\n\r\n");
+        stream.write_all(request.as_bytes())?;
+        let mut response = String::new();
+        stream.read_to_string(&mut response)?;
+        let parsed = response.split_once("\r\n\r\n").and_then(|(head, body)| {
+            Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned()))
+        });
+        parsed.ok_or_else(|| io::Error::other(format!("not an HTTP response: {response:?}")))
+    }
+
+    /// Waits for `/healthz` to answer with `code`, and gives its text.
+    #[track_caller]
+    pub fn await_health(&self, code: u16) -> String {
+        let answer = || self.get("/healthz").ok().filter(|(given, _)| *given == code);
+        eventually(&format!("/healthz to answer {code}"), answer).1
+    }
+
+    /// The value of one series, named as `/metrics` writes it.
+    #[track_caller]
+    pub fn metric(&self, series: &str) -> u64 {
+        let (_, body) = self.get("/metrics").expect("get the metrics");
+        let value = |line: &str| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok();
+        body.lines().find_map(value).unwrap_or_else(|| panic!("no {series} in:\n{body}"))
+    }
+
+    #[track_caller]
+    pub fn await_metric(&self, series: &str, value: u64) {
+        let reached = || (self.metric(series) == value).then_some(());
+        eventually(&format!("{series} to be {value}"), reached);
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if let Err(error) = self.process.kill().and_then(|()| self.process.wait()) {
+            eprintln!("could not end the daemon: {error}");
+        }
+        if thread::panicking() {
+            eprintln!("the daemon said:\n{}", self.stderr());
+        }
+    }
+}
