@@ -54,7 +54,16 @@ impl Root {
     pub fn get(&self, name: &Path) -> io::Result<Cgroup> {
         let below = name.strip_prefix("/").unwrap_or(name);
         let path = self.path.join(below);
-        Ok(Cgroup { name: Path::new("/").join(below), id: fs::metadata(&path)?.ino(), path })
+        let metadata = fs::metadata(&path)?;
+        if !metadata.is_dir() {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        Ok(Cgroup { name: Path::new("/").join(below), id: metadata.ino(), path })
+    }
+
+    /// Whether this is the top of the whole tree, and not of a container's part of it.
+    pub fn is_whole_tree(&self) -> bool {
+        !self.path.join("cgroup.events").exists()
     }
 
     pub fn top(&self) -> io::Result<Cgroup> {
@@ -85,6 +94,7 @@ fn mounts() -> Result<Vec<(PathBuf, PathBuf)>> {
 }
 
 impl Cgroup {
+    /// The name as text. Bytes that are not UTF-8 are replaced.
     pub fn label(&self) -> String {
         self.name.to_string_lossy().into_owned()
     }
@@ -123,6 +133,18 @@ impl Cgroup {
             next += 1;
         }
         Ok(all)
+    }
+
+    /// The processes of this cgroup alone. One outside our PID namespace shows as zero.
+    pub fn processes(&self) -> io::Result<Vec<u32>> {
+        let list = fs::read_to_string(self.path.join("cgroup.procs"))?;
+        Ok(list.lines().filter_map(|line| line.parse().ok()).collect())
+    }
+
+    /// Whether any process may be in it, or below it.
+    pub fn is_populated(&self) -> bool {
+        !fs::read_to_string(self.path.join("cgroup.events"))
+            .is_ok_and(|it| it.contains("populated 0"))
     }
 
     pub fn create_child(&self, name: &str) -> Result<Self> {

@@ -18,3 +18,8 @@ pub fn addresses() -> Result<Vec<IpAddr>> {
     addresses.dedup();
     Ok(addresses)
 }
+
+/// Whether the address would be `public` if it were not the host's.
+pub fn is_public(address: &IpAddr) -> bool {
+    policy::classify(&policy::Policy::default(), *address, &[]) == enforcer_common::Class::PUBLIC
+}

@@ -3,12 +3,20 @@
 mod audit;
 mod cgroup;
 mod cli;
+mod daemon;
+mod discovery;
 mod enclosure;
+mod enforce;
 mod host;
 mod kernel;
+mod memory;
 mod policy_file;
+mod revoke;
 mod sandbox;
+mod sockets;
 mod text;
+mod verify;
+mod workloads;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -18,6 +18,10 @@ impl Clock {
         Self { wall: Timestamp::now(), since_boot: since_boot.unwrap_or_default() }
     }
 
+    pub fn since_boot(self) -> u64 {
+        self.since_boot.as_nanos() as u64
+    }
+
     pub fn at(self, nanoseconds: u64) -> Timestamp {
         let age = self.since_boot.saturating_sub(Duration::from_nanos(nanoseconds));
         self.wall.checked_sub(age).unwrap_or(self.wall)

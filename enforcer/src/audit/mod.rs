@@ -1,12 +1,23 @@
 //! Turns the kernel's events into records, and delivers them.
+//!
+//! ```text
+//! ring buffer -> fold repeats -> budget -> name -> a queue for each sink -> the sink's thread
+//! ```
+//!
+//! A decision that is dropped anywhere on the way is counted, and ends up in a `lost` record.
 
+mod budget;
 mod clock;
-pub mod log_file;
+mod fold;
 mod names;
-mod record;
+mod outlet;
+mod pipeline;
+mod queue;
+pub mod record;
 mod scribe;
-mod terminal;
+pub mod sink;
 
-pub use record::{Body, Entry, Record};
-pub use scribe::Scribe;
-pub use terminal::Denials;
+pub use names::Instances;
+pub use outlet::Gauges;
+pub use pipeline::{Pipeline, TICK};
+pub use scribe::protocol;

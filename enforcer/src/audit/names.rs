@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use enforcer_common::event::Event;
 use sha2::{Digest, Sha256};
 
 use super::record::Origin;
@@ -22,9 +23,15 @@ pub struct Source {
     pub revision: u64,
 }
 
+impl From<&Event> for Source {
+    fn from(&Event { anchor, workload, cgroup, revision, .. }: &Event) -> Self {
+        Self { anchor, workload, cgroup, revision }
+    }
+}
+
 pub struct Names {
     root: Root,
-    boot: String,
+    instances: Instances,
     cgroups: HashMap<u64, String>,
     revisions: HashMap<u64, Arc<Revision>>,
     origins: HashMap<Source, Arc<Origin>>,
@@ -32,16 +39,11 @@ pub struct Names {
 
 impl Names {
     pub fn new(root: Root) -> Result<Self> {
-        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
-            .context("cannot read the boot id")?;
         let (cgroups, revisions, origins) = Default::default();
-        Ok(Self { root, boot, cgroups, revisions, origins })
+        Ok(Self { root, instances: Instances::new()?, cgroups, revisions, origins })
     }
 
-    pub fn learn(&mut self, cgroups: impl IntoIterator<Item = Cgroup>) {
-        if self.cgroups.len() > MAX_NAMES {
-            self.cgroups.clear();
-        }
+    fn learn(&mut self, cgroups: impl IntoIterator<Item = Cgroup>) {
         for cgroup in cgroups {
             self.cgroups.entry(cgroup.id).or_insert_with(|| cgroup.label());
         }
@@ -63,13 +65,18 @@ impl Names {
         if let Some(origin) = self.origins.get(&source) {
             return Arc::clone(origin);
         }
-        let anchor = store.cgroup_name(source.anchor).ok().flatten();
-        if let Some(name) = &anchor {
-            self.cgroups.insert(source.anchor, name.clone());
-            if [source.workload, source.cgroup].iter().any(|id| !self.cgroups.contains_key(id)) {
-                let below = self.root.get(name.as_ref()).and_then(|anchor| anchor.subtree());
-                self.learn(below.unwrap_or_default());
-            }
+        if self.cgroups.len() > MAX_NAMES {
+            self.cgroups.clear();
+        }
+        for id in [source.anchor, source.workload] {
+            self.cgroups.extend(store.cgroup_name(id).ok().flatten().map(|name| (id, name)));
+        }
+        let known = |id| self.cgroups.get(&id);
+        if known(source.workload).and(known(source.cgroup)).is_none()
+            && let Some(nearest) = known(source.workload).or(known(source.anchor))
+        {
+            let below = self.root.get(nearest.as_ref()).and_then(|it| it.subtree());
+            self.learn(below.unwrap_or_default());
         }
         let name = |id| self.cgroups.get(&id).cloned();
         // A cgroup that came and went unseen is known only by its id.
@@ -79,7 +86,7 @@ impl Names {
         let cgroup = name(source.cgroup).unwrap_or_else(|| workload.clone());
         let origin = Arc::new(Origin {
             profile: self.revision(store, source.revision).profile.clone(),
-            instance: self.instance(source.workload),
+            instance: self.instances.of(source.workload),
             unit: unit(&cgroup),
             container: container(&cgroup),
             workload,
@@ -91,11 +98,21 @@ impl Names {
         self.origins.insert(source, Arc::clone(&origin));
         origin
     }
+}
 
-    /// The same for as long as the cgroup lives, and different on every host and boot.
-    pub fn instance(&self, workload: u64) -> String {
-        let digest = Sha256::new_with_prefix(&self.boot).chain_update(workload.to_le_bytes());
-        digest.finalize()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+/// Gives each workload an id that lasts as long as its cgroup, and differs on every host and boot.
+#[derive(Clone)]
+pub struct Instances(Sha256);
+
+impl Instances {
+    pub fn new() -> Result<Self> {
+        let boot = std::fs::read("/proc/sys/kernel/random/boot_id");
+        Ok(Self(Sha256::new_with_prefix(boot.context("cannot read the boot id")?)))
+    }
+
+    pub fn of(&self, workload: u64) -> String {
+        let digest = self.0.clone().chain_update(workload.to_le_bytes()).finalize();
+        digest[..8].iter().map(|byte| format!("{byte:02x}")).collect()
     }
 }
 

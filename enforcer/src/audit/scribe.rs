@@ -1,44 +1,38 @@
 //! Describes an event in words.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use enforcer_common::event::Event;
 use enforcer_common::{Class, Destination, TCP, UDP};
 
 use super::clock::Clock;
 use super::names::{Names, Source};
-use super::record::{Body, Connection, Entry, Lost, Process};
+use super::record::{Body, Connection, Entry, Loss, Process};
 use crate::cgroup::Root;
 use crate::kernel::Store;
 
 pub struct Scribe {
+    store: Arc<Store>,
     names: Names,
 }
 
 impl Scribe {
-    pub fn new(root: Root) -> Result<Self> {
-        Ok(Self { names: Names::new(root)? })
+    pub fn new(store: Arc<Store>, root: Root) -> Result<Self> {
+        Ok(Self { store, names: Names::new(root)? })
     }
 
-    pub fn describe(&mut self, store: &Store, events: &[Event]) -> Vec<Entry> {
-        let clock = Clock::now();
-        let entry = |event: &Event| Entry {
-            time: clock.at(event.time),
-            body: Body::Connection(self.connection(store, event)),
-        };
-        events.iter().map(entry).collect()
+    pub fn lost(&mut self, reason: Loss, weight: (u64, u64), source: Source) -> Entry {
+        let origin = self.names.origin(&self.store, Source { cgroup: source.workload, ..source });
+        Entry::lost(reason, weight, Some(origin))
     }
 
-    pub fn lost(count: u64) -> Entry {
-        let body = Body::Lost(Lost { count, reason: "buffer_full" });
-        Entry { time: jiff::Timestamp::now(), body }
-    }
-
-    fn connection(&mut self, store: &Store, event: &Event) -> Connection {
-        let &Event { anchor, workload, cgroup, revision, destination, decision, .. } = event;
-        let labels = &self.names.revision(store, revision).labels;
+    pub fn connection(&mut self, event: &Event, count: u64, clock: Clock) -> Entry {
+        let &Event { workload, destination, decision, .. } = event;
+        let labels = &self.names.revision(&self.store, event.revision).labels;
         let target = (destination.protocol != 0).then(|| destination.socket_address());
         let comm = event.comm.split(|&byte| byte == 0).next().unwrap_or_default();
-        Connection {
+        let connection = Connection {
             verdict: event.verdict.name(),
             reason: decision.reason.name(),
             class: (decision.class != Class(0)).then(|| decision.class.name()),
@@ -46,18 +40,19 @@ impl Scribe {
             protocol: protocol(&destination),
             address: target.map(|target| target.ip()),
             port: target.map(|target| target.port()),
-            count: 1,
-            origin: self.names.origin(store, Source { anchor, workload, cgroup, revision }),
+            count,
+            origin: self.names.origin(&self.store, event.into()),
             process: (event.pid != 0).then(|| Process {
                 pid: event.pid,
                 uid: event.uid,
                 comm: String::from_utf8_lossy(comm).into_owned(),
             }),
-        }
+        };
+        Entry { time: clock.at(event.time), workload, body: Body::Connection(connection) }
     }
 }
 
-fn protocol(destination: &Destination) -> &'static str {
+pub fn protocol(destination: &Destination) -> &'static str {
     match destination.protocol {
         TCP => "tcp",
         UDP => "udp",

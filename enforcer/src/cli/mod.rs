@@ -1,17 +1,26 @@
 //! The command line. Each command has a file, with its flags and what it prints.
 
+mod apply;
 mod check;
+mod daemon;
+mod detach;
 mod explain;
+mod quarantine;
 mod run;
+mod status;
+mod verify;
+mod wait;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 
 use crate::cgroup::Root;
+use crate::kernel::StateDir;
 use crate::text::say;
+use crate::workloads::Survey;
 
 /// Lets an AI agent reach its broker and nothing else, by a boundary in the kernel.
 #[derive(Parser)]
@@ -40,6 +49,33 @@ impl Places {
     fn root(&self) -> Result<Root> {
         Root::find(self.cgroup_root.as_deref())
     }
+
+    /// The root for a policy that is meant for the whole host.
+    fn host_root(&self) -> Result<Root> {
+        let root = self.root()?;
+        ensure!(
+            self.cgroup_root.is_some() || root.is_whole_tree(),
+            "cannot see the host's cgroups: the cgroup v2 mount shows only this container's\n\
+             help: mount the host's tree, and name it with --cgroup-root"
+        );
+        Ok(root)
+    }
+
+    fn state(&self) -> StateDir {
+        StateDir::at(&self.state_dir)
+    }
+
+    /// The instance, if it has state, and its runs.
+    fn surveys(&self) -> Result<Vec<Survey>> {
+        Survey::all(&self.state(), &self.root()?)
+    }
+}
+
+#[derive(clap::Args)]
+struct Budget {
+    /// Records a second for each workload, after repeats are folded. 0 lifts the limit
+    #[arg(long, value_name = "N", default_value_t = 10_000)]
+    record_budget: u32,
 }
 
 #[derive(Subcommand)]
@@ -50,6 +86,22 @@ enum Command {
     Check(check::Args),
     /// Show the verdict on destinations, and why, without sending anything
     Explain(explain::Args),
+    /// Enforce a policy on the cgroups that it selects, and exit
+    Apply(apply::Args),
+    /// Enforce a policy, follow cgroups and the file, and export every decision
+    Daemon(daemon::Args),
+    /// Return once this process is covered. Needs no privilege
+    Wait(wait::Args),
+    /// Show what the kernel is enforcing now
+    Status(status::Args),
+    /// Prove the enforcement from inside each workload, and list the ways around it
+    Verify(verify::Args),
+    /// Cut one workload off wholly
+    Quarantine(quarantine::Args),
+    /// End a quarantine
+    Release(quarantine::Args),
+    /// Remove enforcement. Nothing else does
+    Detach(detach::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -59,9 +111,22 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(args, &places),
         Command::Check(args) => check::run(args),
         Command::Explain(args) => explain::run(args),
+        Command::Apply(args) => apply::run(args, &places),
+        Command::Daemon(args) => daemon::run(args, &places),
+        Command::Wait(args) => wait::run(args),
+        Command::Status(args) => status::run(args, &places),
+        Command::Verify(args) => verify::run(args, &places),
+        Command::Quarantine(args) => quarantine::quarantine(args, &places),
+        Command::Release(args) => quarantine::release(args, &places),
+        Command::Detach(args) => detach::run(args, &places),
     };
     result.unwrap_or_else(|error| {
         say!("{error:#}");
         ExitCode::from(failure)
     })
+}
+
+/// Parses `30`, `0.5` or `30s`.
+fn seconds(text: &str) -> Result<std::time::Duration> {
+    Ok(std::time::Duration::try_from_secs_f64(text.trim_end_matches('s').parse()?)?)
 }

@@ -1,28 +1,27 @@
 //! `enforcer run`: confines one command, and reports on it while it runs.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{BufWriter, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use enforcer_common::Verdict;
 use policy::{BrokerError, Mode, Policy, Profile, Rule, Workloads};
 
-use super::Places;
-use crate::audit::{Body, Denials, Entry, Record, Scribe, log_file};
+use super::{Budget, Places};
+use crate::audit::sink::{LogFile, Sink, Terminal};
+use crate::audit::{Pipeline, TICK};
 use crate::enclosure::Enclosure;
-use crate::kernel::{Events, StateDir, Store};
+use crate::kernel::StateDir;
 use crate::policy_file::{self, Trust};
 use crate::sandbox::{self, Account, Child, Launch};
 use crate::text::say;
 
 /// The status when `run` itself fails, as with `docker run`.
 pub const FAILED: u8 = 125;
-const TICK: Duration = Duration::from_millis(10);
 const REFRESH: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -57,6 +56,8 @@ pub struct Args {
     /// Append every record to this file, as JSON Lines. `-` is standard output
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
+    #[command(flatten)]
+    budget: Budget,
     /// Print no denials
     #[arg(long, short)]
     quiet: bool,
@@ -78,19 +79,16 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     let account = Account::choose(args.user.as_deref())?;
     let environment = sandbox::caller_environment(args.caller_env)?;
     let policy = policy(&args, &account)?;
-    let log = args.log.as_deref().map(log_file::open).transpose()?.map(BufWriter::new);
+    let mut sinks: Vec<Box<dyn Sink>> = Vec::new();
+    if let Some(path) = &args.log {
+        sinks.push(Box::new(LogFile::shared(path)?));
+    }
+    if !args.quiet {
+        sinks.push(Box::new(Terminal::default()));
+    }
 
     let enclosure = Enclosure::create(&StateDir::create(&places.state_dir)?, &root, &policy)?;
-    let store = enclosure.store()?;
-    let mut watch = Watch {
-        events: Events::open(&store)?,
-        scribe: Scribe::new(root)?,
-        store,
-        host: nix::unistd::gethostname()?.to_string_lossy().into_owned(),
-        seq: 0,
-        log,
-        denials: (!args.quiet).then(Denials::default),
-    };
+    let store = Arc::new(enclosure.store()?);
     let launch = Launch {
         command: args.command,
         account,
@@ -100,19 +98,29 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
         cgroup: enclosure.cgroup.path.clone(),
         allow_sockets: args.allow_socket,
     };
-    let outcome = launch.spawn().map(|child| supervise(child, &enclosure, &mut watch));
+    // The sinks' threads start after the fork. What happens meanwhile waits in the ring buffer.
+    let outcome = launch.spawn().map(|child| {
+        let mut audit =
+            Pipeline::start(Arc::clone(&store), root, sinks, args.budget.record_budget)?;
+        anyhow::Ok((supervise(child, &enclosure, &mut audit)?, audit))
+    });
     if let Err(error) = enclosure.close() {
         say!("warning: {error:#}; it stays confined until the next run cleans up");
     }
-    let status = match outcome {
-        Ok(status) => status?,
+    let (status, audit) = match outcome {
+        Ok(ended) => ended?,
         Err(error) => {
             say!("{error}");
             return Ok(error.exit_code().into());
         }
     };
 
-    let denied = watch.finish()?;
+    if !audit.finish(None) {
+        say!("warning: the log is incomplete");
+    }
+    let refused = [Verdict::DENY, Verdict::WOULD_DENY].map(|verdict| usize::from(verdict.0));
+    let tallies = store.tallies()?;
+    let denied: u64 = tallies.iter().flat_map(|(_, it)| refused.map(|at| it.verdicts[at])).sum();
     if args.fail_on_deny && denied > 0 && status.success() {
         say!("failing for --fail-on-deny: the policy refused {denied} attempts");
         return Ok(ExitCode::FAILURE);
@@ -120,11 +128,11 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     Ok(sandbox::exit_like(status))
 }
 
-fn supervise(mut child: Child, enclosure: &Enclosure, watch: &mut Watch) -> Result<ExitStatus> {
+fn supervise(mut child: Child, enclosure: &Enclosure, audit: &mut Pipeline) -> Result<ExitStatus> {
     let mut refreshed = Instant::now();
     loop {
         let ended = child.wait(TICK)?;
-        watch.drain()?;
+        audit.tick();
         if let Some(status) = ended {
             return Ok(status);
         }
@@ -184,55 +192,5 @@ fn resolve(broker: &str) -> Result<Vec<SocketAddr>> {
             Ok(found)
         }
         address => Ok(vec![address?]),
-    }
-}
-
-struct Watch {
-    store: Store,
-    events: Events,
-    scribe: Scribe,
-    host: String,
-    seq: u64,
-    log: Option<BufWriter<File>>,
-    denials: Option<Denials>,
-}
-
-impl Watch {
-    fn drain(&mut self) -> Result<()> {
-        let entries = self.scribe.describe(&self.store, &self.events.take(1 << 16));
-        self.write(&entries)
-    }
-
-    fn write(&mut self, entries: &[Entry]) -> Result<()> {
-        for Entry { time, body } in entries {
-            if let (Some(denials), Body::Connection(connection)) = (&mut self.denials, body)
-                && connection.verdict != Verdict::ALLOW.name()
-                && let Some(line) = denials.line(connection)
-            {
-                say!("{line}");
-            }
-            if let Some(log) = &mut self.log {
-                self.seq += 1;
-                let record = Record { time: *time, seq: self.seq, host: &self.host, body };
-                serde_json::to_writer(&mut *log, &record)?;
-                log.write_all(b"\n")?;
-            }
-        }
-        self.log.as_mut().map_or(Ok(()), Write::flush).context("cannot write the log")
-    }
-
-    /// Writes the last records, and returns how many attempts the policy refused.
-    fn finish(mut self) -> Result<u64> {
-        self.drain()?;
-        let tallies = self.store.tallies()?;
-        let dropped = tallies.iter().map(|(_, tally)| tally.dropped).sum();
-        if dropped > 0 {
-            self.write(&[Scribe::lost(dropped)])?;
-        }
-        if let Some(line) = self.denials.as_ref().and_then(Denials::summary) {
-            say!("{line}");
-        }
-        let refused = [Verdict::DENY, Verdict::WOULD_DENY].map(|it| usize::from(it.0));
-        Ok(tallies.iter().flat_map(|(_, tally)| refused.map(|it| tally.verdicts[it])).sum())
     }
 }

@@ -13,19 +13,39 @@ use bytemuck::Zeroable;
 use enforcer_common::state::{Anchor, Binding, LANES, MAX_ANCHORS, Tally, Totals};
 use enforcer_common::table::TableId;
 
-use super::desired::{Compiled, CompiledProfile};
+use super::desired::{Compiled, Contents};
 use super::links::Links;
-use super::notes::{CgroupNote, Revision, TableNote};
+use super::notes::{CgroupNote, ProfileNote, Revision, TableNote};
 use super::object::EGRESS;
 use super::plan::{Plan, Step};
 use super::{Writer, state_dir, sys, tables};
 use crate::cgroup::{self, Cgroup};
+use crate::text::printable;
 
 /// A selected cgroup that is not covered, and why.
 #[derive(Debug)]
 pub struct Uncovered {
     pub cgroup: Cgroup,
     pub cause: anyhow::Error,
+}
+
+impl std::fmt::Display for Uncovered {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} is NOT COVERED: {:#}", printable(&self.cgroup.label()), self.cause)
+    }
+}
+
+impl Plan {
+    /// Whether a flow that exists now could be denied afterwards.
+    pub fn may_revoke(&self) -> bool {
+        self.steps.iter().any(|step| match step {
+            Step::Attach { cgroup, .. } => cgroup.is_populated(),
+            Step::Repair { missing, .. } => !missing.is_empty(),
+            Step::Switch { .. } => true,
+            Step::SetHost { add, .. } => add.iter().any(crate::host::is_public),
+            _ => false,
+        })
+    }
 }
 
 impl Writer {
@@ -38,11 +58,11 @@ impl Writer {
             ),
         };
         let mut uncovered: Vec<_> = plan.over_limit.iter().map(too_many).collect();
-        for profile in &policy.profiles {
-            self.introduce(profile).context("cannot store a profile's names")?;
+        for (profile, contents) in policy.note.profiles.iter().zip(&policy.contents) {
+            self.introduce(profile, contents).context("cannot store a profile's names")?;
         }
         for step in &plan.steps {
-            match (self.take(step, policy), step) {
+            match (self.take(step, plan.root, policy), step) {
                 (Ok(()), _) => {}
                 (Err(error), Step::Attach { cgroup, .. } | Step::Repair { cgroup, .. }) => {
                     if !cgroup.open().is_err_and(|error| cgroup::is_gone(&error)) {
@@ -55,7 +75,7 @@ impl Writer {
         Ok(uncovered)
     }
 
-    fn take(&self, step: &Step, policy: &Compiled) -> io::Result<()> {
+    fn take(&self, step: &Step, root: u64, policy: &Compiled) -> io::Result<()> {
         match step {
             Step::Forget { cgroup } => Links::of(&self.dir.layout(), *cgroup).remove(),
             Step::SetHost { add, remove } => {
@@ -63,11 +83,15 @@ impl Writer {
                 remove.iter().try_for_each(|&address| self.maps.host.remove(&address.into()))?;
                 self.maps.advance(2)
             }
-            Step::Fill { profile, .. } => self.fill(&policy.profiles[*profile]),
+            Step::Fill { profile, .. } => {
+                let contents = policy.contents.get(*profile);
+                let contents = contents.ok_or(io::Error::other("it has gone from the kernel"))?;
+                self.fill(policy.note.profiles[*profile].table, &contents.table)
+            }
             Step::Attach { cgroup, profile, .. } => {
                 let lane = (cgroup.depth() % LANES) as u32;
-                let sides = [policy.profiles[*profile].binding; 2];
-                self.notes.put(cgroup.id, &CgroupNote { name: cgroup.label() })?;
+                let sides = [policy.note.profiles[*profile].binding(); 2];
+                self.notes.put(cgroup.id, &CgroupNote::new(&cgroup.name, root))?;
                 self.link(cgroup, Anchor { cgroup: cgroup.id, lane, ready: 0, sides })
             }
             Step::Repair { cgroup, missing } => {
@@ -83,17 +107,16 @@ impl Writer {
         }
     }
 
-    fn introduce(&self, profile: &CompiledProfile) -> io::Result<()> {
-        if !self.notes.has::<Revision>(profile.binding.revision)? {
-            self.notes.put(profile.binding.revision, &profile.revision)?;
+    fn introduce(&self, profile: &ProfileNote, contents: &Contents) -> io::Result<()> {
+        if !self.notes.has::<Revision>(profile.revision)? {
+            self.notes.put(profile.revision, &contents.revision)?;
         }
-        self.maps.totals.set_if_absent(&profile.binding.profile, &Totals::zeroed())
+        self.maps.totals.set_if_absent(&profile.binding().profile, &Totals::zeroed())
     }
 
-    fn fill(&self, profile: &CompiledProfile) -> io::Result<()> {
-        let id = profile.binding.table;
+    fn fill(&self, id: TableId, table: &policy::Table) -> io::Result<()> {
         self.notes.put(id, &TableNote { complete: false })?;
-        tables::fill(&self.maps, id, &profile.table)?;
+        tables::fill(&self.maps, id, table)?;
         self.notes.put(id, &TableNote { complete: true })
     }
 

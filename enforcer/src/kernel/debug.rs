@@ -8,9 +8,13 @@ use aya_log::EbpfLogger;
 use super::{Store, sys};
 use crate::text::say;
 
+pub fn is_on() -> bool {
+    std::env::var_os("ENFORCER_DEBUG").is_some()
+}
+
 /// The value of aya-log's level in the programs.
 pub fn level() -> u8 {
-    if std::env::var_os("ENFORCER_DEBUG").is_some() { u8::MAX } else { 0 }
+    if is_on() { u8::MAX } else { 0 }
 }
 
 pub struct Stderr;

@@ -13,12 +13,12 @@ use crate::cgroup::Cgroup;
 
 /// A policy in the form that the kernel takes.
 pub struct Compiled {
-    pub(super) note: PolicyNote,
-    pub(super) profiles: Vec<CompiledProfile>,
+    pub note: PolicyNote,
+    /// For each profile. Empty if the policy is the one in the kernel already.
+    pub(super) contents: Vec<Contents>,
 }
 
-pub(super) struct CompiledProfile {
-    pub binding: Binding,
+pub(super) struct Contents {
     pub table: Table,
     pub revision: Revision,
 }
@@ -36,30 +36,19 @@ pub struct Desired<'a> {
     pub host: &'a [IpAddr],
 }
 
-/// The key of a profile's totals.
-pub fn profile_key(name: &str) -> u32 {
-    (tables::short(Sha256::new_with_prefix(name)) >> 32) as u32
-}
-
 impl Compiled {
     pub fn new(policy: &Policy) -> Result<Self> {
-        let describe = |profile: &Profile| ProfileNote {
-            name: profile.name.clone(),
-            audit: profile.mode == Mode::Audit,
-            cgroups: profile.cgroups.iter().map(ToString::to_string).collect(),
-        };
-        let profiles = policy.profiles.iter();
-        Ok(Self {
-            note: PolicyNote {
-                hash: policy.hash.clone(),
-                profiles: profiles.clone().map(describe).collect(),
-            },
-            profiles: profiles.map(|profile| compile(policy, profile)).collect::<Result<_>>()?,
-        })
+        let compiled = policy.profiles.iter().map(|profile| compile(policy, profile));
+        let (profiles, contents) = compiled.collect::<Result<_>>()?;
+        Ok(Self { note: PolicyNote { hash: policy.hash.clone(), profiles }, contents })
+    }
+
+    pub fn in_force(note: PolicyNote) -> Self {
+        Self { note, contents: Vec::new() }
     }
 }
 
-fn compile(policy: &Policy, profile: &Profile) -> Result<CompiledProfile> {
+fn compile(policy: &Policy, profile: &Profile) -> Result<(ProfileNote, Contents)> {
     let mut table = policy::compile(policy, profile)
         .with_context(|| format!("cannot compile the profile {}", profile.name))?;
     let flags = [
@@ -69,10 +58,11 @@ fn compile(policy: &Policy, profile: &Profile) -> Result<CompiledProfile> {
         (profile.mode == Mode::Audit, Binding::AUDIT),
         (profile.record == Record::All, Binding::RECORD_ALLOWED),
     ];
-    let binding = Binding {
+    let note = ProfileNote {
+        name: profile.name.clone(),
+        cgroups: profile.cgroups.iter().map(ToString::to_string).collect(),
         table: tables::id(&table),
-        revision: tables::short(Sha256::new_with_prefix(&policy.hash).chain_update(&profile.name)),
-        profile: profile_key(&profile.name),
+        revision: tables::short(Sha256::new_with_prefix(&profile.name).chain_update(&policy.hash)),
         flags: flags.iter().filter(|(set, _)| *set).map(|(_, flag)| flag).sum(),
     };
     let revision = Revision {
@@ -80,5 +70,5 @@ fn compile(policy: &Policy, profile: &Profile) -> Result<CompiledProfile> {
         policy: policy.hash.clone(),
         labels: std::mem::take(&mut table.labels),
     };
-    Ok(CompiledProfile { binding, table, revision })
+    Ok((note, Contents { table, revision }))
 }

@@ -33,6 +33,10 @@ impl<K: Pod, V: Pod> Map<K, V> {
         Self::new(sys::get(path)?)
     }
 
+    pub fn id(&self) -> io::Result<u32> {
+        Ok(sys::info(self.fd.as_fd())?[1])
+    }
+
     /// Runs a command on one element. False means that there is no such element.
     fn element(&self, command: Command, key: *const K, other: u64) -> io::Result<bool> {
         let mut attributes = [pair(number(self.fd.as_fd()), 0), key as u64, other, 0];
@@ -44,18 +48,9 @@ impl<K: Pod, V: Pod> Map<K, V> {
         }
     }
 
-    fn read(&self, command: Command, key: &K) -> io::Result<Option<V>> {
-        let mut value = V::zeroed();
-        Ok(self.element(command, key, (&raw mut value) as u64)?.then_some(value))
-    }
-
     pub fn get(&self, key: &K) -> io::Result<Option<V>> {
-        self.read(Command::Lookup, key)
-    }
-
-    /// Removes an element, and returns what it held at that instant.
-    pub fn take(&self, key: &K) -> io::Result<Option<V>> {
-        self.read(Command::LookupAndDelete, key)
+        let mut value = V::zeroed();
+        Ok(self.element(Command::Lookup, key, (&raw mut value) as u64)?.then_some(value))
     }
 
     pub fn set(&self, key: &K, value: &V) -> io::Result<()> {

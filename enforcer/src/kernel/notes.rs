@@ -4,13 +4,18 @@
 //! A note that is in use is rewritten only if it fits in one chunk.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
 
 use bytemuck::{Pod, Zeroable};
+use enforcer_common::state::Binding;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::map::Map;
 use super::sys;
@@ -23,7 +28,7 @@ pub trait Note: Serialize + DeserializeOwned {
     const KIND: u32;
 }
 
-/// The policy on one side. Its id is the side.
+/// The policy on one side, with all that is needed to cover a new cgroup. Its id is the side.
 #[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 pub struct PolicyNote {
     pub hash: String,
@@ -33,8 +38,25 @@ pub struct PolicyNote {
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub struct ProfileNote {
     pub name: String,
-    pub audit: bool,
     pub cgroups: Vec<String>,
+    pub table: u64,
+    pub revision: u64,
+    pub flags: u32,
+}
+
+impl ProfileNote {
+    pub fn is_audit(&self) -> bool {
+        self.binding().has(Binding::AUDIT)
+    }
+
+    pub fn binding(&self) -> Binding {
+        let profile = totals_key(&self.name);
+        Binding { table: self.table, revision: self.revision, profile, flags: self.flags }
+    }
+}
+
+pub fn totals_key(profile: &str) -> u32 {
+    (super::tables::short(Sha256::new_with_prefix(profile)) >> 32) as u32
 }
 
 /// One profile as one policy had it.
@@ -52,10 +74,32 @@ pub struct TableNote {
     pub complete: bool,
 }
 
-/// A cgroup's path from the root. Its id is the cgroup's.
+/// A cgroup's path. Its id is the cgroup's.
 #[derive(Deserialize, Serialize)]
 pub struct CgroupNote {
-    pub name: String,
+    /// Percent-encoded, since a path need not be UTF-8.
+    name: String,
+    /// The id of the cgroup that the path starts from.
+    pub root: u64,
+}
+
+impl CgroupNote {
+    pub fn new(name: &Path, root: u64) -> Self {
+        const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+        Self { name: percent_encode(name.as_os_str().as_bytes(), ESCAPED).to_string(), root }
+    }
+
+    pub fn name(&self) -> PathBuf {
+        OsString::from_vec(percent_decode_str(&self.name).collect()).into()
+    }
+}
+
+/// How many of a workload's dropped events the audit has accounted for. Its id is the workload's.
+#[derive(Deserialize, Serialize)]
+pub struct Reported(pub u64);
+
+impl Note for Reported {
+    const KIND: u32 = 5;
 }
 
 impl Note for PolicyNote {
@@ -137,6 +181,10 @@ impl Notes {
         Ok(self.0.keys()?.iter().filter(|key| key.kind == N::KIND).map(|key| key.id).collect())
     }
 
+    pub fn is_half_full(&self) -> io::Result<bool> {
+        Ok(self.0.keys()?.len() > MAX_CHUNKS as usize / 2)
+    }
+
     pub fn remove<N: Note>(&self, ids: &BTreeSet<u64>) -> io::Result<()> {
         if ids.is_empty() {
             return Ok(());
@@ -144,6 +192,8 @@ impl Notes {
         for &id in ids {
             self.0.remove(&Key { id, kind: N::KIND, chunk: 0 })?;
         }
-        self.0.remove_where(|key| key.kind == N::KIND && ids.contains(&key.id))
+        // One at a time, since a key that is listed while others change may be listed twice.
+        let doomed = |key: &&Key| key.kind == N::KIND && ids.contains(&key.id);
+        self.0.keys()?.iter().filter(doomed).try_for_each(|key| self.0.remove(key))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
 use aya::programs::Program;
@@ -9,7 +10,7 @@ use aya::util::KernelVersion;
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use sha2::{Digest, Sha256};
 
-use super::debug;
+use super::{debug, tables};
 
 /// Built by `cargo xtask ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("enforcer.bpf.o");
@@ -48,10 +49,10 @@ pub enum Size {
 }
 
 /// Tells these programs from those of any other build.
-pub fn digest() -> String {
-    let digest = Sha256::new().chain_update(OBJECT).chain_update([debug::level()]).finalize();
-    digest[..8].iter().map(|byte| format!("{byte:02x}")).collect()
-}
+pub static DIGEST: LazyLock<String> = LazyLock::new(|| {
+    let digest = Sha256::new().chain_update(OBJECT).chain_update([debug::level()]);
+    format!("{:016x}", tables::short(digest))
+});
 
 /// The object, with its maps made and no program loaded yet.
 pub struct Object(Ebpf);

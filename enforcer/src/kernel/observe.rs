@@ -4,19 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use enforcer_common::state::{Anchor, Binding};
 use enforcer_common::table::TableId;
 
 use super::links::Links;
-use super::notes::{PolicyNote, TableNote};
+use super::notes::{CgroupNote, PolicyNote, TableNote};
 use super::object::HOOKS;
 use super::{StateDir, Store};
 use crate::cgroup::{Cgroup, Root};
+use crate::text::printable;
 
 #[derive(Debug, Default)]
 pub struct Observed {
-    pub generation: u32,
+    /// The id of the cgroup root.
+    pub root: u64,
     pub policy: Option<PolicyNote>,
     pub anchors: BTreeMap<u64, Covered>,
     /// Cgroups that the kernel has freed, whose pins remain.
@@ -89,25 +91,34 @@ impl Store {
     /// Like [`Self::observe`], but takes the links of a ready anchor on trust. It is ten times as
     /// quick, for when a new cgroup is waiting.
     pub fn glance(&self, root: &Root) -> Result<Observed> {
-        let generation = self.maps.generation()?;
-        let side = (generation & 1) as usize;
+        let top = root.top().context("cannot read the cgroup root")?.id;
+        let side = (self.maps.generation()? & 1) as usize;
         let mut anchors = BTreeMap::new();
         // The kernel keeps an anchor's storage for as long as its cgroup. A detach zeroes it.
-        for (id, anchor) in self.maps.anchors.entries()? {
-            if anchor.cgroup == id {
-                let name = self.cgroup_name(id)?.unwrap_or_default();
-                let cgroup = root.get(name.as_ref()).ok().filter(|cgroup| cgroup.id == id);
+        // Each is asked for by id: a listing of that map ends early if a cgroup is freed meanwhile.
+        let mut ended = Links::cgroups(&self.dir.layout())?;
+        for id in &ended | &self.notes.ids::<CgroupNote>()? {
+            if let Some(anchor) = self.maps.anchors.get(&id)?.filter(|it| it.cgroup == id) {
+                let note = self.notes.get::<CgroupNote>(id)?;
+                let path = note.as_ref().map(CgroupNote::name).unwrap_or_default();
+                let name = path.to_string_lossy().into_owned();
+                ensure!(
+                    note.is_none_or(|note| note.root == top),
+                    "cannot find {}: it was covered under another cgroup root\n\
+                     help: give the --cgroup-root that was used then, or run `enforcer detach --all`",
+                    printable(&name)
+                );
+                let cgroup = root.get(&path).ok().filter(|cgroup| cgroup.id == id);
                 let binding = anchor.sides[side];
                 let covered =
                     Covered { anchor, binding, name, cgroup, missing: Vec::new(), outdated: false };
                 anchors.insert(id, covered);
             }
         }
-        let mut ended = Links::cgroups(&self.dir.layout())?;
         ended.retain(|id| !anchors.contains_key(id));
         let complete = |id| Ok((id, self.notes.get(id)?.is_some_and(|it: TableNote| it.complete)));
         Ok(Observed {
-            generation,
+            root: top,
             policy: self.notes.get(side as u64)?,
             anchors,
             ended,

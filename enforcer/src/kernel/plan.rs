@@ -17,6 +17,8 @@ use crate::text::printable;
 
 #[derive(Debug, Default)]
 pub struct Plan {
+    /// The id of the cgroup root.
+    pub(super) root: u64,
     pub steps: Vec<Step>,
     /// Selected cgroups past [`MAX_ANCHORS`].
     pub over_limit: Vec<Cgroup>,
@@ -66,7 +68,7 @@ pub enum Step {
 
 pub fn plan(observed: &Observed, desired: &Desired<'_>) -> Plan {
     let mut steps: Vec<_> = observed.ended.iter().map(|&cgroup| Step::Forget { cgroup }).collect();
-    let profiles = &desired.policy.profiles;
+    let profiles = &desired.policy.note.profiles;
 
     let host: BTreeSet<IpAddr> = desired.host.iter().copied().collect();
     if host != observed.host {
@@ -79,9 +81,9 @@ pub fn plan(observed: &Observed, desired: &Desired<'_>) -> Plan {
     // Every profile is loaded, with or without workloads, so that a new cgroup waits for no table.
     let mut wanted = BTreeSet::new();
     for (profile, compiled) in profiles.iter().enumerate() {
-        let table = compiled.binding.table;
+        let table = compiled.table;
         if wanted.insert(table) && observed.tables.get(&table) != Some(&true) {
-            steps.push(Step::Fill { profile, name: compiled.revision.profile.clone() });
+            steps.push(Step::Fill { profile, name: compiled.name.clone() });
         }
     }
 
@@ -94,12 +96,12 @@ pub fn plan(observed: &Observed, desired: &Desired<'_>) -> Plan {
     for Selected { cgroup, profile } in desired.selected {
         let compiled = &profiles[*profile];
         if let Some(binding) = bindings.get_mut(&cgroup.id) {
-            switch |= *binding != compiled.binding;
-            *binding = compiled.binding;
+            switch |= *binding != compiled.binding();
+            *binding = compiled.binding();
         } else if let Some(left) = room.checked_sub(1) {
             room = left;
-            bindings.insert(cgroup.id, compiled.binding);
-            let name = compiled.revision.profile.clone();
+            bindings.insert(cgroup.id, compiled.binding());
+            let name = compiled.name.clone();
             steps.push(Step::Attach { cgroup: cgroup.clone(), profile: *profile, name });
         } else {
             over_limit.push(cgroup.clone());
@@ -131,7 +133,7 @@ pub fn plan(observed: &Observed, desired: &Desired<'_>) -> Plan {
     if !tables.is_empty() {
         steps.push(Step::DropTables { tables });
     }
-    Plan { steps, over_limit }
+    Plan { root: observed.root, steps, over_limit }
 }
 
 impl fmt::Display for Step {

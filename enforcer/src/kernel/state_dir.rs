@@ -87,9 +87,13 @@ impl StateDir {
         Ok(list(&self.0)?.into_iter().filter(|path| is_layout(path) && *path != ours).collect())
     }
 
+    pub(super) fn layouts(&self) -> io::Result<Vec<PathBuf>> {
+        Ok(self.other_layouts()?.into_iter().chain([self.layout()]).collect())
+    }
+
     /// Whether any layout still enforces on any cgroup.
     pub fn has_attached_links(&self) -> io::Result<bool> {
-        for layout in self.other_layouts()?.into_iter().chain([self.layout()]) {
+        for layout in self.layouts()? {
             for cgroup in Links::cgroups(&layout)? {
                 if Links::of(&layout, cgroup).any_attached()? {
                     return Ok(true);
@@ -117,10 +121,24 @@ impl StateDir {
         Ok(Lock(file))
     }
 
+    /// The quarantine's lock. A command that changes a workload closes it, which a daemon can see.
+    pub fn doorbell(&self) -> Result<PathBuf> {
+        self.lock_file("quarantine").map(|_| self.0.join("locks/quarantine"))
+    }
+
     /// The lock that a daemon or a `run` holds for life, or `None` if one holds it now.
     pub fn try_own(&self) -> Result<Option<Lock>> {
+        self.try_lock(File::try_lock)
+    }
+
+    /// Keeps a daemon from starting, or returns `None` if one is running. Many can hold this.
+    pub fn try_borrow(&self) -> Result<Option<Lock>> {
+        self.try_lock(File::try_lock_shared)
+    }
+
+    fn try_lock(&self, how: fn(&File) -> Result<(), TryLockError>) -> Result<Option<Lock>> {
         let file = self.lock_file("owner")?;
-        match file.try_lock() {
+        match how(&file) {
             Ok(()) => Ok(Some(Lock(file))),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error.into()),

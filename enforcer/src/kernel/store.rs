@@ -6,10 +6,10 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use enforcer_common::state::Tally;
+use enforcer_common::state::{Tally, Totals};
 
 use super::maps::{Maps, PINNED};
-use super::notes::{CgroupNote, Notes, Revision};
+use super::notes::{CgroupNote, Notes, PolicyNote, Revision, totals_key};
 use super::object::{self, HOOKS, Hook, Object, Size};
 use super::state_dir::{self, Lock, StateDir};
 use super::sys;
@@ -94,8 +94,33 @@ impl Store {
         self.notes.get(id)
     }
 
+    /// The revision that an anchor is on, or zero if it has gone.
+    pub fn revision_of(&self, anchor: u64) -> u64 {
+        let side = self.maps.generation().unwrap_or_default() as usize & 1;
+        self.maps.anchors.get(&anchor).ok().flatten().map_or(0, |it| it.sides[side].revision)
+    }
+
     pub fn cgroup_name(&self, id: u64) -> io::Result<Option<String>> {
-        Ok(self.notes.get::<CgroupNote>(id)?.map(|note| note.name))
+        Ok(self.notes.get::<CgroupNote>(id)?.map(|note| note.name().to_string_lossy().into_owned()))
+    }
+
+    /// Whether these are still the maps that are pinned.
+    pub fn is_current(&self) -> bool {
+        let ours = |store: &Self| store.maps.control.id().ok();
+        self.dir.quarantined().exists()
+            && Self::open(&self.dir).ok().flatten().is_some_and(|it| ours(&it) == ours(self))
+    }
+
+    pub fn dir(&self) -> &StateDir {
+        &self.dir
+    }
+
+    pub fn policy(&self) -> io::Result<Option<PolicyNote>> {
+        self.notes.get(u64::from(self.maps.generation()? & 1))
+    }
+
+    pub fn totals(&self, profile: &str) -> io::Result<Option<Totals>> {
+        self.maps.totals.get(&totals_key(profile))
     }
 
     pub fn tallies(&self) -> io::Result<Vec<(u64, Tally)>> {
@@ -123,6 +148,8 @@ impl Writer {
             }
         };
         if store.maps.generation()? == 0 {
+            // A new layout inherits the quarantines of the one before it.
+            store.release([])?;
             store.maps.advance(2)?;
         }
         Ok(Self { store, programs, _lock: lock })
@@ -134,7 +161,7 @@ fn with_programs(store: Store) -> io::Result<Option<(Store, Vec<Program>)>> {
 }
 
 fn programs_path(dir: &StateDir) -> PathBuf {
-    dir.layout().join("programs").join(object::digest())
+    dir.layout().join("programs").join(&*object::DIGEST)
 }
 
 fn set_aside(dir: &StateDir) -> io::Result<()> {

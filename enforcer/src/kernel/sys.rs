@@ -23,7 +23,6 @@ pub enum Command {
     Attach = 8,
     TestRun = 10,
     Info = 15,
-    LookupAndDelete = 21,
     UpdateBatch = 26,
     DeleteBatch = 27,
     LinkCreate = 28,

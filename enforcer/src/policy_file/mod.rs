@@ -3,6 +3,7 @@
 //! A read is bounded in size, and unless the policy is only being looked at, it cannot block and
 //! is from a file that no workload could have changed.
 
+mod lease;
 mod trust;
 
 use std::fs::{self, File, Metadata};
@@ -77,6 +78,9 @@ fn open(path: &Path, reader: &Trust) -> Result<File> {
              sudo install -D -m 644 {} {DEFAULT_PATH}",
             name(path)
         );
+    }
+    if matches!(reader, Trust::RootOnly) {
+        lease::hold_off_writers(&file)?;
     }
     Ok(file)
 }

@@ -37,6 +37,8 @@ const RUNTIME_DAEMONS: &[&str] = &[
     "tmux",
     "varlink",
 ];
+/// Other such places there, which `run` need not name since its mirror has no sockets at all.
+const SERVICE_SOCKETS: &[&str] = &["bus", "snapd.socket", "systemd/private", "systemd/resolve"];
 const SYSTEM_DAEMONS: &[&str] = &[
     "/tmp/.X11-unix",
     "/tmp/screens",
@@ -117,8 +119,7 @@ pub(super) fn survey(
 
     let table = fs::read("/proc/net/unix").context("cannot list the host's Unix sockets")?;
     let live = bound_paths(&table).filter(|path| {
-        RUNTIME_ROOTS.iter().any(|root| path.starts_with(root))
-            || SOCKET_NAMES.iter().any(|name| path.ends_with(name))
+        RUNTIME_ROOTS.iter().any(|root| path.starts_with(root)) || is_daemon_socket(path)
     });
     let named = SOCKET_VARIABLES.iter().filter_map(|name| lookup(environment, name));
     let (runtime_sockets, sockets): (BTreeSet<_>, BTreeSet<_>) =
@@ -126,21 +127,42 @@ pub(super) fn survey(
 
     Ok(Hidden {
         above_sockets: runtime_sockets.iter().flat_map(|s| s.ancestors()).map(Into::into).collect(),
-        directories: existing(daemon_directories(account, environment)),
+        directories: existing(daemon_directories(account.uid, Some(&account.home), environment)),
         sockets: &sockets - &allowed,
         runtime_roots,
         allowed,
     })
 }
 
-fn daemon_directories(account: &Account, environment: &Environment) -> Vec<PathBuf> {
+/// Where a process could find a daemon's socket: each path is one, or a directory that holds some.
+/// `table` is its `/proc/net/unix`, and none of the paths need exist.
+pub fn daemon_places(uid: u32, environment: &Environment, table: &[u8]) -> BTreeSet<PathBuf> {
+    let mut places = BTreeSet::from_iter(daemon_directories(uid, None, environment));
+    for root in RUNTIME_ROOTS.map(Path::new) {
+        for parent in [root.to_owned(), root.join(format!("user/{uid}"))] {
+            let names = [RUNTIME_DAEMONS, SOCKET_NAMES, SERVICE_SOCKETS].into_iter().flatten();
+            places.extend(names.map(|name| parent.join(name)));
+        }
+    }
+    places.extend(bound_paths(table).filter(|path| is_daemon_socket(path)));
+    let named = SOCKET_VARIABLES.iter().filter_map(|name| lookup(environment, name));
+    places.extend(named.flat_map(paths_in_address));
+    places
+}
+
+/// Whether a path ends in the name of a container engine's socket.
+pub fn is_daemon_socket(path: &Path) -> bool {
+    SOCKET_NAMES.iter().any(|name| path.ends_with(name))
+}
+
+fn daemon_directories(uid: u32, home: Option<&Path>, environment: &Environment) -> Vec<PathBuf> {
     let variable = |name| lookup(environment, name).map(Path::new);
     let mut directories: Vec<_> = SYSTEM_DAEMONS.iter().map(PathBuf::from).collect();
-    for home in [Some(account.home.as_path()), variable("HOME")].into_iter().flatten() {
+    for home in [home, variable("HOME")].into_iter().flatten() {
         directories.extend(HOME_DAEMONS.iter().map(|directory| home.join(directory)));
     }
     for parent in [Some(Path::new("/tmp")), variable("TMUX_TMPDIR")].into_iter().flatten() {
-        directories.push(parent.join(format!("tmux-{}", account.uid)));
+        directories.push(parent.join(format!("tmux-{uid}")));
     }
     directories.extend(variable("SCREENDIR").map(PathBuf::from));
     directories

@@ -24,6 +24,7 @@ mod sudo;
 mod supervisor;
 
 pub use account::Account;
+pub use daemons::{daemon_places, is_daemon_socket};
 pub use launch::{Launch, SpawnError};
 pub use signals::exit_like;
 pub use sudo::{caller_environment, elevate};

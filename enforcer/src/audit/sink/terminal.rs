@@ -3,21 +3,48 @@
 use std::collections::HashSet;
 use std::net::SocketAddr;
 
-use super::record::Connection;
-use crate::text::printable;
+use anyhow::Result;
+
+use super::{Kind, Sink};
+use crate::audit::record::{Body, Connection, Record};
+use crate::text::{printable, say};
 
 /// A scan must not bury the command's own output.
 const MAX_LINES: usize = 100;
 
 /// Prints each distinct denial once.
 #[derive(Default)]
-pub struct Denials {
+pub struct Terminal {
     shown: HashSet<String>,
     unshown: u64,
 }
 
-impl Denials {
-    pub fn line(&mut self, denial: &Connection) -> Option<String> {
+impl Sink for Terminal {
+    fn kind(&self) -> Kind {
+        Kind::Terminal
+    }
+
+    fn write(&mut self, records: &[Record<'_>]) -> Result<usize> {
+        for record in records {
+            if let Body::Connection(connection) = record.body
+                && connection.verdict != "allow"
+                && let Some(line) = self.line(connection)
+            {
+                say!("{line}");
+            }
+        }
+        Ok(records.len())
+    }
+
+    fn close(&mut self) {
+        if self.unshown > 0 {
+            say!("{} more denials, not shown; --log FILE keeps them all", self.unshown);
+        }
+    }
+}
+
+impl Terminal {
+    fn line(&mut self, denial: &Connection) -> Option<String> {
         let target = denial.address.zip(denial.port).map(SocketAddr::from);
         let what = match target {
             Some(target) => format!("{} to {target}", denial.protocol),
@@ -34,12 +61,6 @@ impl Denials {
         let who = who.map(|it| format!(" from {}[{}]", printable(&it.comm), it.pid));
         let (who, hint) = (who.unwrap_or_default(), hint(denial, target));
         Some(format!("{verb} {what}{class}{who}; hint: {hint}"))
-    }
-
-    /// The closing line, if any denial went unshown.
-    pub fn summary(&self) -> Option<String> {
-        (self.unshown > 0)
-            .then(|| format!("{} more denials, not shown; --log FILE keeps them all", self.unshown))
     }
 }
 

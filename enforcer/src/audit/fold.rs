@@ -1,0 +1,55 @@
+//! Folds repeats. The first of a kind goes out at once, and the rest of that second go out as one.
+
+use std::collections::HashMap;
+
+use enforcer_common::event::Event;
+
+/// Past this many kinds in one second, new kinds are not folded.
+const MAX_KINDS: usize = 16_384;
+
+/// An event with its time cut to the second.
+type Kind = [u64; size_of::<Event>() / 8];
+
+#[derive(Default)]
+pub struct Folder(HashMap<Kind, Repeats>);
+
+#[derive(Default)]
+struct Repeats {
+    first_time: u64,
+    count: u64,
+}
+
+fn kind(event: &Event) -> Kind {
+    bytemuck::cast(Event { time: event.time / 1_000_000_000, ..*event })
+}
+
+impl Folder {
+    /// Takes the event in if it repeats one that went out.
+    pub fn absorb(&mut self, event: &Event) -> bool {
+        let Some(repeats) = self.0.get_mut(&kind(event)) else {
+            return false;
+        };
+        if repeats.count == 0 {
+            repeats.first_time = event.time;
+        }
+        repeats.count += 1;
+        true
+    }
+
+    /// Notes that an event went out.
+    pub fn expect_repeats(&mut self, event: &Event) {
+        if self.0.len() < MAX_KINDS {
+            self.0.insert(kind(event), Repeats::default());
+        }
+    }
+
+    /// Each kind that was repeated and how often, in order of time.
+    pub fn flush(&mut self) -> Vec<(Event, u64)> {
+        let repeated = std::mem::take(&mut self.0).into_iter().filter(|(_, it)| it.count > 0);
+        let mut folded: Vec<_> = repeated
+            .map(|(kind, it)| (Event { time: it.first_time, ..bytemuck::cast(kind) }, it.count))
+            .collect();
+        folded.sort_by_key(|(event, _)| event.time);
+        folded
+    }
+}

@@ -1,0 +1,158 @@
+//! One sink with its queue, its thread and its account. It numbers the records that it delivers.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::queue::Queue;
+use super::record::{Entry, Loss, Record};
+use super::sink::{Kind, Sink};
+use crate::kernel::{Account, Store};
+use crate::text::say;
+
+const MAX_BATCH: usize = 1024;
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+
+/// How a sink is doing, for the metrics.
+#[derive(Debug)]
+pub struct Gauges {
+    pub kind: Kind,
+    pub failing: AtomicBool,
+    pub written: AtomicU64,
+    /// The decisions and other records in its `lost` records.
+    pub lost: AtomicU64,
+}
+
+pub struct Outlet {
+    pub queue: Arc<Queue>,
+    pub gauges: Arc<Gauges>,
+    thread: JoinHandle<bool>,
+}
+
+struct Courier {
+    sink: Box<dyn Sink>,
+    queue: Arc<Queue>,
+    gauges: Arc<Gauges>,
+    store: Arc<Store>,
+    account: Account,
+    host: String,
+}
+
+impl Outlet {
+    /// `taken` is how many decisions earlier readers took from the kernel.
+    pub fn start(mut sink: Box<dyn Sink>, store: &Arc<Store>, taken: u64) -> Result<Self> {
+        let kind = sink.kind();
+        let pinned = store.account(kind as u64)?;
+        let mut account = pinned.unwrap_or(Account { seq: 0, decisions: taken });
+        if let Some(found) = sink.written_after(account.seq) {
+            account.seq = account.seq.max(found.seq);
+            // With no account, the log is from before a reboot or a detach, and only its numbers carry on.
+            account.decisions += if pinned.is_some() { found.decisions } else { 0 };
+        }
+        account.decisions = account.decisions.min(taken);
+        store.set_account(kind as u64, &account)?;
+
+        let queue = Arc::new(Queue::default());
+        if taken > account.decisions {
+            queue.push(&[Arc::new(Entry::lost(
+                Loss::Restart,
+                (taken - account.decisions, 0),
+                None,
+            ))]);
+        }
+        let (failing, written, lost) = Default::default();
+        let gauges = Arc::new(Gauges { kind, failing, written, lost });
+        let courier = Courier {
+            sink,
+            queue: Arc::clone(&queue),
+            gauges: Arc::clone(&gauges),
+            store: Arc::clone(store),
+            account,
+            host: nix::unistd::gethostname()?.to_string_lossy().into_owned(),
+        };
+        let thread = thread::Builder::new().name(kind.name().into()).spawn(|| courier.run())?;
+        Ok(Self { queue, gauges, thread })
+    }
+
+    /// Waits for a closed queue to be delivered. False if some of it was not.
+    pub fn join(self, deadline: Option<Instant>) -> bool {
+        while let Some(deadline) = deadline
+            && !self.thread.is_finished()
+        {
+            if Instant::now() > deadline {
+                return false;
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+        self.thread.join().unwrap_or(false)
+    }
+}
+
+impl Courier {
+    fn run(mut self) -> bool {
+        while let Some(mut waiting) = self.queue.take() {
+            if waiting.missed != (0, 0) {
+                waiting.entries.push(Arc::new(Entry::lost(Loss::Sink, waiting.missed, None)));
+            }
+            if !self.deliver(&waiting.entries) {
+                return false;
+            }
+        }
+        self.sink.close();
+        true
+    }
+
+    /// Retries for as long as the queue is open.
+    fn deliver(&mut self, mut entries: &[Arc<Entry>]) -> bool {
+        let (name, mut retry) = (self.gauges.kind.name(), FIRST_RETRY);
+        while !entries.is_empty() {
+            let numbered = entries.iter().zip(self.account.seq + 1..).take(MAX_BATCH);
+            let records: Vec<_> = numbered
+                .map(|(entry, seq)| Record {
+                    time: entry.time,
+                    seq,
+                    host: &self.host,
+                    body: &entry.body,
+                })
+                .collect();
+            match self.sink.write(&records) {
+                Ok(count) => {
+                    let written;
+                    (written, entries) = entries.split_at(count);
+                    self.settle(written);
+                    retry = FIRST_RETRY;
+                    if self.gauges.failing.swap(false, Relaxed) {
+                        say!("the {name} sink works again");
+                    }
+                }
+                Err(error) => {
+                    if !self.gauges.failing.swap(true, Relaxed) {
+                        say!("warning: cannot write to the {name} sink: {error:#}");
+                    }
+                    // Once it is closed, a sink that has just failed gets one more try.
+                    if !self.queue.pause(retry) && retry == Duration::ZERO {
+                        return false;
+                    }
+                    retry = match self.queue.pause(Duration::ZERO) {
+                        true => (2 * retry).min(LONGEST_RETRY),
+                        false => Duration::ZERO,
+                    };
+                }
+            }
+        }
+        true
+    }
+
+    fn settle(&mut self, written: &[Arc<Entry>]) {
+        self.account.seq += written.len() as u64;
+        self.account.decisions += written.iter().map(|it| it.body.decisions()).sum::<u64>();
+        self.gauges.written.fetch_add(written.len() as u64, Relaxed);
+        self.gauges.lost.fetch_add(written.iter().map(|it| it.body.lost()).sum(), Relaxed);
+        // The next write stores it again, and a stale account only overstates a loss.
+        let _ = self.store.set_account(self.gauges.kind as u64, &self.account);
+    }
+}

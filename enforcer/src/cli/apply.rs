@@ -1,0 +1,71 @@
+//! `enforcer apply`: puts a policy in force, and exits. The enforcement stays.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use super::Places;
+use crate::kernel::{Observed, Plan, Size, StateDir, Store, Writer};
+use crate::policy_file::DEFAULT_PATH;
+use crate::text::{printable, say};
+use crate::{enforce, revoke};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The policy file
+    #[arg(long, value_name = "FILE", default_value = DEFAULT_PATH)]
+    policy: PathBuf,
+    /// Print the steps, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
+    let root = places.host_root()?;
+    let policy = enforce::load(&args.policy, &root)?;
+    let plan = |observed: &Observed| -> Result<Plan> {
+        let (plan, warnings) = enforce::plan(&root, observed, &policy, |_| ())?;
+        warnings.iter().for_each(|warning| say!("warning: {warning}"));
+        Ok(plan)
+    };
+    if args.dry_run {
+        let plan = plan(&match Store::open(&places.state())? {
+            Some(store) => store.observe(&root)?,
+            None => Observed::without_store(&places.state())?,
+        })?;
+        print(&plan, "would ")?;
+        for cgroup in &plan.over_limit {
+            say!("{} would be NOT COVERED: it is past the limit", printable(&cgroup.label()));
+        }
+        return Ok(ExitCode::from(u8::from(!plan.over_limit.is_empty())));
+    }
+
+    let dir = StateDir::create(&places.state_dir)?;
+    let _no_daemon = dir.try_borrow()?.context(
+        "cannot apply a policy: a daemon is running, and holds the lock\n\
+         help: change its policy file, which it reloads",
+    )?;
+    let writer = Writer::open(&dir, Size::Full)?;
+    let plan = plan(&writer.observe(&root)?)?;
+    let uncovered = writer.apply(&plan, &policy)?;
+    let observed = writer.glance(&root)?;
+    // Even with no step: an earlier apply may have been killed just after its switch.
+    let revoked = revoke::revoke(&writer, &observed)?;
+    let garbage = writer.garbage(&observed)?;
+    writer.sweep(&garbage, &garbage)?;
+
+    print(&plan, "")?;
+    revoked.iter().for_each(|flows| say!("{flows}"));
+    uncovered.iter().for_each(|uncovered| say!("{uncovered}"));
+    Ok(ExitCode::from(u8::from(!uncovered.is_empty())))
+}
+
+fn print(plan: &Plan, mood: &str) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    if plan.steps.is_empty() {
+        writeln!(out, "nothing to change")?;
+    }
+    plan.steps.iter().try_for_each(|step| writeln!(out, "{mood}{step}"))
+}

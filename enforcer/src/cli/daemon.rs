@@ -1,0 +1,74 @@
+//! `enforcer daemon`: its flags.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use bytesize::ByteSize;
+
+use super::{Budget, Places};
+use crate::audit::sink::{LogFile, Rotation, Sink};
+use crate::daemon::{self, Settings};
+use crate::policy_file::DEFAULT_PATH;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The policy file. It is reloaded when it changes, and on SIGHUP
+    #[arg(long, value_name = "FILE", default_value = DEFAULT_PATH)]
+    policy: PathBuf,
+    /// Append records to this file, as JSON Lines. `-` is standard output, the default with no other sink
+    #[arg(long, value_name = "FILE")]
+    log: Vec<PathBuf>,
+    /// Rotate the log at this size. 0 leaves that to logrotate
+    #[arg(long, value_name = "SIZE", default_value = "100MiB")]
+    log_max_size: ByteSize,
+    /// How many rotated logs to keep
+    #[arg(long, value_name = "N", default_value_t = 9, value_parser = clap::value_parser!(u32).range(..=1000))]
+    log_keep: u32,
+    #[command(flatten)]
+    budget: Budget,
+    /// Serve /metrics, /healthz and /readyz on this address
+    #[arg(long, value_name = "ADDR:PORT")]
+    metrics: Option<SocketAddr>,
+    /// How often to prove the enforcement by a real attempt
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = super::seconds)]
+    prove_every: Duration,
+    /// Keep CAP_SYS_ADMIN and CAP_SYS_PTRACE, to abort revoked flows in containers' network namespaces
+    #[arg(long)]
+    enter_namespaces: bool,
+}
+
+pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
+    let settings = Settings {
+        root: places.host_root()?,
+        sinks: sinks(&args)?,
+        state_dir: places.state_dir.clone(),
+        policy: std::path::absolute(args.policy)?,
+        budget: args.budget.record_budget,
+        metrics: args.metrics,
+        prove_every: args.prove_every,
+        enter_namespaces: args.enter_namespaces,
+    };
+    daemon::run(settings).map(|()| ExitCode::SUCCESS)
+}
+
+fn sinks(args: &Args) -> Result<Vec<Box<dyn Sink>>> {
+    let max_bytes = args.log_max_size.as_u64();
+    let rotation = (max_bytes > 0).then_some(Rotation { max_bytes, keep: args.log_keep });
+    let mut sinks: Vec<Box<dyn Sink>> = Vec::new();
+    for path in &args.log {
+        let sink = LogFile::exclusive(path, rotation)?;
+        anyhow::ensure!(
+            sinks.iter().all(|other| other.kind() != sink.kind()),
+            "cannot log to {} as well\nhelp: give --log at most one file, and one `-`",
+            path.display()
+        );
+        sinks.push(Box::new(sink));
+    }
+    if sinks.is_empty() {
+        sinks.push(Box::new(LogFile::exclusive(Path::new("-"), None)?));
+    }
+    Ok(sinks)
+}

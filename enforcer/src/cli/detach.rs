@@ -1,0 +1,82 @@
+//! `enforcer detach`: the one way to remove enforcement.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+
+use super::Places;
+use crate::kernel::{Observed, Size, Store, Writer};
+use crate::text::{printable, say};
+use crate::workloads::{self, Survey};
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Args {
+    /// Workloads as `status` prints them
+    #[arg(value_name = "WORKLOAD")]
+    workloads: Vec<String>,
+    /// The workload that holds this process
+    #[arg(long)]
+    pid: Option<u32>,
+    /// Every workload, with all pinned state. Commands under `run` stay confined
+    #[arg(long)]
+    all: bool,
+}
+
+pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
+    let dir = places.state();
+    if args.all && !dir.path().try_exists()? {
+        println!("nothing was attached");
+        return Ok(ExitCode::SUCCESS);
+    }
+    let surveys = if args.all { None } else { Survey::take(&dir, &places.root()?)? };
+    let no_daemon = dir.path().exists().then(|| dir.try_borrow()).transpose()?.flatten();
+    if args.all {
+        ensure!(
+            no_daemon.is_some(),
+            "cannot detach: a daemon is running, and would attach again\nhelp: stop it first"
+        );
+        let unread = Store::open(&dir)?.map_or(Ok(0), |store| store.unread())?;
+        println!("detached {} cgroups", dir.detach_all()?);
+        if unread > 0 {
+            say!("warning: {unread} decisions that no daemon had read were discarded");
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let (root, surveys) = (places.root()?, surveys.as_slice());
+    let mut found = Vec::from_iter(args.pid.map(|pid| workloads::of_process(surveys, &root, pid)));
+    let mut cgroups = Vec::new();
+    let others = Observed::without_store(&dir)?.others;
+    for name in &args.workloads {
+        let in_other = |id| others.iter().any(|other| other.cgroups.contains_key(&id));
+        match (workloads::find(surveys, name), root.get(Path::new(name))) {
+            (Err(_), Ok(cgroup)) if in_other(cgroup.id) => cgroups.push(cgroup),
+            (workload, _) => found.push(workload),
+        }
+    }
+    for workload in found {
+        let (_, workload) = workload?;
+        let [name, anchor] = [&workload.cgroup, &workload.anchor].map(|it| it.label());
+        let (name, anchor) = (printable(&name), printable(&anchor));
+        ensure!(
+            workload.cgroup == workload.anchor,
+            "cannot detach {name} alone: the programs are on its parent\nhelp: detach {anchor}"
+        );
+        ensure!(
+            no_daemon.is_some() || workload.retained,
+            "cannot detach {name}: the daemon's policy selects it, so it would be attached again\n\
+             help: remove it from the policy first"
+        );
+        cgroups.push(workload.cgroup.clone());
+    }
+    let writer = Writer::open(&dir, Size::Full)?;
+    for cgroup in cgroups {
+        writer.detach(cgroup.id)?;
+        println!("detached {}", printable(&cgroup.label()));
+    }
+    let garbage = writer.garbage(&writer.glance(&root)?)?;
+    writer.sweep(&garbage, &garbage)?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,193 @@
+//! `enforcer status`: what the kernel is enforcing, read from the kernel.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use enforcer_common::Verdict;
+use serde::Serialize;
+
+use super::Places;
+use crate::audit::Instances;
+use crate::kernel::Observed;
+use crate::text::{printable, table};
+use crate::workloads::Survey;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Status {
+    policy: Option<String>,
+    daemon: bool,
+    healthy: bool,
+    audit: bool,
+    problems: Vec<String>,
+    profiles: Vec<Profile>,
+    workloads: Vec<Workload>,
+    /// Cgroups that only the programs of another release cover.
+    other_layouts: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Profile {
+    name: String,
+    mode: &'static str,
+    cgroups: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Workload {
+    workload: String,
+    instance: String,
+    profile: String,
+    mode: &'static str,
+    quarantined: bool,
+    retained: bool,
+    whole: bool,
+    allowed: u64,
+    denied: u64,
+    would_deny: u64,
+    lost: u64,
+}
+
+pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
+    let status = read(places)?;
+    let mut out = io::stdout().lock();
+    if args.json {
+        writeln!(out, "{}", serde_json::to_string_pretty(&status)?)?;
+    } else {
+        print(&mut out, &status)?;
+    }
+    Ok(ExitCode::from(u8::from(!status.healthy)))
+}
+
+fn mode(audit: bool) -> &'static str {
+    if audit { "audit" } else { "enforce" }
+}
+
+fn read(places: &Places) -> Result<Status> {
+    let (dir, surveys) = (places.state(), places.surveys()?);
+    let mut status = Status::default();
+    let own = surveys.iter().find(|survey| survey.store.dir().path() == dir.path());
+    if let Some(policy) = own.and_then(|survey| survey.observed.policy.as_ref()) {
+        status.policy = Some(policy.hash.clone());
+        status.daemon = dir.try_borrow()?.is_none();
+        status.profiles.extend(policy.profiles.iter().map(|it| Profile {
+            name: it.name.clone(),
+            mode: mode(it.is_audit()),
+            cgroups: it.cgroups.clone(),
+        }));
+    }
+    for survey in &surveys {
+        status.problems.extend_from_slice(&survey.problems);
+        status.workloads.extend(workloads(survey)?);
+    }
+    let others = Observed::without_store(&dir)?.others;
+    if !others.is_empty() {
+        let attached = |id| others.iter().any(|other| other.cgroups.get(&id) == Some(&true));
+        let all = places.root()?.top()?.subtree()?;
+        status.other_layouts.extend(all.iter().filter(|it| attached(it.id)).map(|it| it.label()));
+    }
+    if status.policy.is_none() && status.workloads.is_empty() {
+        status.problems.push("no policy is applied".into());
+    }
+    let modes = status.profiles.iter().map(|it| it.mode);
+    status.audit = modes.chain(status.workloads.iter().map(|it| it.mode)).any(|it| it == "audit");
+    status.healthy = status.problems.is_empty();
+    Ok(status)
+}
+
+fn workloads(survey: &Survey) -> Result<Vec<Workload>> {
+    let instances = Instances::new()?;
+    let tallies: HashMap<_, _> = survey.store.tallies()?.into_iter().collect();
+    let childless = |anchor: &&_| {
+        let anchor: &crate::workloads::Workload = anchor;
+        anchor.is_split() && !survey.workloads.iter().any(|it| it.anchor.id == anchor.cgroup.id)
+    };
+    // An empty slice is no workload, but one that is retained needs a name to be detached by.
+    let empty = survey.anchors().iter().filter(|anchor| anchor.retained).filter(childless);
+    let describe = |it: &crate::workloads::Workload| {
+        let tally = tallies.get(&it.cgroup.id).copied().unwrap_or_default();
+        let count = |verdict: Verdict| tally.verdicts[usize::from(verdict.0)];
+        Workload {
+            workload: it.cgroup.label(),
+            instance: instances.of(it.cgroup.id),
+            profile: it.profile.clone(),
+            mode: mode(it.is_audit()),
+            quarantined: it.quarantined,
+            retained: it.retained,
+            whole: it.whole,
+            allowed: count(Verdict::ALLOW),
+            denied: count(Verdict::DENY),
+            would_deny: count(Verdict::WOULD_DENY),
+            lost: tally.dropped,
+        }
+    };
+    Ok(survey.workloads.iter().chain(empty).map(describe).collect())
+}
+
+fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
+    const AUDIT: &str = "*** AUDIT MODE: a profile marked AUDIT denies nothing ***";
+    let loud = |mode: &str| if mode == "audit" { "AUDIT".to_owned() } else { mode.to_owned() };
+    if status.audit {
+        writeln!(out, "{AUDIT}\n")?;
+    }
+    if let Some(hash) = &status.policy {
+        let daemon = match status.daemon {
+            true => "running",
+            false => "not running: enforcement holds, but new matches and records wait for it",
+        };
+        writeln!(out, "policy  {hash:.12}\ndaemon  {daemon}\n")?;
+        let row = |it: &Profile| [it.name.clone(), loud(it.mode), it.cgroups.join(" ")];
+        writeln!(
+            out,
+            "{}",
+            table(["PROFILE", "MODE", "CGROUPS"], status.profiles.iter().map(row))
+        )?;
+    }
+    let row = |it: &Workload| {
+        let notes = [
+            (it.quarantined, "QUARANTINED"),
+            (!it.whole, "LINKS MISSING"),
+            (it.retained, "no longer selected: keeps its last policy"),
+        ];
+        let notes: Vec<_> = notes.iter().filter(|(holds, _)| *holds).map(|(_, it)| *it).collect();
+        let [allowed, denied, would] =
+            [it.allowed, it.denied, it.would_deny].map(|n| n.to_string());
+        [
+            it.workload.clone(),
+            it.profile.clone(),
+            loud(it.mode),
+            allowed,
+            denied,
+            would,
+            notes.join(", "),
+        ]
+    };
+    if status.workloads.is_empty() {
+        writeln!(out, "no workloads")?;
+    } else {
+        let head = ["WORKLOAD", "PROFILE", "MODE", "ALLOWED", "DENIED", "WOULD DENY", ""];
+        write!(out, "{}", table(head, status.workloads.iter().map(row)))?;
+    }
+    for cgroup in &status.other_layouts {
+        let cgroup = printable(cgroup);
+        writeln!(
+            out,
+            "{cgroup} keeps the programs and policy of another release until it is selected or detached"
+        )?;
+    }
+    for problem in &status.problems {
+        writeln!(out, "UNHEALTHY: {problem}")?;
+    }
+    if status.audit {
+        writeln!(out, "\n{AUDIT}")?;
+    }
+    Ok(())
+}

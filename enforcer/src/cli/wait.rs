@@ -1,0 +1,73 @@
+//! `enforcer wait`: the start gate. It asks the programs themselves, so it needs nothing else.
+
+use std::net::{SocketAddr, UdpSocket};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use enforcer_common::state::gate;
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
+
+use crate::text::say;
+
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Fail after this many seconds. 0 asks once
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = super::seconds)]
+    timeout: Duration,
+    /// Do not accept audit mode
+    #[arg(long)]
+    strict: bool,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let started = Instant::now();
+    let mut pause = Duration::from_millis(1);
+    loop {
+        if ask(gate::ENFORCING)? {
+            return Ok(ExitCode::SUCCESS);
+        }
+        // The links may have come between the two questions.
+        let audit = ask(gate::COVERED)? && !ask(gate::ENFORCING)?;
+        if audit && !args.strict {
+            say!("AUDIT MODE: this workload is covered, but nothing is denied");
+            return Ok(ExitCode::SUCCESS);
+        }
+        if started.elapsed() >= args.timeout {
+            let waited = args.timeout.as_secs_f32();
+            if audit {
+                bail!(
+                    "this process is only in audit mode after {waited} s\n\
+                     help: set `mode = \"enforce\"` in its profile"
+                );
+            }
+            bail!(
+                "this process is not covered after {waited} s\n\
+                 help: check that the daemon is running, and that a profile selects this cgroup"
+            );
+        }
+        std::thread::sleep(pause);
+        pause = (2 * pause).min(LONGEST_PAUSE);
+    }
+}
+
+/// Connecting a UDP socket sends nothing, whether or not anything answers.
+fn ask(port: u16) -> Result<bool> {
+    let probe = socket(AddressFamily::Inet, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None);
+    let probe = UdpSocket::from(probe.context("cannot make a socket")?);
+    let refused = probe.connect(SocketAddr::new(gate::ADDRESS.into(), port)).is_err();
+    Ok(refused && low_water_mark(&probe) == Some(gate::ANSWER))
+}
+
+#[expect(unsafe_code, reason = "no crate in use wraps SO_RCVLOWAT")]
+fn low_water_mark(socket: &UdpSocket) -> Option<i32> {
+    use std::os::fd::AsRawFd;
+    let (mut value, mut size) = (0_i32, 4);
+    let (fd, place) = (socket.as_raw_fd(), (&raw mut value).cast());
+    // SAFETY: the size is that of the value.
+    let result =
+        unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_RCVLOWAT, place, &mut size) };
+    (result == 0).then_some(value)
+}

@@ -1,0 +1,230 @@
+//! Keeps the kernel in line with the policy, and tells the journal what changed.
+//!
+//! The policy that it follows is the one pinned in the kernel. All that it keeps in memory is what
+//! it has already reported.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::health::{Census, Health};
+use super::journal::Journal;
+use super::watch::CgroupWatch;
+use crate::audit::record::Happening;
+use crate::cgroup::Root;
+use crate::kernel::{Compiled, Garbage, Observed, Plan, Size, Step, Store, Uncovered, Writer};
+use crate::text::say;
+use crate::workloads::{self, Workload};
+use crate::{enforce, revoke};
+
+pub struct Controller {
+    store: Arc<Store>,
+    root: Root,
+    journal: Journal,
+    health: Arc<Health>,
+    known: BTreeMap<u64, Workload>,
+    uncovered: BTreeSet<u64>,
+    warnings: Vec<String>,
+    garbage: Garbage,
+    /// Whether flows may have been revoked, and not yet aborted.
+    must_revoke: bool,
+}
+
+impl Controller {
+    pub fn new(
+        store: &Arc<Store>,
+        root: &Root,
+        journal: &Journal,
+        health: &Arc<Health>,
+    ) -> Result<Self> {
+        let anchors = workloads::anchors(store, &store.glance(root)?)?;
+        Ok(Self {
+            known: workloads::list(store, &anchors)?
+                .into_iter()
+                .map(|it| (it.cgroup.id, it))
+                .collect(),
+            store: Arc::clone(store),
+            root: root.clone(),
+            journal: journal.clone(),
+            health: Arc::clone(health),
+            uncovered: BTreeSet::new(),
+            warnings: Vec::new(),
+            garbage: Garbage::default(),
+            // The last daemon may have been killed just after its switch.
+            must_revoke: true,
+        })
+    }
+
+    /// A file that cannot be used is fatal only if no policy is pinned.
+    pub fn start(&mut self, policy: Result<Compiled>, watch: &mut CgroupWatch) -> Result<()> {
+        if let Err(error) = self.load(policy, watch) {
+            if self.store.policy()?.is_none() {
+                return Err(error);
+            }
+            self.refuse(&error);
+            self.reconcile(None, true, watch)?;
+        }
+        Ok(())
+    }
+
+    pub fn reload(&mut self, path: &Path, watch: &mut CgroupWatch) {
+        if let Err(error) = self.load(enforce::load(path, &self.root), watch) {
+            self.refuse(&error);
+            self.follow(watch);
+        }
+    }
+
+    /// Covers new cgroups, as quickly as it can.
+    pub fn follow(&mut self, watch: &mut CgroupWatch) {
+        if let Err(error) = self.reconcile(None, false, watch) {
+            self.fail(&error);
+        }
+    }
+
+    /// Also looks at every link, and sweeps up. True if it had to repair one.
+    pub fn check(&mut self, watch: &mut CgroupWatch) -> bool {
+        let before = self.health.read().repairs;
+        if let Err(error) = self.reconcile(None, true, watch) {
+            self.fail(&error);
+        }
+        self.health.read().repairs > before
+    }
+
+    fn load(&mut self, policy: Result<Compiled>, watch: &mut CgroupWatch) -> Result<()> {
+        let policy = policy?;
+        let note = policy.note.clone();
+        let outcome = self.reconcile(Some(policy), true, watch);
+        crate::memory::trim();
+        match outcome {
+            Err(error) if self.store.policy()?.as_ref() != Some(&note) => return Err(error),
+            // The switch was made, and what failed after it is tried again.
+            Err(error) => self.fail(&error),
+            Ok(()) => {}
+        }
+        say!("loaded the policy {:.12}", note.hash);
+        self.health.update(|state| state.refusal = None);
+        self.journal.policy(Happening::Loaded, None);
+        Ok(())
+    }
+
+    fn refuse(&self, error: &anyhow::Error) {
+        let message = format!("{error:#}");
+        say!("REFUSED the policy file, and the last good policy holds: {message}");
+        self.health.update(|state| {
+            state.refusal = Some(message.clone());
+            state.refusals += 1;
+        });
+        self.journal.policy(Happening::Refused, Some(message));
+    }
+
+    fn fail(&self, error: &anyhow::Error) {
+        let faults = vec![format!("{error:#}")];
+        if self.health.read().faults != faults {
+            say!("{}", faults[0]);
+        }
+        self.health.update(|state| state.faults = faults);
+    }
+
+    fn reconcile(
+        &mut self,
+        new: Option<Compiled>,
+        thorough: bool,
+        watch: &mut CgroupWatch,
+    ) -> Result<()> {
+        let writer = Writer::open(self.store.dir(), Size::Full)?;
+        let mut observed =
+            if thorough { writer.observe(&self.root)? } else { writer.glance(&self.root)? };
+        let policy = new.or_else(|| observed.policy.clone().map(Compiled::in_force));
+        let policy = policy.context("the pinned policy has gone")?;
+        let (plan, warnings) = enforce::plan(&self.root, &observed, &policy, |it| watch.want(it))?;
+        self.must_revoke |= plan.may_revoke();
+        let uncovered = writer.apply(&plan, &policy)?;
+        if !plan.steps.is_empty() {
+            observed = writer.glance(&self.root)?;
+        }
+
+        let anchors = workloads::anchors(&writer, &observed)?;
+        anchors.iter().filter(|it| it.is_split()).for_each(|it| watch.want(&it.cgroup));
+        watch.prune();
+        let workloads = workloads::list(&writer, &anchors)?;
+        let children = workloads.iter().filter(|it| it.cgroup != it.anchor).map(|it| &it.cgroup);
+        writer.name(&children.collect::<Vec<_>>(), observed.root)?;
+        warnings
+            .iter()
+            .filter(|it| !self.warnings.contains(it))
+            .for_each(|it| say!("warning: {it}"));
+        self.warnings = warnings;
+        self.report_coverage(&plan, &uncovered);
+        self.report_workloads(workloads, &observed);
+
+        if self.must_revoke {
+            revoke::revoke(&writer, &observed)?.iter().for_each(|it| self.journal.revoked(it));
+            self.must_revoke = false;
+        }
+        if thorough {
+            let garbage = writer.garbage(&observed)?;
+            writer.sweep(&self.garbage, &garbage)?;
+            self.garbage = garbage;
+        }
+        Ok(())
+    }
+
+    fn report_coverage(&mut self, plan: &Plan, uncovered: &[Uncovered]) {
+        for new in uncovered.iter().filter(|it| !self.uncovered.contains(&it.cgroup.id)) {
+            say!("{new}");
+            let cause = format!("{:#}", new.cause);
+            self.journal.workload(Happening::Uncovered, &new.cgroup, None, Some(cause));
+        }
+        self.uncovered = uncovered.iter().map(|it| it.cgroup.id).collect();
+        let mut repairs = 0;
+        for step in &plan.steps {
+            if let Step::Repair { cgroup, missing } = step
+                && !missing.is_empty()
+                && !self.uncovered.contains(&cgroup.id)
+            {
+                say!("warning: links had gone, and it was necessary to {step}");
+                let message = format!("restored {}", missing.join(", "));
+                self.journal.workload(Happening::Repaired, cgroup, None, Some(message));
+                repairs += 1;
+            }
+        }
+        self.health.update(|state| {
+            state.faults = uncovered.iter().map(ToString::to_string).collect();
+            state.uncovered = uncovered.len();
+            state.repairs += repairs;
+        });
+    }
+
+    fn report_workloads(&mut self, workloads: Vec<Workload>, observed: &Observed) {
+        let tell = |event, it: &Workload| {
+            self.journal.workload(event, &it.cgroup, Some(&it.profile), None)
+        };
+        let mut census: BTreeMap<&str, Census> = BTreeMap::new();
+        for workload in &workloads {
+            let before = self.known.remove(&workload.cgroup.id);
+            if before.is_none() {
+                tell(Happening::WorkloadGained, workload);
+            }
+            match (before.is_some_and(|it| it.quarantined), workload.quarantined) {
+                (false, true) => tell(Happening::Quarantined, workload),
+                (true, false) => tell(Happening::Released, workload),
+                _ => {}
+            }
+            let named = || Census { profile: workload.profile.clone(), ..Census::default() };
+            let count = census.entry(&workload.profile).or_insert_with(named);
+            count.all += 1;
+            count.audit += u64::from(workload.is_audit());
+            count.quarantined += u64::from(workload.quarantined);
+            count.retained += u64::from(workload.retained);
+        }
+        for gone in self.known.values() {
+            let detached =
+                !observed.anchors.contains_key(&gone.anchor.id) && gone.cgroup.open().is_ok();
+            tell(if detached { Happening::Detached } else { Happening::WorkloadLost }, gone);
+        }
+        self.health.update(|state| state.workloads = census.into_values().collect());
+        self.known = workloads.into_iter().map(|it| (it.cgroup.id, it)).collect();
+    }
+}

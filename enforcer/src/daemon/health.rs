@@ -1,0 +1,83 @@
+//! What the daemon's threads know about its health, for the probes, the metrics and systemd.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use jiff::Timestamp;
+use sd_notify::NotifyState;
+
+#[derive(Default)]
+pub struct Health(Mutex<State>);
+
+#[derive(Clone, Default)]
+pub struct State {
+    /// From the latest round of enforcing.
+    pub faults: Vec<String>,
+    /// From the latest proof.
+    pub unproven: Vec<String>,
+    /// When every workload was last proven. `None` until the daemon is ready.
+    pub proven_at: Option<Timestamp>,
+    /// Why the file is not the policy in force.
+    pub refusal: Option<String>,
+    pub refusals: u64,
+    pub repairs: u64,
+    pub uncovered: usize,
+    pub workloads: Vec<Census>,
+}
+
+/// The workloads of one profile.
+#[derive(Clone, Default)]
+pub struct Census {
+    pub profile: String,
+    pub all: u64,
+    pub audit: u64,
+    pub quarantined: u64,
+    pub retained: u64,
+}
+
+impl State {
+    /// Empty when healthy. A refused file is no problem here, since the last good policy holds.
+    pub fn problems(&self) -> Vec<&str> {
+        let starting = self.proven_at.is_none().then_some("enforcement is not proven yet");
+        self.faults.iter().chain(&self.unproven).map(String::as_str).chain(starting).collect()
+    }
+
+    fn summary(&self) -> String {
+        let count = |of: fn(&Census) -> u64| self.workloads.iter().map(of).sum::<u64>();
+        let mut summary = match self.problems().first() {
+            Some(problem) => format!("UNHEALTHY: {problem}"),
+            None => format!("covering {} workloads", count(|it| it.all)),
+        };
+        if count(|it| it.audit) > 0 {
+            summary += &format!("; {} in AUDIT MODE", count(|it| it.audit));
+        }
+        if self.refusal.is_some() {
+            summary += "; the policy file is REFUSED, and the last good one holds";
+        }
+        summary.replace('\n', " ")
+    }
+}
+
+impl Health {
+    pub fn read(&self) -> State {
+        self.lock().clone()
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.lock();
+        let (was_ready, before) = (state.proven_at.is_some(), state.summary());
+        change(&mut state);
+        let (ready, after) = (state.proven_at.is_some(), state.summary());
+        drop(state);
+        if after != before {
+            let _ = sd_notify::notify(&[NotifyState::Status(&after)]);
+        }
+        if ready && !was_ready {
+            crate::text::say!("ready: {after}");
+            let _ = sd_notify::notify(&[NotifyState::Ready]);
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

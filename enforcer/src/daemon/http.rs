@@ -1,0 +1,75 @@
+//! Serves `/metrics`, `/healthz` and `/readyz`, on a thread of its own.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use super::health::Health;
+use super::metrics::Source;
+
+/// Past this many, the oldest connection is closed, so idle ones cannot lock a health probe out.
+const MAX_CONNECTIONS: usize = 64;
+const CONNECTION_LIFE: Duration = Duration::from_secs(10);
+const TEXT: &str = "text/plain; charset=utf-8";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub fn serve(listener: std::net::TcpListener, metrics: Source, health: Arc<Health>) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    listener.set_nonblocking(true)?;
+    let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
+    let routes = Arc::new((metrics, health));
+    let accept = async move {
+        let (mut tasks, mut oldest_first) = (JoinSet::new(), std::collections::VecDeque::new());
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let routes = Arc::clone(&routes);
+            let service = service_fn(move |request| {
+                let response = respond(request.uri().path(), &routes.0, &routes.1);
+                std::future::ready(Ok::<_, Infallible>(response))
+            });
+            let mut builder = http1::Builder::new();
+            builder.keep_alive(false).max_buf_size(16 << 10);
+            let connection = builder.serve_connection(TokioIo::new(stream), service);
+            oldest_first.push_back(tasks.spawn(tokio::time::timeout(CONNECTION_LIFE, connection)));
+            while tasks.try_join_next().is_some() {}
+            oldest_first.retain(|task| !task.is_finished());
+            if oldest_first.len() > MAX_CONNECTIONS {
+                oldest_first.pop_front().inspect(|task| task.abort());
+            }
+        }
+    };
+    std::thread::Builder::new().name("http".into()).spawn(move || runtime.block_on(accept))?;
+    Ok(())
+}
+
+fn respond(path: &str, metrics: &Source, health: &Health) -> Response<String> {
+    let state = health.read();
+    let (status, kind, body) = match path {
+        "/metrics" => match metrics.render() {
+            Ok(text) => (StatusCode::OK, OPEN_METRICS, text),
+            Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{error:#}\n")),
+        },
+        "/readyz" if state.proven_at.is_some() => (StatusCode::OK, TEXT, "ok\n".into()),
+        "/healthz" if state.problems().is_empty() => (StatusCode::OK, TEXT, "ok\n".into()),
+        "/readyz" | "/healthz" => {
+            (StatusCode::SERVICE_UNAVAILABLE, TEXT, state.problems().join("\n") + "\n")
+        }
+        _ => (StatusCode::NOT_FOUND, TEXT, "try /metrics, /healthz or /readyz\n".into()),
+    };
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    response
+}

@@ -1,0 +1,105 @@
+//! The audit's thread, and the way for the daemon's other threads to put `policy` records in it.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::audit::record::{Body, Change, Entry, Flows, Happening, Subject};
+use crate::audit::{self, Instances, Pipeline, TICK};
+use crate::cgroup::Cgroup;
+use crate::kernel::Store;
+use crate::revoke::Revoked;
+use crate::text::say;
+
+/// How long sinks get to finish at a stop. What they do not is declared lost at the next start.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct Journal {
+    /// `None` ends the thread.
+    entries: Sender<Option<Entry>>,
+    store: Arc<Store>,
+    instances: Instances,
+}
+
+pub struct Running(Sender<Option<Entry>>, JoinHandle<()>);
+
+impl Journal {
+    pub fn start(mut pipeline: Pipeline, store: Arc<Store>) -> Result<(Self, Running)> {
+        let (entries, inbox) = mpsc::channel();
+        let thread = thread::Builder::new().name("audit".into()).spawn(move || {
+            loop {
+                match inbox.recv_timeout(TICK) {
+                    Ok(None) | Err(RecvTimeoutError::Disconnected) => break,
+                    // The decisions made before it come first.
+                    received => {
+                        pipeline.tick();
+                        pipeline.send(received.into_iter().flatten().collect());
+                    }
+                }
+            }
+            if !pipeline.finish(Some(PATIENCE)) {
+                say!("warning: a sink did not finish; the next start will report what it lost");
+            }
+        })?;
+        Ok((
+            Self { entries: entries.clone(), store, instances: Instances::new()? },
+            Running(entries, thread),
+        ))
+    }
+
+    pub fn policy(&self, event: Happening, message: Option<String>) {
+        self.send(event, None, message, None);
+    }
+
+    pub fn workload(
+        &self,
+        event: Happening,
+        cgroup: &Cgroup,
+        profile: Option<&str>,
+        message: Option<String>,
+    ) {
+        self.send(event, Some(self.subject(cgroup, profile)), message, None);
+    }
+
+    pub fn revoked(&self, revoked: &Revoked) {
+        let target = revoked.destination.map(|it| it.socket_address());
+        let flows = Flows {
+            aborted: revoked.failure.is_none(),
+            flows: target.map(|_| revoked.count),
+            protocol: revoked.destination.as_ref().map(audit::protocol),
+            address: target.map(|it| it.ip()),
+            port: target.map(|it| it.port()),
+        };
+        let subject = self.subject(&revoked.workload, Some(&revoked.profile));
+        self.send(Happening::Revoked, Some(subject), revoked.failure.clone(), Some(flows));
+    }
+
+    fn subject(&self, cgroup: &Cgroup, profile: Option<&str>) -> Subject {
+        let instance = self.instances.of(cgroup.id);
+        Subject { workload: cgroup.label(), instance, profile: profile.map(str::to_owned) }
+    }
+
+    fn send(
+        &self,
+        event: Happening,
+        subject: Option<Subject>,
+        message: Option<String>,
+        flows: Option<Flows>,
+    ) {
+        let hash = self.store.policy().ok().flatten().unwrap_or_default().hash;
+        let change = Change { event, hash, subject, message, flows };
+        // The thread ends only when the daemon does.
+        let _ = self.entries.send(Some(Entry::now(Body::Policy(Box::new(change)))));
+    }
+}
+
+impl Running {
+    pub fn finish(self) {
+        let _ = self.0.send(None);
+        let _ = self.1.join();
+    }
+}

@@ -1,0 +1,148 @@
+//! What it takes to follow the programs' reasoning from user space: the policy in force, their
+//! notes on sockets, and their answers to `verify`. Nothing here changes a verdict.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+use enforcer_common::state::{Binding, LANES, Memory};
+use enforcer_common::table::{Block, BlockKey, EndpointKey, Grant, GrantKey, TableId};
+use enforcer_common::{Address, Decision, Destination, Facts, Reason, Tables, Verdict};
+
+use super::map::Map;
+use super::maps::{Maps, Prefixed};
+use super::{Store, sys};
+
+/// What an anchor's programs would read if they ran now.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct InForce {
+    pub generation: u32,
+    pub lane: usize,
+    pub binding: Binding,
+}
+
+/// Where the programs keep what they know of each socket.
+pub struct SocketNotes {
+    storage: Map<RawFd, Memory>,
+    descriptor: OwnedFd,
+    recent: Map<u64, Destination>,
+}
+
+/// A cgroup whose attempts on an unspecified address are answered here, and not recorded.
+pub struct Witness<'a> {
+    maps: &'a Maps,
+    cgroup: u64,
+    _in_use: File,
+}
+
+impl Store {
+    /// `None` if the cgroup is not an anchor, or is one no longer.
+    pub fn in_force(&self, anchor: u64) -> io::Result<Option<InForce>> {
+        // In the programs' order, so that the side which the generation picks has been written.
+        let generation = self.maps.generation()?;
+        Ok(self.maps.anchors.get(&anchor)?.filter(|it| it.cgroup == anchor).map(|it| InForce {
+            generation,
+            lane: it.lane as usize % LANES,
+            binding: it.sides[(generation & 1) as usize],
+        }))
+    }
+
+    /// The kernel's verdict function, run over the pinned table.
+    pub fn judge(&self, table: TableId, asked: &Destination, facts: Facts) -> io::Result<Decision> {
+        let pinned = Pinned { maps: &self.maps, table, error: Cell::new(None) };
+        let decision = enforcer_common::judge(&pinned, asked, facts);
+        pinned.error.take().map_or(Ok(decision), Err)
+    }
+
+    /// Whether the destination is exactly one of the table's brokers or resolvers.
+    pub fn is_endpoint(&self, table: TableId, destination: Destination) -> io::Result<bool> {
+        Ok(self.maps.endpoints.get(&EndpointKey::new(table, destination))?.is_some())
+    }
+
+    pub fn socket_notes(&self) -> io::Result<SocketNotes> {
+        let descriptor = sys::get(&self.map_path("SOCKETS"))?;
+        Ok(SocketNotes {
+            storage: Map::new(descriptor.try_clone()?)?,
+            descriptor,
+            recent: Map::open(&self.map_path("RECENT"))?,
+        })
+    }
+
+    /// Registers a cgroup until the result is dropped.
+    pub fn witness(&self, cgroup: u64) -> io::Result<Witness<'_>> {
+        // Each live prover shares this lock, so whoever has it alone sees only what the dead left.
+        let in_use = File::open(self.dir.layout().join("maps"))?;
+        if in_use.try_lock().is_ok() {
+            self.maps.proofs.remove_where(|_| true)?;
+        }
+        in_use.lock_shared()?;
+        self.maps.proofs.set(&cgroup, &[0; LANES])?;
+        Ok(Witness { maps: &self.maps, cgroup, _in_use: in_use })
+    }
+}
+
+impl SocketNotes {
+    /// The socket storage map, for sock_diag to read.
+    pub fn storage(&self) -> BorrowedFd<'_> {
+        self.descriptor.as_fd()
+    }
+
+    /// What the programs remember of a socket that we hold.
+    pub fn of(&self, socket: BorrowedFd<'_>) -> io::Result<Option<Memory>> {
+        self.storage.get(&socket.as_raw_fd())
+    }
+
+    /// The broker that a socket with no storage asked for.
+    pub fn recent(&self, cookie: u64) -> io::Result<Option<Destination>> {
+        self.recent.get(&cookie)
+    }
+}
+
+impl Witness<'_> {
+    /// What the anchor in that lane decided, if it saw an attempt.
+    pub fn verdict(&self, lane: usize) -> io::Result<Option<Verdict>> {
+        let answers = self.maps.proofs.get(&self.cgroup)?;
+        Ok(answers.and_then(|it| it.get(lane)?.checked_sub(1)).map(Verdict))
+    }
+}
+
+impl Drop for Witness<'_> {
+    fn drop(&mut self) {
+        // The next prover removes what stays.
+        let _ = self.maps.proofs.remove(&self.cgroup);
+    }
+}
+
+/// One table in the maps. A failed look-up is kept, since it would otherwise pass for a denial.
+struct Pinned<'a> {
+    maps: &'a Maps,
+    table: TableId,
+    error: Cell<Option<io::Error>>,
+}
+
+impl Pinned<'_> {
+    fn found<V>(&self, result: io::Result<Option<V>>) -> Option<V> {
+        result.map_err(|error| self.error.set(Some(error))).ok()?
+    }
+}
+
+impl Tables for Pinned<'_> {
+    fn endpoint(&self, destination: &Destination) -> Option<Reason> {
+        self.found(self.maps.endpoints.get(&EndpointKey::new(self.table, *destination)))
+    }
+
+    fn block(&self, address: &Address) -> Option<Block> {
+        let data = BlockKey::new(self.table, *address);
+        self.found(self.maps.blocks.get(&Prefixed { bits: BlockKey::FIXED_BITS + 128, data }))
+    }
+
+    fn grant(&self, grants: u32, protocol: u8, port: u16) -> Option<Grant> {
+        let data = GrantKey::new(self.table, grants, protocol, port);
+        self.found(self.maps.grants.get(&Prefixed { bits: GrantKey::FIXED_BITS + 16, data }))
+    }
+
+    fn is_host(&self, address: &Address) -> bool {
+        self.found(self.maps.host.get(address)).is_some()
+    }
+}

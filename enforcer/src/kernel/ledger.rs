@@ -1,0 +1,86 @@
+//! The audit's accounts, pinned so that a killed reader's successor knows what went missing.
+//!
+//! Every decision that should have a record is either an entry of the ring buffer or one of a
+//! workload's drops. [`Store::taken`] counts those that readers have taken on, and an [`Account`]
+//! counts those that a sink has written or declared lost. At start-up the difference is the loss.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use enforcer_common::event::Event;
+use serde::{Deserialize, Serialize};
+
+use super::notes::{Note, Reported};
+use super::{Store, ring};
+
+/// What one sink has delivered.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct Account {
+    /// The number of its last record.
+    pub seq: u64,
+    pub decisions: u64,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+struct Drops {
+    total: u64,
+    /// The workload and count that `total` last took in, for a writer that died before noting them.
+    latest: Option<(u64, u64)>,
+}
+
+impl Note for Account {
+    const KIND: u32 = 6;
+}
+
+impl Note for Drops {
+    const KIND: u32 = 7;
+}
+
+/// Events of one workload that found no room.
+pub struct Dropped {
+    pub anchor: u64,
+    pub workload: u64,
+    pub count: u64,
+}
+
+impl Store {
+    pub fn taken(&self) -> io::Result<u64> {
+        let drops: Drops = self.notes.get(0)?.unwrap_or_default();
+        if let Some((workload, count)) = drops.latest
+            && self.maps.tallies.get(&workload)?.is_some_and(|tally| tally.dropped >= count)
+        {
+            self.notes.put(workload, &Reported(count))?;
+        }
+        Ok(ring::positions(&self.map_path("EVENTS"))?.read / Event::RING_BYTES + drops.total)
+    }
+
+    /// Takes on the drops that no reader has taken on yet.
+    pub fn take_drops(&self, mut each: impl FnMut(Dropped)) -> io::Result<()> {
+        for (workload, tally) in self.tallies()?.into_iter().filter(|(_, it)| it.dropped > 0) {
+            let reported = self.notes.get(workload)?.map_or(0, |Reported(count)| count);
+            // The sweep removes a tally before its note, so with no tally the note may have gone too.
+            if tally.dropped <= reported || self.maps.tallies.get(&workload)?.is_none() {
+                continue;
+            }
+            let count = tally.dropped - reported;
+            let total = self.notes.get::<Drops>(0)?.unwrap_or_default().total + count;
+            self.notes.put(0, &Drops { total, latest: Some((workload, tally.dropped)) })?;
+            each(Dropped { anchor: tally.anchor, workload, count });
+            self.notes.put(workload, &Reported(tally.dropped))?;
+        }
+        Ok(())
+    }
+
+    pub fn account(&self, sink: u64) -> io::Result<Option<Account>> {
+        self.notes.get(sink)
+    }
+
+    pub fn set_account(&self, sink: u64, account: &Account) -> io::Result<()> {
+        self.notes.put(sink, account)
+    }
+
+    /// A sink that is no longer used owes nothing for the time until it is used again.
+    pub fn close_accounts_but(&self, sinks: &BTreeSet<u64>) -> io::Result<()> {
+        self.notes.remove::<Account>(&(&self.notes.ids::<Account>()? - sinks))
+    }
+}

@@ -1,0 +1,89 @@
+//! Keeps the names and counters of workloads for as long as they live, or an unread event needs them.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::notes::{CgroupNote, Reported, Revision};
+use super::{Observed, Store, Writer, ring};
+use crate::cgroup::Cgroup;
+
+/// What nothing live referred to at one moment.
+#[derive(Debug, Default)]
+pub struct Garbage {
+    cgroups: BTreeSet<u64>,
+    revisions: BTreeSet<u64>,
+    profiles: BTreeSet<u32>,
+    /// Where the ring buffer ended then. An event before this may still refer to them.
+    written: u64,
+}
+
+impl Store {
+    pub fn garbage(&self, observed: &Observed) -> Result<Garbage> {
+        // Ids are read before the tree, so that a cgroup made meanwhile is not taken for dead.
+        let mut cgroups = self.notes.ids::<CgroupNote>()?;
+        cgroups.extend(self.notes.ids::<Reported>()?);
+        cgroups.extend(self.maps.tallies.keys()?);
+        // A quarantine may be another layout's.
+        if observed.others.is_empty() {
+            cgroups.extend(self.quarantined()?.into_keys());
+        }
+        cgroups.retain(|id| !observed.anchors.contains_key(id));
+        for anchor in observed.anchors.values().filter_map(|covered| covered.cgroup.as_ref()) {
+            if cgroups.is_empty() {
+                break;
+            }
+            for child in anchor.children()? {
+                cgroups.remove(&child.id);
+            }
+        }
+        let mut revisions = self.notes.ids::<Revision>()?;
+        let mut profiles: BTreeSet<_> = self.maps.totals.keys()?.into_iter().collect();
+        let current = observed.policy.iter().flat_map(|it| &it.profiles).map(|it| it.binding());
+        for binding in observed.anchors.values().map(|covered| covered.binding).chain(current) {
+            revisions.remove(&binding.revision);
+            profiles.remove(&binding.profile);
+        }
+        let written = ring::positions(&self.map_path("EVENTS"))?.written;
+        Ok(Garbage { cgroups, revisions, profiles, written })
+    }
+}
+
+impl Writer {
+    /// Stores the names of child workloads, for events that are read after they have gone.
+    pub fn name(&self, cgroups: &[&Cgroup], root: u64) -> Result<()> {
+        for cgroup in cgroups.iter().take(enforcer_common::state::MAX_WORKLOADS) {
+            if !self.notes.has::<CgroupNote>(cgroup.id)? {
+                self.notes.put(cgroup.id, &CgroupNote::new(&cgroup.name, root))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes what was garbage `earlier` and still is `now`, once the events up to then are read.
+    pub fn sweep(&self, earlier: &Garbage, now: &Garbage) -> Result<()> {
+        let mut cgroups = &earlier.cgroups & &now.cgroups;
+        if self.quarantined()?.keys().any(|id| cgroups.contains(id)) {
+            self.release(cgroups.iter().copied())?;
+        }
+        for profile in &earlier.profiles & &now.profiles {
+            self.maps.totals.remove(&profile)?;
+        }
+        // With no daemon to read the events, names give way before a new policy lacks room.
+        let unread = ring::positions(&self.map_path("EVENTS"))?.read < earlier.written;
+        if unread && !self.notes.is_half_full()? {
+            return Ok(());
+        }
+        for id in cgroups.clone() {
+            let dropped = self.maps.tallies.get(&id)?.map_or(0, |tally| tally.dropped);
+            if dropped > self.notes.get(id)?.map_or(0, |Reported(count)| count) {
+                cgroups.remove(&id);
+            } else {
+                self.maps.tallies.remove(&id)?;
+            }
+        }
+        self.notes.remove::<Reported>(&cgroups)?;
+        self.notes.remove::<CgroupNote>(&cgroups)?;
+        Ok(self.notes.remove::<Revision>(&(&earlier.revisions & &now.revisions))?)
+    }
+}

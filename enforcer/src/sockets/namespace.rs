@@ -1,0 +1,64 @@
+//! Tells network namespaces apart, which needs no privilege, and enters them, which does.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+
+use nix::sched::{CloneFlags, setns};
+
+use super::Diag;
+use crate::cgroup::{Cgroup, is_gone};
+
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Namespace(u64);
+
+impl Namespace {
+    pub fn own() -> io::Result<Self> {
+        Self::at("thread-self")
+    }
+
+    /// `None` if the thread has ended, or `/proc` hides it.
+    pub fn of(thread: u32) -> Option<Self> {
+        Self::at(&thread.to_string()).ok()
+    }
+
+    /// Following `ns/net` takes the right to trace the thread. But each namespace has files of its
+    /// own under `net`, with inode numbers of their own, and anyone may look at those.
+    fn at(thread: &str) -> io::Result<Self> {
+        Ok(Self(fs::metadata(format!("/proc/{thread}/net/tcp"))?.ino()))
+    }
+
+    /// Opens sock_diag there, by way of one of its threads. `None` if they have all left it.
+    pub fn diag(self, threads: &[u32]) -> io::Result<Option<Diag>> {
+        if self == Self::own()? {
+            return Diag::open().map(Some);
+        }
+        for &thread in threads {
+            let handle = File::open(format!("/proc/{thread}/ns/net"));
+            if Self::of(thread) == Some(self) {
+                return open_in(&handle?).map(Some);
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// A socket stays in the namespace that made it, so only a short-lived thread has to go there.
+fn open_in(namespace: &File) -> io::Result<Diag> {
+    std::thread::scope(|scope| {
+        let visitor = std::thread::Builder::new().spawn_scoped(scope, || {
+            setns(namespace, CloneFlags::CLONE_NEWNET)?;
+            Diag::open()
+        })?;
+        visitor.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+/// The threads of this cgroup alone, each of which may have a namespace of its own.
+/// One outside our PID namespace shows as zero.
+pub fn threads(cgroup: &Cgroup) -> io::Result<Vec<u32>> {
+    match fs::read_to_string(cgroup.path.join("cgroup.threads")) {
+        Err(error) if is_gone(&error) => Ok(Vec::new()),
+        list => Ok(list?.lines().filter_map(|line| line.parse().ok()).collect()),
+    }
+}

@@ -1,0 +1,139 @@
+//! Proves a workload by a real attempt from inside it, on a listener of our own.
+//!
+//! The attempt goes to `0.0.0.0`, which leads to loopback and which no policy can open. An `EPERM`
+//! could be anyone's, so it counts only with the answer that the anchor's own program leaves.
+
+use std::fs::{self, File};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use enforcer_common::Verdict;
+use enforcer_common::state::Binding;
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, poll};
+
+use super::attempt;
+use crate::cgroup::Cgroup;
+use crate::kernel::Store;
+use crate::text::printable;
+use crate::workloads::{PROOF_PREFIX, Workload};
+
+const CONTROL_PATIENCE_MS: u16 = 2000;
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub enum Proof {
+    /// The attempt was denied or, in audit mode, would have been.
+    Proven,
+    /// Nothing can run there now.
+    Skipped(String),
+    Failed(String),
+}
+
+pub fn prove(store: &Store, workload: &Workload) -> Proof {
+    let once = || {
+        if let Some(reason) = obstacle(&workload.cgroup) {
+            return Proof::Skipped(reason.into());
+        }
+        match (try_from_inside(store, workload), obstacle(&workload.cgroup)) {
+            (Ok(()), _) => Proof::Proven,
+            (Err(_), Some(reason)) => Proof::Skipped(reason.into()),
+            (Err(error), None) => Proof::Failed(printable(&format!("{error:#}")).into_owned()),
+        }
+    };
+    // A reload, or a service manager that is clearing the cgroup, can spoil one attempt.
+    match once() {
+        Proof::Failed(_) => once(),
+        proof => proof,
+    }
+}
+
+fn obstacle(cgroup: &Cgroup) -> Option<&'static str> {
+    if cgroup.open().is_err_and(|error| crate::cgroup::is_gone(&error)) {
+        return Some("its cgroup has gone");
+    }
+    let events = fs::read_to_string(cgroup.path.join("cgroup.events")).ok()?;
+    events.lines().any(|line| line == "frozen 1").then_some("its cgroup is frozen")
+}
+
+fn try_from_inside(store: &Store, workload: &Workload) -> Result<()> {
+    let policy = store.in_force(workload.anchor.id)?.context("it is no longer covered")?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot listen")?;
+    let booth = Booth::under(&workload.cgroup)?;
+    let witness = store.witness(booth.cgroup.id).context("cannot register the attempt")?;
+    let outcome = attempt::connect_from(&booth.cgroup, listener.local_addr()?.port())?;
+    match witness.verdict(workload.lane)? {
+        Some(Verdict::DENY) => {
+            ensure!(outcome == Err(Errno::EPERM), "a denied attempt went ahead");
+            ensure!(only_control_arrives(&listener)?, "a denied attempt reached the listener");
+        }
+        // Whether it then arrives is up to any other anchors above it.
+        Some(Verdict::WOULD_DENY) if policy.binding.has(Binding::AUDIT) => {}
+        Some(verdict) => bail!("an attempt that must be denied got the verdict `{verdict}`"),
+        None => bail!("an attempt from inside was not judged: the connect hook is not in place"),
+    }
+    ensure!(workload.whole, "an attempt was judged, but other hooks are not in place");
+    Ok(())
+}
+
+/// Connects from outside. Loopback keeps order, so a leak would be first in the queue.
+fn only_control_arrives(listener: &TcpListener) -> Result<bool> {
+    let first_and_ours = || -> io::Result<(SocketAddr, SocketAddr)> {
+        let patience = Duration::from_millis(CONTROL_PATIENCE_MS.into());
+        let control = TcpStream::connect_timeout(&listener.local_addr()?, patience)?;
+        poll(&mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)], CONTROL_PATIENCE_MS)?;
+        listener.set_nonblocking(true)?;
+        Ok((listener.accept()?.1, control.local_addr()?))
+    };
+    let (first, ours) = first_and_ours().context("cannot reach the listener from outside")?;
+    Ok(first == ours)
+}
+
+/// A temporary child cgroup. The workload's own may take no process, if it has controllers
+/// enabled for its children. It is locked for as long as its prover lives.
+struct Booth {
+    cgroup: Cgroup,
+    _lock: Option<File>,
+}
+
+impl Booth {
+    fn under(parent: &Cgroup) -> Result<Self> {
+        remove_abandoned(parent)?;
+        let now = jiff::Timestamp::now().subsec_nanosecond();
+        let cgroup = parent.create_child(&format!("{PROOF_PREFIX}{}-{now}", std::process::id()))?;
+        // The workload can take this lock first, so nothing may wait for it or depend on it.
+        let lock = cgroup.open().ok().filter(|directory| directory.try_lock().is_ok());
+        let booth = Self { cgroup, _lock: lock };
+        // Beside threaded cgroups, only another such takes a process.
+        let kind = booth.cgroup.path.join("cgroup.type");
+        if fs::read_to_string(&kind)?.trim() == "domain invalid" {
+            fs::write(kind, "threaded")?;
+        }
+        Ok(booth)
+    }
+}
+
+impl Drop for Booth {
+    fn drop(&mut self) {
+        // The next prover removes what stays.
+        let _ = fs::remove_dir(&self.cgroup.path);
+    }
+}
+
+/// Only an empty cgroup can be removed, so this harms nothing that merely has such a name.
+fn remove_abandoned(parent: &Cgroup) -> io::Result<()> {
+    for child in parent.children()? {
+        if is_booth(&child) && child.open().is_ok_and(|directory| directory.try_lock().is_ok())
+        {
+            let _ = fs::remove_dir(&child.path);
+        }
+    }
+    Ok(())
+}
+
+pub fn is_booth(cgroup: &Cgroup) -> bool {
+    let name = cgroup.name.file_name().unwrap_or_default();
+    name.as_encoded_bytes().starts_with(PROOF_PREFIX.as_bytes())
+}

@@ -1,0 +1,145 @@
+//! Goes through every process of the workloads, and gathers what is true of each into gaps.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use enforcer_common::state::Binding;
+use rustix::thread::CapabilitySet;
+
+use super::gap::{Gap, Kind};
+use super::held::{Census, Held, Owner};
+use super::process::{Process, has_ended};
+use super::proof::is_booth;
+use super::reach::Reach;
+use crate::cgroup::Cgroup;
+use crate::kernel::Store;
+use crate::sockets;
+use crate::workloads::Workload;
+
+/// Each of these sends packets past the hooks, or removes them.
+const CAPABILITIES: [(CapabilitySet, &str); 5] = [
+    (CapabilitySet::NET_RAW, "CAP_NET_RAW"),
+    (CapabilitySet::NET_ADMIN, "CAP_NET_ADMIN"),
+    (CapabilitySet::SYS_ADMIN, "CAP_SYS_ADMIN"),
+    (CapabilitySet::BPF, "CAP_BPF"),
+    (CapabilitySet::SYS_MODULE, "CAP_SYS_MODULE"),
+];
+/// The start of an executable's name, and what it is part of.
+const RUNTIMES: [(&str, &str); 10] = [
+    ("runsc", "gVisor"),
+    ("containerd-shim-runsc", "gVisor"),
+    ("containerd-shim-kata", "Kata Containers"),
+    ("kata-runtime", "Kata Containers"),
+    ("qemu-system-", "a virtual machine"),
+    ("qemu-kvm", "a virtual machine"),
+    ("cloud-hypervisor", "a virtual machine"),
+    ("firecracker", "a virtual machine"),
+    ("crosvm", "a virtual machine"),
+    ("stratovirt", "a virtual machine"),
+];
+const PACKET_DEVICES: [&str; 3] = ["/dev/net/tun", "/dev/vhost-net", "/dev/vhost-vsock"];
+/// How long a new socket has to bind or connect, before it counts as staying unbound.
+const SETTLING: Duration = Duration::from_millis(200);
+
+/// The gaps of each workload, in the same order.
+pub fn gaps(store: &Store, workloads: &[&Workload]) -> Result<Vec<Vec<Gap>>> {
+    let notes = store.socket_notes().context("cannot read the notes on sockets")?;
+    let mut reach = Reach::default();
+    let search = |workload: &&Workload| Search::through(workload, &mut reach);
+    let mut searches = workloads.iter().map(search).collect::<io::Result<Vec<_>>>()?;
+
+    let holders = || searches.iter().flat_map(|it| &it.holders);
+    let mut census = Census::take(holders().map(|(process, _)| process))?;
+    if holders().flat_map(|(_, held)| held).any(|held| held.is_judged() && !census.has(held)) {
+        std::thread::sleep(SETTLING);
+        census = Census::take(holders().map(|(process, _)| process))?;
+    }
+    for (search, workload) in searches.iter_mut().zip(workloads) {
+        let cgroups = workload.cgroup.subtree()?.iter().map(|it| it.id).collect();
+        let owner = Owner { workload, cgroups, notes: &notes };
+        for (process, sockets) in std::mem::take(&mut search.holders) {
+            for finding in sockets.iter().filter_map(|it| it.gap(&process, &owner, &census)) {
+                search.note(&process, finding);
+            }
+        }
+    }
+    let gap = |((kind, detail), processes)| Gap { kind, detail, processes };
+    Ok(searches.into_iter().map(|it| it.found.into_iter().map(gap).collect()).collect())
+}
+
+#[derive(Default)]
+struct Search {
+    found: BTreeMap<(Kind, String), BTreeSet<(u32, String)>>,
+    /// Their sockets are judged last, against one census for all workloads.
+    holders: Vec<(Process, Vec<Held>)>,
+}
+
+impl Search {
+    fn through(workload: &Workload, reach: &mut Reach) -> io::Result<Self> {
+        let (mut search, mut seen) = (Self::default(), HashSet::new());
+        for cgroup in members(workload)? {
+            for thread in sockets::threads(&cgroup)? {
+                let examined = Process::read(thread).and_then(|it| {
+                    let alike = !seen.insert((it.id, it.rights.clone(), it.network));
+                    if alike { Ok(()) } else { search.examine(it, workload, reach) }
+                });
+                let cause = match examined {
+                    _ if thread == 0 => "it is outside this PID namespace".to_owned(),
+                    Err(error) if !has_ended(&error) => error.to_string(),
+                    _ => continue,
+                };
+                let detail = format!("has a process that cannot be examined: {cause}");
+                search.found.entry((Kind::Unchecked, detail)).or_default();
+            }
+        }
+        Ok(search)
+    }
+
+    fn examine(&mut self, process: Process, workload: &Workload, reach: &mut Reach) -> io::Result<()> {
+        let mut note = |kind, detail: String| self.note(&process, (kind, detail));
+        if process.rights.uids.contains(&0) {
+            note(Kind::Root, "runs as root".into());
+        }
+        let held = CAPABILITIES.iter().filter(|(it, _)| process.rights.capabilities.contains(*it));
+        let names: Vec<_> = held.map(|(_, name)| *name).collect();
+        if !names.is_empty() {
+            note(Kind::Capability, format!("has {}", names.join(", ")));
+        }
+        let (program, descriptors) = (process.program()?, process.descriptors()?);
+        let named = RUNTIMES.iter().find(|(start, _)| program.starts_with(start)).map(|it| it.1);
+        let has_guest = descriptors.iter().any(|(_, it)| it == Path::new("anon_inode:kvm-vm"));
+        if let Some(runtime) = named.or(has_guest.then_some("a virtual machine")) {
+            note(Kind::OwnNetworkStack, format!("runs {runtime}"));
+        }
+        let mut sockets = Vec::new();
+        for (descriptor, target) in &descriptors {
+            if PACKET_DEVICES.iter().any(|device| target == Path::new(device)) {
+                note(Kind::UnhookedSocket, format!("holds {}", target.display()));
+            }
+            sockets.extend(Held::at(&process, *descriptor, target));
+        }
+        self.holders.push((process.clone(), sockets));
+        reach.of(&process, &workload.anchor)?.into_iter().for_each(|it| self.note(&process, it));
+        Ok(())
+    }
+
+    fn note(&mut self, process: &Process, finding: (Kind, String)) {
+        self.found.entry(finding).or_default().insert((process.id, process.name.clone()));
+    }
+}
+
+/// The cgroups whose processes are this workload's, and no sibling's or prover's.
+fn members(workload: &Workload) -> io::Result<Vec<Cgroup>> {
+    let mut cgroups = vec![workload.cgroup.clone()];
+    let split = workload.binding.has(Binding::CHILDREN) && workload.cgroup == workload.anchor;
+    if !split {
+        cgroups = workload.cgroup.subtree()?;
+    }
+    // A workload can give a cgroup of its own a prover's name, but cannot give it to root.
+    cgroups.retain(|it| !(is_booth(it) && it.path.metadata().is_ok_and(|it| it.uid() == 0)));
+    Ok(cgroups)
+}

@@ -1,0 +1,194 @@
+//! The workloads that the kernel covers now, and what is wrong. Read afresh each time.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use enforcer_common::state::Binding;
+
+use crate::cgroup::{Cgroup, Root};
+use crate::kernel::{Covered, Observed, StateDir, Store};
+use crate::text::printable;
+use crate::{discovery, host};
+
+/// The temporary cgroups of `verify` have names that start with this, and are not workloads.
+pub const PROOF_PREFIX: &str = "enforcer-proof-";
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub cgroup: Cgroup,
+    /// The cgroup that the programs are attached to: this one, or its parent.
+    pub anchor: Cgroup,
+    pub lane: usize,
+    pub binding: Binding,
+    pub profile: String,
+    pub quarantined: bool,
+    /// The policy no longer selects it, so it keeps the last table that it had.
+    pub retained: bool,
+    /// Whether every link is in place.
+    pub whole: bool,
+}
+
+impl Workload {
+    /// Whether the anchor's children are workloads of their own.
+    pub fn is_split(&self) -> bool {
+        self.binding.has(Binding::CHILDREN)
+    }
+
+    pub fn is_audit(&self) -> bool {
+        self.binding.has(Binding::AUDIT)
+    }
+}
+
+/// Each anchor whose cgroup exists, described as if it were one workload.
+pub fn anchors(store: &Store, observed: &Observed) -> Result<Vec<Workload>> {
+    let quarantined = store.quarantined()?;
+    let profiles = observed.policy.iter().flat_map(|policy| &policy.profiles);
+    let describe = |(cgroup, covered): (&Cgroup, &Covered)| {
+        let current = profiles.clone().find(|it| it.revision == covered.binding.revision);
+        Ok(Workload {
+            cgroup: cgroup.clone(),
+            anchor: cgroup.clone(),
+            lane: covered.anchor.lane as usize,
+            binding: covered.binding,
+            profile: match current {
+                Some(profile) => profile.name.clone(),
+                None => store.revision(covered.binding.revision)?.unwrap_or_default().profile,
+            },
+            quarantined: quarantined.contains_key(&cgroup.id),
+            retained: current.is_none(),
+            whole: covered.is_whole(),
+        })
+    };
+    let live = observed.anchors.values().filter_map(|it| Some((it.cgroup.as_ref()?, it)));
+    live.map(describe).collect()
+}
+
+/// The anchors' workloads, in order of name.
+pub fn list(store: &Store, anchors: &[Workload]) -> Result<Vec<Workload>> {
+    let quarantined = store.quarantined()?;
+    let mut all = Vec::new();
+    for anchor in anchors {
+        let split = anchor.is_split();
+        // Processes of the anchor itself are a workload too.
+        if !split || anchor.quarantined || anchor.cgroup.processes().is_ok_and(|it| !it.is_empty())
+        {
+            all.push(anchor.clone());
+        }
+        if !split && quarantined.is_empty() {
+            continue;
+        }
+        for cgroup in anchor.cgroup.children()? {
+            let own = quarantined.contains_key(&cgroup.id);
+            let name = cgroup.name.file_name().unwrap_or_default().as_encoded_bytes();
+            // A child stays quarantined, and so stays listed, when a reload stops the split.
+            if own || (split && !name.starts_with(PROOF_PREFIX.as_bytes())) {
+                all.push(Workload {
+                    cgroup,
+                    quarantined: own || anchor.quarantined,
+                    ..anchor.clone()
+                });
+            }
+        }
+    }
+    all.sort_by(|a, b| a.cgroup.cmp(&b.cgroup));
+    Ok(all)
+}
+
+/// One instance, as the kernel has it.
+pub struct Survey {
+    pub store: Store,
+    pub observed: Observed,
+    anchors: Vec<Workload>,
+    pub workloads: Vec<Workload>,
+    /// Whatever makes the enforcement less than the policy says.
+    pub problems: Vec<String>,
+}
+
+impl Survey {
+    /// `None` if nothing has been applied there.
+    pub fn take(dir: &StateDir, root: &Root) -> Result<Option<Self>> {
+        let Some(store) = Store::open(dir)? else {
+            return Ok(None);
+        };
+        let observed = store.observe(root)?;
+        let anchors = anchors(&store, &observed)?;
+        let workloads = list(&store, &anchors)?;
+        let mut problems = Vec::new();
+        for covered in observed.anchors.values().filter(|it| it.cgroup.is_some() && !it.is_whole())
+        {
+            let name = printable(&covered.name);
+            problems.push(format!("{name} has missing links ({})", covered.missing.join(", ")));
+        }
+        if let Some(policy) = &observed.policy {
+            for selected in discovery::select(root, policy, |_| ())?.selected {
+                if !observed.anchors.contains_key(&selected.cgroup.id) {
+                    let name = selected.cgroup.label();
+                    problems.push(format!("{} is selected but NOT COVERED", printable(&name)));
+                }
+            }
+            if host::addresses()?
+                .iter()
+                .any(|it| host::is_public(it) && !observed.host.contains(it))
+            {
+                problems
+                    .push("the host has a public address that is not in the `host` class".into());
+            }
+        }
+        Ok(Some(Self { store, observed, anchors, workloads, problems }))
+    }
+
+    /// The instance itself if it has state, and then each of its runs under this cgroup root.
+    pub fn all(dir: &StateDir, root: &Root) -> Result<Vec<Self>> {
+        let own = Self::take(dir, root)?;
+        // A run may be starting or ending.
+        let runs = dir.runs()?.into_iter().filter_map(|run| Self::take(&run, root).ok()?);
+        Ok(own.into_iter().chain(runs).collect())
+    }
+
+    pub fn anchors(&self) -> &[Workload] {
+        &self.anchors
+    }
+}
+
+/// Finds the workload or anchor that a person means: by its path, the end of it, or its instance id.
+pub fn find<'a>(surveys: &'a [Survey], name: &str) -> Result<(&'a Survey, &'a Workload)> {
+    let instances = crate::audit::Instances::new()?;
+    let exact = |it: &Workload| it.cgroup.name == Path::new("/").join(name);
+    let loose = |it: &Workload| {
+        !name.is_empty() && (it.cgroup.name.ends_with(name) || instances.of(it.cgroup.id) == name)
+    };
+    let mut found: Vec<_> = candidates(surveys).filter(|(_, it)| exact(it)).collect();
+    if found.is_empty() {
+        found = candidates(surveys).filter(|(_, it)| loose(it)).collect();
+    }
+    let name = printable(name);
+    let Some(&first) = found.first() else {
+        bail!("there is no workload {name}\nhelp: `enforcer status` lists them");
+    };
+    if let Some((_, other)) = found.iter().find(|(_, it)| it.cgroup != first.1.cgroup) {
+        let [a, b] = [first.1, other].map(|it| printable(&it.cgroup.label()).into_owned());
+        bail!("{name} could be {a} or {b}\nhelp: give the whole path");
+    }
+    Ok(first)
+}
+
+/// The innermost workload that holds a process.
+pub fn of_process<'a>(
+    surveys: &'a [Survey],
+    root: &Root,
+    pid: u32,
+) -> Result<(&'a Survey, &'a Workload)> {
+    let cgroup = root.of_process(pid)?;
+    candidates(surveys)
+        .filter(|(_, it)| cgroup.as_ref().is_some_and(|own| own.name.starts_with(&it.cgroup.name)))
+        .max_by_key(|(_, it)| it.cgroup.depth())
+        .with_context(|| {
+            format!("process {pid} is in no workload\nhelp: `enforcer status` lists them")
+        })
+}
+
+fn candidates(surveys: &[Survey]) -> impl Iterator<Item = (&Survey, &Workload)> {
+    surveys.iter().flat_map(|survey| {
+        survey.workloads.iter().chain(&survey.anchors).map(move |workload| (survey, workload))
+    })
+}
