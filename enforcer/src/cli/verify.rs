@@ -1,5 +1,6 @@
 //! `enforcer verify`: proves each workload, and lists what could still get around the boundary.
 
+use std::collections::HashSet;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -7,7 +8,6 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Places;
-use crate::kernel::StateDir;
 use crate::text::printable;
 use crate::verify::{self, Gap, Kind, Proof};
 use crate::workloads::{Survey, Workload};
@@ -63,7 +63,7 @@ struct Process {
 }
 
 pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
-    let surveys = Survey::all(&StateDir::at(&places.state_dir), &places.root()?)?;
+    let surveys = places.surveys()?;
     let mut report = Report::default();
     if surveys.iter().all(|it| it.observed.policy.is_none() && it.anchors().is_empty()) {
         report.problems.push("no policy is applied, so nothing is enforced".into());
@@ -92,8 +92,7 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
 
 /// The workloads, and each anchor that has none yet: its first child must be born confined.
 fn subjects(survey: &Survey) -> Vec<&Workload> {
-    let in_use: std::collections::HashSet<_> =
-        survey.workloads.iter().map(|it| it.anchor.id).collect();
+    let in_use: HashSet<_> = survey.workloads.iter().map(|it| it.anchor.id).collect();
     let empty = survey.anchors().iter().filter(|it| !in_use.contains(&it.anchor.id));
     survey.workloads.iter().chain(empty).collect()
 }

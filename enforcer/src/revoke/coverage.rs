@@ -61,8 +61,13 @@ impl Coverage {
             let mut add = |child: u64, cgroup: Cgroup| {
                 let quarantined = [anchor.id, child].iter().any(|id| quarantines.contains_key(id));
                 let apart = binding.has(Binding::CHILDREN) || quarantines.contains_key(&child);
-                let seat = Seat { anchor: anchor.id, workload: if apart { child } else { anchor.id } };
-                coverage.covers.entry(cgroup.id).or_default().push(Cover { seat, child, quarantined });
+                let seat =
+                    Seat { anchor: anchor.id, workload: if apart { child } else { anchor.id } };
+                coverage.covers.entry(cgroup.id).or_default().push(Cover {
+                    seat,
+                    child,
+                    quarantined,
+                });
                 coverage.cgroups.insert(cgroup.id, cgroup);
             };
             add(anchor.id, anchor.clone());

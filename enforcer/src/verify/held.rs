@@ -108,7 +108,12 @@ impl Held {
         open.then(|| (Kind::OpenListener, format!("listens on {}", socket.local)))
     }
 
-    fn unlisted(&self, process: &Process, owner: &Owner, census: &Census) -> Option<(Kind, String)> {
+    fn unlisted(
+        &self,
+        process: &Process,
+        owner: &Owner,
+        census: &Census,
+    ) -> Option<(Kind, String)> {
         if let Some(error) = process.network.and_then(|it| census.failures.get(&it)) {
             return Some((Kind::Unchecked, format!("has sockets that cannot be listed: {error}")));
         }

@@ -41,7 +41,8 @@ impl Process {
         let status = fs::read(path("status"))?;
         let status = String::from_utf8_lossy(&status);
         let field = |name: &str| {
-            let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"));
+            let value =
+                status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"));
             value.ok_or_else(|| io::Error::other(format!("its status has no {name}")))
         };
         let numbers = |name| -> io::Result<Vec<u32>> {

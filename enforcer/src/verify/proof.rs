@@ -125,8 +125,7 @@ impl Drop for Booth {
 /// Only an empty cgroup can be removed, so this harms nothing that merely has such a name.
 fn remove_abandoned(parent: &Cgroup) -> io::Result<()> {
     for child in parent.children()? {
-        if is_booth(&child) && child.open().is_ok_and(|directory| directory.try_lock().is_ok())
-        {
+        if is_booth(&child) && child.open().is_ok_and(|directory| directory.try_lock().is_ok()) {
             let _ = fs::remove_dir(&child.path);
         }
     }

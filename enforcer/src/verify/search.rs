@@ -99,7 +99,12 @@ impl Search {
         Ok(search)
     }
 
-    fn examine(&mut self, process: Process, workload: &Workload, reach: &mut Reach) -> io::Result<()> {
+    fn examine(
+        &mut self,
+        process: Process,
+        workload: &Workload,
+        reach: &mut Reach,
+    ) -> io::Result<()> {
         let mut note = |kind, detail: String| self.note(&process, (kind, detail));
         if process.rights.uids.contains(&0) {
             note(Kind::Root, "runs as root".into());
