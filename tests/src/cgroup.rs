@@ -47,8 +47,16 @@ impl Cgroup {
     pub(crate) fn adopt(&self, command: &mut Command) {
         let members = File::options().write(true).open(self.0.join("cgroup.procs"));
         let mut members = members.expect("open cgroup.procs");
-        // SAFETY: the closure makes one `write` call, and neither allocates nor locks.
-        unsafe { command.pre_exec(move || members.write_all(b"0")) };
+        // SAFETY: the closure makes only system calls, and neither allocates nor locks.
+        unsafe {
+            command.pre_exec(move || {
+                // A shell ignores these in a background job, and its children would inherit that.
+                for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
+                    libc::signal(signal, libc::SIG_DFL);
+                }
+                members.write_all(b"0")
+            })
+        };
     }
 
     /// Removes this cgroup and its descendants, which must hold no process.
