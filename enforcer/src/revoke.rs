@@ -4,6 +4,7 @@
 //! missed here stays stopped, while one aborted by mistake is an outage: in doubt, it is left.
 
 mod coverage;
+mod datagrams;
 mod judgement;
 
 use std::collections::{BTreeMap, HashSet};
@@ -21,6 +22,8 @@ use crate::text::printable;
 
 const UNPRIVILEGED: &str = "it has a process in another network namespace; `--enter-namespaces` \
                             on the daemon lets it abort them";
+const REWRITTEN: &str = "another tool's hook may have rewritten a UDP socket's address; \
+                         `--enter-namespaces` on the daemon lets it read what was asked for";
 const UNSEEN: &str = "it has a process outside this PID namespace, whose network namespace cannot \
                       be told; run `enforcer` in the host's PID namespace";
 
@@ -29,7 +32,7 @@ const UNSEEN: &str = "it has a process outside this PID namespace, whose network
 pub struct Revoked {
     pub workload: Cgroup,
     pub profile: String,
-    /// `None` if the workload's sockets could not be listed. The count is then zero.
+    /// `None` if the workload's sockets could not be listed or judged. The count is then zero.
     pub destination: Option<Destination>,
     pub count: u64,
     /// Why they were not aborted. They are stopped all the same.
@@ -87,8 +90,11 @@ fn abort_denied<'a>(
 ) -> io::Result<()> {
     for protocol in [TCP, UDP] {
         // Each protocol has a kernel module of its own.
-        let sockets = match diag.list(protocol, Some(judge.storage())) {
-            Ok(sockets) => sockets,
+        let sockets = match judge.list(diag, protocol) {
+            Ok((sockets, unknown)) => {
+                outcomes.unlisted(&unknown, REWRITTEN);
+                sockets
+            }
             Err(error) => {
                 outcomes.unlisted(tenants, &cannot_list(&error));
                 continue;

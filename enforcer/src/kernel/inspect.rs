@@ -13,6 +13,7 @@ use enforcer_common::{Address, Decision, Destination, Facts, Reason, Tables, Ver
 use super::map::Map;
 use super::maps::{Maps, Prefixed};
 use super::{Store, sys};
+use crate::cgroup::Cgroup;
 
 /// What an anchor's programs would read if they ran now.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -27,6 +28,8 @@ pub struct SocketNotes {
     storage: Map<RawFd, Memory>,
     descriptor: OwnedFd,
     recent: Map<u64, Destination>,
+    /// The ids of this build's programs.
+    programs: Vec<u32>,
 }
 
 /// A cgroup whose attempts on an unspecified address are answered here, and not recorded.
@@ -66,6 +69,7 @@ impl Store {
             storage: Map::new(descriptor.try_clone()?)?,
             descriptor,
             recent: Map::open(&self.map_path("RECENT"))?,
+            programs: self.programs()?.iter().flatten().map(|it| it.id).collect(),
         })
     }
 
@@ -91,6 +95,15 @@ impl SocketNotes {
     /// What the programs remember of a socket that we hold.
     pub fn of(&self, socket: BorrowedFd<'_>) -> io::Result<Option<Memory>> {
         self.storage.get(&socket.as_raw_fd())
+    }
+
+    /// Whether it is certain that no other tool's program sees a `connect` in this cgroup.
+    pub fn is_only_connect_hook(&self, cgroup: &Cgroup) -> bool {
+        const CONNECT_HOOKS: [u32; 2] = [10, 11];
+        CONNECT_HOOKS.into_iter().all(|hook| {
+            let running = cgroup.open().and_then(|it| sys::effective_programs(it.as_fd(), hook));
+            running.is_ok_and(|ids| ids.iter().all(|id| self.programs.contains(id)))
+        })
     }
 
     /// The broker that a socket with no storage asked for.

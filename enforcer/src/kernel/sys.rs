@@ -23,6 +23,7 @@ pub enum Command {
     Attach = 8,
     TestRun = 10,
     Info = 15,
+    Query = 16,
     UpdateBatch = 26,
     DeleteBatch = 27,
     LinkCreate = 28,
@@ -113,6 +114,18 @@ pub fn attach_for_life(
     let mut attributes = [pair(number(cgroup), number(program)), pair(hook, ALLOW_MULTI)];
     // SAFETY: there are no pointers.
     unsafe { bpf(Command::Attach, &mut attributes) }.map(drop)
+}
+
+/// The ids of all programs that run at a cgroup's hook, its ancestors' included.
+pub fn effective_programs(cgroup: BorrowedFd<'_>, hook: u32) -> io::Result<Vec<u32>> {
+    const EFFECTIVE: u32 = 1;
+    let mut ids = [0_u32; 256];
+    let (buffer, room) = (ids.as_mut_ptr() as u64, pair(ids.len() as u32, 0));
+    // Newer kernels write to the later words, whatever size they are given.
+    let mut attributes = [pair(number(cgroup), hook), pair(EFFECTIVE, 0), buffer, room, 0, 0, 0, 0];
+    // SAFETY: the count is that of the buffer, and the other pointers are null.
+    unsafe { bpf(Command::Query, &mut attributes) }?;
+    Ok(ids.into_iter().take_while(|&id| id != 0).collect())
 }
 
 /// Runs a packet program once, on a blank packet that goes nowhere.

@@ -81,16 +81,14 @@ impl Coverage {
 
     fn find_namespaces(&mut self) -> io::Result<()> {
         let own = Namespace::own()?;
-        let denies = |cover: &&Cover| {
-            cover.quarantined || !self.bindings[&cover.seat.anchor].has(Binding::AUDIT)
-        };
-        for (id, covers) in &self.covers {
-            let Some(cover) = covers.iter().find(denies) else {
+        for id in self.covers.keys() {
+            let Some((cgroup, cover)) = self.restricted(*id) else {
                 continue;
             };
+            let threads = sockets::threads(cgroup)?;
             // A socket can outlast every process of its cgroup.
             self.namespaces.entry(own).or_default();
-            for thread in sockets::threads(&self.cgroups[id])? {
+            for thread in threads {
                 if thread == 0 {
                     self.unseen.insert(cover.seat);
                 } else if let Some(namespace) = Namespace::of(thread) {
@@ -102,6 +100,15 @@ impl Coverage {
             }
         }
         Ok(())
+    }
+
+    /// A cgroup that can be denied anything, with the anchor that quarantines it or else the
+    /// innermost that enforces.
+    pub fn restricted(&self, id: u64) -> Option<(&Cgroup, Cover)> {
+        let covers = || self.covers.get(&id).into_iter().flatten();
+        let enforces = |cover: &&Cover| !self.bindings[&cover.seat.anchor].has(Binding::AUDIT);
+        let cover = covers().find(|it| it.quarantined).or_else(|| covers().find(enforces))?;
+        Some((&self.cgroups[&id], *cover))
     }
 
     /// The anchors whose programs see this socket.

@@ -3,18 +3,18 @@
 //! This follows `is_settled` and `rejudge` in `enforcer-ebpf/src/backstop.rs`, and must change
 //! with them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::BorrowedFd;
 
 use bytemuck::Zeroable;
 use enforcer_common::state::{Binding, Mark, Memory};
 use enforcer_common::{Destination, Facts, UDP, Verdict};
 
 use super::coverage::{Cover, Coverage, Seat};
+use super::datagrams;
 use crate::kernel::{InForce, SocketNotes, Store};
-use crate::sockets::Socket;
+use crate::sockets::{Diag, Socket};
 
 /// How often a socket is judged again because the policy changed meanwhile.
 const TRIES: usize = 4;
@@ -30,8 +30,12 @@ impl<'a> Judge<'a> {
         Ok(Self { store, coverage, notes: store.socket_notes()? })
     }
 
-    pub fn storage(&self) -> BorrowedFd<'_> {
-        self.notes.storage()
+    /// The sockets that can be judged, and the workloads that have one which cannot.
+    pub fn list(&self, diag: &Diag, protocol: u8) -> io::Result<(Vec<Socket>, BTreeSet<Seat>)> {
+        Ok(match protocol {
+            UDP => datagrams::recall(diag.list(UDP, None)?, self.coverage, &self.notes),
+            _ => (diag.list(protocol, Some(self.notes.storage()))?, BTreeSet::new()),
+        })
     }
 
     /// Of one namespace's sockets, those that an anchor denies, with what each had asked for.

@@ -3,6 +3,7 @@
 //! A socket is aborted by its cookie as well as its addresses, so a newer one that has taken those
 //! addresses is never hit.
 
+pub mod holder;
 mod namespace;
 mod wire;
 
@@ -45,6 +46,10 @@ pub struct Socket {
 }
 
 impl Socket {
+    pub fn with(self, memory: Option<Memory>) -> Self {
+        Self { memory, ..self }
+    }
+
     pub fn is_listening(&self) -> bool {
         self.state == LISTEN
     }
@@ -69,7 +74,7 @@ impl Diag {
         Ok(Self(nix::sys::socket::socket(AddressFamily::Netlink, kind, flags, protocol)?))
     }
 
-    /// Every socket of one protocol, with its value in the given socket storage map.
+    /// Every socket of one protocol, with its value in the given storage map if it is TCP.
     pub fn list(&self, protocol: u8, storage: Option<BorrowedFd<'_>>) -> io::Result<Vec<Socket>> {
         self.dump(protocol.into(), storage)
     }

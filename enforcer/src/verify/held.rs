@@ -7,11 +7,11 @@ use std::{fs, io};
 
 use enforcer_common::state::Binding;
 use enforcer_common::{TCP, UDP};
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::gap::Kind;
 use super::process::Process;
 use crate::kernel::SocketNotes;
+use crate::sockets::holder::{borrow, inode};
 use crate::sockets::{Namespace, Socket};
 use crate::workloads::Workload;
 
@@ -125,9 +125,7 @@ impl Held {
 
     /// A connection that was reset is in no list either, but our hooks have left notes on it.
     fn was_judged(&self, process: &Process, owner: &Owner) -> io::Result<bool> {
-        let id = Pid::from_raw(process.id.cast_signed()).ok_or(io::ErrorKind::NotFound)?;
-        let handle = pidfd_open(id, PidfdFlags::empty())?;
-        let socket = pidfd_getfd(handle, self.descriptor, PidfdGetfdFlags::empty())?;
+        let socket = borrow(process.id, self.descriptor, self.inode)?;
         Ok(match owner.notes.of(socket.as_fd())? {
             Some(memory) if memory.marks[owner.workload.lane].owner != 0 => {
                 owner.cgroups.contains(&memory.marks[owner.workload.lane].owner)
@@ -139,8 +137,4 @@ impl Held {
 
 fn link(process: &Process, descriptor: RawFd) -> PathBuf {
     process.path(&format!("fd/{descriptor}"))
-}
-
-fn inode(target: &Path) -> Option<u64> {
-    target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
 }

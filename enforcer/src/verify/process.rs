@@ -1,7 +1,6 @@
 //! What `/proc` says of a workload's process. It may end at any moment, and chooses its own names.
 
 use std::ffi::{OsStr, OsString};
-use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -74,14 +73,6 @@ impl Process {
         format!("/proc/{}/{name}", self.thread).into()
     }
 
-    /// Each open descriptor, and what it leads to.
-    pub fn descriptors(&self) -> io::Result<Vec<(RawFd, PathBuf)>> {
-        let describe = |entry: fs::DirEntry| {
-            Some((entry.file_name().to_str()?.parse().ok()?, fs::read_link(entry.path()).ok()?))
-        };
-        Ok(fs::read_dir(self.path("fd"))?.flatten().filter_map(describe).collect())
-    }
-
     pub fn environment(&self) -> io::Result<Vec<(OsString, OsString)>> {
         let variable = |entry: &[u8]| {
             let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
@@ -98,6 +89,8 @@ impl Process {
 }
 
 /// Whether an error may only say that the process has ended.
-pub fn has_ended(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::NotFound || error.raw_os_error() == Some(libc::ESRCH)
+pub fn has_ended(thread: u32, error: &io::Error) -> bool {
+    Namespace::of(thread).is_none()
+        || error.kind() == io::ErrorKind::NotFound
+        || error.raw_os_error() == Some(libc::ESRCH)
 }

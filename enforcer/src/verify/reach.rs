@@ -3,6 +3,7 @@
 //! A thread takes the process's root directory and ids, and calls `access`. So modes, ACLs and
 //! read-only mounts all count, and no daemon is ever contacted.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -47,10 +48,11 @@ struct Question {
 
 impl Reach {
     pub fn of(&mut self, process: &Process, anchor: &Cgroup) -> io::Result<Findings> {
-        if !self.unix_tables.contains_key(&process.network) {
-            self.unix_tables.insert(process.network, fs::read(process.path("net/unix"))?);
-        }
-        let (rights, table) = (process.rights.clone(), &self.unix_tables[&process.network]);
+        let table = match self.unix_tables.entry(process.network) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(fs::read(process.path("net/unix"))?),
+        };
+        let rights = process.rights.clone();
         let daemons = daemon_places(rights.uids[1], &process.environment()?, table);
         let question = Question { rights, daemons, above: above(anchor) };
         if let Some(answer) = self.answers.get(&question) {

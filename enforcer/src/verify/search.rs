@@ -17,7 +17,7 @@ use super::proof::is_booth;
 use super::reach::Reach;
 use crate::cgroup::Cgroup;
 use crate::kernel::Store;
-use crate::sockets;
+use crate::sockets::{self, holder};
 use crate::workloads::Workload;
 
 /// Each of these sends packets past the hooks, or removes them.
@@ -89,7 +89,7 @@ impl Search {
                 });
                 let cause = match examined {
                     _ if thread == 0 => "it is outside this PID namespace".to_owned(),
-                    Err(error) if !has_ended(&error) => error.to_string(),
+                    Err(error) if !has_ended(thread, &error) => error.to_string(),
                     _ => continue,
                 };
                 let detail = format!("has a process that cannot be examined: {cause}");
@@ -114,7 +114,7 @@ impl Search {
         if !names.is_empty() {
             note(Kind::Capability, format!("has {}", names.join(", ")));
         }
-        let (program, descriptors) = (process.program()?, process.descriptors()?);
+        let (program, descriptors) = (process.program()?, holder::descriptors(process.thread)?);
         let named = RUNTIMES.iter().find(|(start, _)| program.starts_with(start)).map(|it| it.1);
         let has_guest = descriptors.iter().any(|(_, it)| it == Path::new("anon_inode:kvm-vm"));
         if let Some(runtime) = named.or(has_guest.then_some("a virtual machine")) {
