@@ -1,16 +1,32 @@
 //! The records. Their fields are a public interface: they may gain fields, and never lose one.
+//!
+//! The doc comments of the serialized types are published, as the descriptions in their JSON Schema.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use enforcer_common::{Class, Reason, Verdict};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 
+/// What [`super::protocol`] can give.
+const PROTOCOLS: [&str; 7] = ["tcp", "udp", "icmp", "sctp", "udplite", "raw", "other"];
+
+/// The values that the schema lists for a code.
+fn names(codes: &[impl ToString]) -> Vec<String> {
+    codes.iter().map(ToString::to_string).collect()
+}
+
 /// One line of the audit log.
-#[derive(Debug, Serialize)]
+#[derive(Debug, JsonSchema, Serialize)]
 pub struct Record<'a> {
+    /// When it happened, in UTC.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub time: Timestamp,
+    /// Its place in this sink's log. The next record has the next number.
     pub seq: u64,
+    /// The host's name.
     pub host: &'a str,
     #[serde(flatten)]
     pub body: &'a Body,
@@ -39,11 +55,14 @@ impl Entry {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, JsonSchema, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Body {
+    /// A decision about one attempt, or about several that were the same.
     Connection(Connection),
+    /// Something that happened to the policy, or to a workload's coverage.
     Policy(Box<Change>),
+    /// Records that could not be kept.
     Lost(Lost),
 }
 
@@ -70,20 +89,31 @@ impl Body {
     }
 }
 
-/// A decision about one attempt, or about several that were the same.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, JsonSchema, Serialize)]
 pub struct Connection {
+    /// What became of the attempt. `would_deny` was let through by audit mode.
+    #[schemars(extend("enum" = names(Verdict::ALL)))]
     pub verdict: &'static str,
+    /// The step of the policy that decided.
+    #[schemars(extend("enum" = names(Reason::ALL)))]
     pub reason: &'static str,
+    /// The kind of place that the address leads to.
+    #[schemars(extend("enum" = names(Class::ALL)))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub class: Option<&'static str>,
+    /// The rule that decided: its label, or else the addresses that it names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
+    /// The socket's protocol.
+    #[schemars(extend("enum" = PROTOCOLS))]
     pub protocol: &'static str,
+    /// The address that was asked for. A refused socket has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<IpAddr>,
+    /// The port that was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
+    /// How many attempts it stands for.
     pub count: u64,
     #[serde(flatten)]
     pub origin: Arc<Origin>,
@@ -92,40 +122,50 @@ pub struct Connection {
 }
 
 /// Where an attempt came from.
-#[derive(Debug, Eq, Hash, PartialEq, Serialize)]
+#[derive(Debug, Eq, Hash, PartialEq, JsonSchema, Serialize)]
 pub struct Origin {
+    /// The profile that judged it.
     pub profile: String,
+    /// The workload, as `status` prints it.
     pub workload: String,
+    /// Tells apart workloads that had the same name. It outlasts the daemon.
     pub instance: String,
+    /// The process's cgroup.
     pub cgroup: String,
+    /// The systemd unit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unit: Option<String>,
+    /// The container's id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub container: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, JsonSchema, Serialize)]
 pub struct Process {
+    /// The process's id on the host.
     pub pid: u32,
+    /// The process's user id on the host.
     pub uid: u32,
+    /// The name that the process gave itself. Bytes that are not UTF-8 become U+FFFD.
     pub comm: String,
 }
 
-/// Something that happened to the policy, or to a workload's coverage.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, JsonSchema, Serialize)]
 pub struct Change {
+    /// What happened.
     pub event: Happening,
     /// The SHA-256 of the policy file in force.
     pub hash: String,
     #[serde(flatten)]
     pub subject: Option<Subject>,
+    /// The cause or the details, for a person.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     #[serde(flatten)]
     pub flows: Option<Flows>,
 }
 
-#[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Eq, PartialEq, JsonSchema, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Happening {
     Loaded,
@@ -141,49 +181,57 @@ pub enum Happening {
     ProofFailed,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, JsonSchema, Serialize)]
 pub struct Subject {
+    /// The workload, as `status` prints it.
     pub workload: String,
+    /// Tells apart workloads that had the same name. It outlasts the daemon.
     pub instance: String,
+    /// The workload's profile.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<String>,
 }
 
 /// Flows that the policy no longer allows. They have stopped, whether or not they were aborted.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, JsonSchema, Serialize)]
 pub struct Flows {
     /// Whether their owners got an error.
     pub aborted: bool,
+    /// How many flows it stands for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flows: Option<u64>,
+    /// The flows' protocol.
+    #[schemars(extend("enum" = PROTOCOLS))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protocol: Option<&'static str>,
+    /// The address that they led to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<IpAddr>,
+    /// The port that they led to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
 }
 
-/// Records that could not be kept.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, JsonSchema, Serialize)]
 pub struct Lost {
     /// The decisions that have no `connection` record.
     pub count: u64,
     /// The lost records of other types.
     pub other_records: u64,
+    /// Where they were lost.
     pub reason: Loss,
     #[serde(flatten)]
     pub origin: Option<Arc<Origin>>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, JsonSchema, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Loss {
     /// The workload had used up its share of the kernel's buffer.
     BufferFull,
     /// The workload was over its budget.
     Budget,
-    /// This sink was too slow, or was failing.
+    /// This sink was too slow, was failing, or refused them.
     Sink,
     /// The daemon ended before it had written them.
     Restart,
