@@ -1,5 +1,6 @@
 //! The workloads that the kernel covers now, and what is wrong. Read afresh each time.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -37,6 +38,13 @@ impl Workload {
     pub fn is_audit(&self) -> bool {
         self.binding.has(Binding::AUDIT)
     }
+}
+
+/// An agent that may make cgroups can use the name too, but cannot give one to root.
+pub fn is_proof(cgroup: &Cgroup) -> bool {
+    let name = cgroup.name.file_name().unwrap_or_default().as_encoded_bytes();
+    name.starts_with(PROOF_PREFIX.as_bytes())
+        && !cgroup.path.metadata().is_ok_and(|it| it.uid() != 0)
 }
 
 /// Each anchor whose cgroup exists, described as if it were one workload.
@@ -79,9 +87,8 @@ pub fn list(store: &Store, anchors: &[Workload]) -> Result<Vec<Workload>> {
         }
         for cgroup in anchor.cgroup.children()? {
             let own = quarantined.contains_key(&cgroup.id);
-            let name = cgroup.name.file_name().unwrap_or_default().as_encoded_bytes();
             // A child stays quarantined, and so stays listed, when a reload stops the split.
-            if own || (split && !name.starts_with(PROOF_PREFIX.as_bytes())) {
+            if own || (split && !is_proof(&cgroup)) {
                 all.push(Workload {
                     cgroup,
                     quarantined: own || anchor.quarantined,

@@ -125,14 +125,9 @@ impl Drop for Booth {
 /// Only an empty cgroup can be removed, so this harms nothing that merely has such a name.
 fn remove_abandoned(parent: &Cgroup) -> io::Result<()> {
     for child in parent.children()? {
-        if is_booth(&child) && child.open().is_ok_and(|directory| directory.try_lock().is_ok()) {
+        if crate::workloads::is_proof(&child) && child.open().is_ok_and(|directory| directory.try_lock().is_ok()) {
             let _ = fs::remove_dir(&child.path);
         }
     }
     Ok(())
-}
-
-pub fn is_booth(cgroup: &Cgroup) -> bool {
-    let name = cgroup.name.file_name().unwrap_or_default();
-    name.as_encoded_bytes().starts_with(PROOF_PREFIX.as_bytes())
 }

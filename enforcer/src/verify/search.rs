@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,7 +12,6 @@ use rustix::thread::CapabilitySet;
 use super::gap::{Gap, Kind};
 use super::held::{Census, Held, Owner};
 use super::process::{Process, has_ended};
-use super::proof::is_booth;
 use super::reach::Reach;
 use crate::cgroup::Cgroup;
 use crate::kernel::Store;
@@ -144,7 +142,6 @@ fn members(workload: &Workload) -> io::Result<Vec<Cgroup>> {
     if !split {
         cgroups = workload.cgroup.subtree()?;
     }
-    // A workload can give a cgroup of its own a prover's name, but cannot give it to root.
-    cgroups.retain(|it| !(is_booth(it) && it.path.metadata().is_ok_and(|it| it.uid() == 0)));
+    cgroups.retain(|it| !crate::workloads::is_proof(it));
     Ok(cgroups)
 }
