@@ -72,7 +72,15 @@ impl Writer {
                 (Err(error), _) => return Err(error).context(format!("cannot {step}")),
             }
         }
+        self.unpin_other_builds().context("cannot unpin another build's programs")?;
         Ok(uncovered)
+    }
+
+    /// A link holds its own program, so this changes nothing that is enforced.
+    fn unpin_other_builds(&self) -> io::Result<()> {
+        let builds = state_dir::list(&self.dir.layout().join("programs"))?;
+        let ours = self.programs_path();
+        builds.iter().filter(|build| **build != ours).try_for_each(|build| state_dir::remove(build))
     }
 
     fn take(&self, step: &Step, root: u64, policy: &Compiled) -> io::Result<()> {
