@@ -27,7 +27,8 @@ impl Lab {
 
     /// Begins to describe a daemon on [`Self::policy_path`], as that file is now.
     pub fn launch(&self) -> Launch<'_> {
-        Launch { lab: self, command: self.enforcer(), policy: self.policy_path(), options: vec![] }
+        let (command, policy) = (self.enforcer(), self.policy_path());
+        Launch { lab: self, command, policy, log: None, options: vec![] }
     }
 }
 
@@ -37,6 +38,7 @@ pub struct Launch<'lab> {
     lab: &'lab Lab,
     command: Command,
     policy: PathBuf,
+    log: Option<PathBuf>,
     options: Vec<OsString>,
 }
 
@@ -49,6 +51,11 @@ impl Launch<'_> {
 
     pub fn policy(self, file: impl Into<PathBuf>) -> Self {
         Self { policy: file.into(), ..self }
+    }
+
+    /// Logs to this file, and not to a new one.
+    pub fn log(self, file: impl Into<PathBuf>) -> Self {
+        Self { log: Some(file.into()), ..self }
     }
 
     /// Replaces [`Lab::enforcer`] with another command that is waiting for its subcommand.
@@ -66,10 +73,10 @@ impl Launch<'_> {
 
     /// Starts the daemon, and returns at once.
     pub fn spawn(self) -> Daemon {
-        let Self { lab, mut command, policy, options } = self;
+        let Self { lab, mut command, policy, log, options } = self;
         let serial = lab.next_serial();
         let file = |suffix| lab.directory().join(format!("{serial}-daemon.{suffix}"));
-        let (log, stderr) = (file("jsonl"), file("stderr"));
+        let (log, stderr) = (log.unwrap_or_else(|| file("jsonl")), file("stderr"));
         let metrics = SocketAddr::new(LOOPBACK_V4, FIRST_PORT + (serial % 10_000) as u16);
         command.arg("daemon").arg("--policy").arg(policy).arg("--log").arg(&log);
         command.arg("--metrics").arg(metrics.to_string()).args(options);
@@ -89,6 +96,10 @@ pub struct Daemon {
 impl Daemon {
     pub fn pid(&self) -> u32 {
         self.process.id()
+    }
+
+    pub fn metrics_address(&self) -> SocketAddr {
+        self.metrics
     }
 
     pub fn log_path(&self) -> &Path {

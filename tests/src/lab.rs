@@ -68,6 +68,11 @@ impl Lab {
         self.network.add_local(address);
     }
 
+    /// Takes away an address that [`Self::add_local_address`] gave.
+    pub fn remove_local_address(&self, address: IpAddr) {
+        self.network.remove_local(address);
+    }
+
     /// Does `work` on the internet's side. The sockets and processes that it makes stay there.
     pub fn on_internet<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         self.network.on_internet(work)

@@ -22,14 +22,17 @@
 //! A fault in the lab itself panics, so that a test which cannot run never passes.
 
 pub mod address;
+mod bpf;
 mod cgroup;
 mod commands;
 mod daemon;
+mod faults;
 mod files;
 mod lab;
 mod listener;
 mod network;
 mod origin;
+mod pins;
 mod probe;
 mod records;
 mod redirect;
@@ -41,10 +44,12 @@ pub mod wire;
 pub use cgroup::Cgroup;
 pub use commands::{Outcome, Profile, Status, Workload, hash};
 pub use daemon::{Daemon, Launch};
+pub use faults::{Fault, Write};
 pub use lab::{Lab, succeed, tool};
 pub use listener::{Listener, Received};
 pub use nix::errno::Errno::{self, EPERM};
 pub use origin::{Origin, Visits};
+pub use pins::Footprint;
 pub use probe::{GREETING, Probe};
 pub use records::{Protocol, Record, Records};
 pub use redirect::Redirect;

@@ -77,6 +77,13 @@ impl Network {
             self.on_internet(|| ip(&format!("route add {address} via {host}")));
         }
     }
+
+    pub fn remove_local(&self, address: IpAddr) {
+        assert!(self.assigned.borrow_mut().remove(&address), "the lab has no {address}");
+        let length = if address.is_ipv4() { 32 } else { 128 };
+        ip(&format!("address delete {address}/{length} dev {LINK}"));
+        self.on_internet(|| ip(&format!("route delete {address}")));
+    }
 }
 
 fn assignment(address: IpAddr) -> String {

@@ -5,10 +5,10 @@
 
 use std::fs::File;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use crate::address::mapped;
-use crate::{Errno, Lab};
+use crate::{Cgroup, Lab, bpf};
 
 const PROG_LOAD: i32 = 5;
 const LINK_CREATE: i32 = 28;
@@ -31,7 +31,12 @@ pub struct Redirect {
 impl Lab {
     /// Sends whatever a run addresses to `from` to `to` instead. Both are of one family.
     pub fn redirect(&self, from: SocketAddr, to: SocketAddr) -> Redirect {
-        let cgroup = File::open(self.launcher().path()).expect("open a cgroup");
+        self.redirect_in(&self.launcher(), from, to)
+    }
+
+    /// The same, for whatever is in `cgroup`.
+    pub fn redirect_in(&self, cgroup: &Cgroup, from: SocketAddr, to: SocketAddr) -> Redirect {
+        let cgroup = File::open(cgroup.path()).expect("open a cgroup");
         let mut programs = vec![(HOOKS_V6, assemble(mapped(from), mapped(to)))];
         if from.is_ipv4() {
             programs.push((HOOKS_V4, assemble(from, to)));
@@ -99,7 +104,7 @@ fn attach(code: &[Instruction], hook: u32, cgroup: &File) -> OwnedFd {
         unused: [u32; 11],
         hook: u32,
     }
-    let load = Load {
+    let mut load = Load {
         kind: CGROUP_SOCK_ADDR,
         length: code.len() as u32,
         code: code.as_ptr() as u64,
@@ -108,20 +113,8 @@ fn attach(code: &[Instruction], hook: u32, cgroup: &File) -> OwnedFd {
         hook,
     };
     // SAFETY: both pointers in `load` are to data that outlives the call.
-    let program = unsafe { bpf(PROG_LOAD, &load) }.expect("load the rewriting program");
-    let link = [program.as_raw_fd() as u32, cgroup.as_raw_fd() as u32, hook, 0];
+    let program = unsafe { bpf::open(PROG_LOAD, &mut load) }.expect("load the rewriting program");
+    let mut link = [program.as_raw_fd() as u32, cgroup.as_raw_fd() as u32, hook, 0];
     // SAFETY: `link` holds no pointer.
-    unsafe { bpf(LINK_CREATE, &link) }.expect("attach the rewriting program")
-}
-
-/// # Safety
-///
-/// The command returns a new descriptor, and every pointer in `attributes` is valid for it.
-unsafe fn bpf<T>(command: i32, attributes: &T) -> Result<OwnedFd, Errno> {
-    let attributes = std::ptr::from_ref(attributes);
-    // SAFETY: the size is that of the attributes, and the caller vouches for the rest.
-    unsafe {
-        let fd = Errno::result(libc::syscall(libc::SYS_bpf, command, attributes, size_of::<T>()))?;
-        Ok(OwnedFd::from_raw_fd(fd as i32))
-    }
+    unsafe { bpf::open(LINK_CREATE, &mut link) }.expect("attach the rewriting program")
 }

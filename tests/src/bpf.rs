@@ -1,0 +1,106 @@
+//! The `bpf` system call, so that the lab sees the kernel through none of the product's code.
+
+#![expect(unsafe_code, reason = "the `bpf` system call has no wrapper in libc")]
+
+use std::ffi::CString;
+use std::fs::File;
+use std::num::NonZeroUsize;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+use nix::unistd::{SysconfVar, sysconf};
+
+use crate::Errno;
+
+const MAP_GET_NEXT_KEY: i32 = 4;
+const OBJ_GET: i32 = 7;
+const OBJ_GET_INFO_BY_FD: i32 = 15;
+const PROG_QUERY: i32 = 16;
+const LINK_DETACH: i32 = 34;
+
+/// # Safety
+///
+/// Every pointer in `attributes` is valid for what the command does through it.
+unsafe fn call<T>(command: i32, attributes: &mut T) -> Result<i64, Errno> {
+    let attributes = std::ptr::from_mut(attributes);
+    // SAFETY: the size is that of the attributes, and the caller vouches for the rest.
+    Errno::result(unsafe { libc::syscall(libc::SYS_bpf, command, attributes, size_of::<T>()) })
+}
+
+/// # Safety
+///
+/// As for [`call`], and the command returns a new descriptor.
+pub unsafe fn open<T>(command: i32, attributes: &mut T) -> Result<OwnedFd, Errno> {
+    // SAFETY: the caller vouches for both.
+    unsafe { call(command, attributes).map(|fd| OwnedFd::from_raw_fd(fd as i32)) }
+}
+
+fn pinned(pin: &Path) -> OwnedFd {
+    let path = CString::new(pin.as_os_str().as_bytes()).expect("a path");
+    // SAFETY: the path outlives the call.
+    unsafe { open(OBJ_GET, &mut [path.as_ptr() as u64]) }
+        .unwrap_or_else(|error| panic!("open the pin {}: {error}", pin.display()))
+}
+
+/// Two 32-bit fields that share a word, on a little-endian machine.
+fn word(fd: &impl AsRawFd, second: u32) -> u64 {
+    fd.as_raw_fd() as u64 | u64::from(second) << 32
+}
+
+/// Detaches a link and leaves its pin, as `bpftool link detach` does.
+pub fn detach_link(pin: &Path) {
+    let link = pinned(pin);
+    // SAFETY: there is no pointer.
+    unsafe { call(LINK_DETACH, &mut [word(&link, 0)]) }.expect("detach a link");
+}
+
+/// How many keys a pinned map has, or `None` for a kind that cannot be walked.
+pub fn count_keys(pin: &Path) -> Option<usize> {
+    let map = pinned(pin);
+    let mut info = [0_u32; 3];
+    let mut question = [word(&map, size_of_val(&info) as u32), info.as_mut_ptr() as u64];
+    // SAFETY: the size is that of `info`.
+    unsafe { call(OBJ_GET_INFO_BY_FD, &mut question) }.expect("describe a map");
+    let mut key = vec![0_u8; info[2] as usize];
+    let key = key.as_mut_ptr() as u64;
+    let mut count = 0;
+    loop {
+        let previous = if count == 0 { 0 } else { key };
+        // SAFETY: the buffer has the size of the map's key.
+        match unsafe { call(MAP_GET_NEXT_KEY, &mut [word(&map, 0), previous, key]) } {
+            Ok(_) => count += 1,
+            Err(Errno::ENOENT) => return Some(count),
+            Err(_) => return None,
+        }
+    }
+}
+
+/// How many programs of one attach type a cgroup itself has.
+pub fn count_programs(cgroup: &File, hook: u32) -> usize {
+    // The kernel writes its answers into the attributes, newer kernels further along.
+    let mut query = [0; 8];
+    query[0] = word(cgroup, hook);
+    // SAFETY: every pointer is null.
+    unsafe { call(PROG_QUERY, &mut query) }.expect("query a cgroup");
+    query[3] as u32 as usize
+}
+
+/// Moves a ring buffer's reader up to its writer. Their positions open its first two pages.
+pub fn empty_ring(pin: &Path) {
+    let ring = pinned(pin);
+    let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().expect("a page size");
+    let length = NonZeroUsize::new(page as usize).expect("a page size");
+    let map = |access, offset| {
+        // SAFETY: the kernel picks the address, so no mapping is replaced.
+        unsafe { mmap(None, length, access, MapFlags::MAP_SHARED, &ring, offset) }
+            .expect("map a ring")
+    };
+    let (read, written) = (map(ProtFlags::PROT_WRITE, 0), map(ProtFlags::PROT_READ, page));
+    // SAFETY: both pages are mapped until the end of the block, and are not used after it.
+    unsafe {
+        read.cast::<u64>().write_volatile(written.cast::<u64>().read_volatile());
+        munmap(read, length.get()).and(munmap(written, length.get())).expect("unmap a ring");
+    }
+}

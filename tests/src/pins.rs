@@ -1,0 +1,82 @@
+//! What `enforcer` keeps in the kernel, seen and disturbed from outside.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use crate::{Cgroup, Lab, bpf};
+
+/// The attach types for packets, sockets and socket addresses.
+const CGROUP_HOOKS: [u32; 13] = [0, 1, 2, 8, 9, 10, 11, 12, 13, 14, 15, 19, 20];
+
+/// All that a state directory holds. Two are equal if nothing has been left behind between them.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Footprint {
+    /// Every pin and directory but the locks, from the state directory.
+    pub pins: BTreeSet<PathBuf>,
+    /// How many entries each map has.
+    pub entries: BTreeMap<String, usize>,
+}
+
+impl Lab {
+    /// The directory of the current layout.
+    pub fn layout(&self) -> PathBuf {
+        self.state_dir().join("layout-1")
+    }
+
+    /// Makes the pins look like those of an earlier release, whose layout is not this one's.
+    pub fn age_layout(&self) -> PathBuf {
+        let aged = self.state_dir().join("layout-0");
+        fs::rename(self.layout(), &aged).expect("rename the layout");
+        aged
+    }
+
+    /// The directory that pins a cgroup's links.
+    pub fn links(&self, cgroup: &Cgroup) -> PathBuf {
+        self.layout().join("links").join(cgroup.id().to_string())
+    }
+
+    /// Detaches one hook's link, and leaves its pin.
+    pub fn detach_link(&self, cgroup: &Cgroup, hook: &str) {
+        bpf::detach_link(&self.links(cgroup).join(hook));
+    }
+
+    /// How many entries one map of the current layout has.
+    pub fn map_entries(&self, name: &str) -> usize {
+        bpf::count_keys(&self.layout().join("maps").join(name)).expect("a map with keys")
+    }
+
+    /// Marks every event as read, as a daemon would. Names are kept while an unread one needs them.
+    pub fn discard_events(&self) {
+        bpf::empty_ring(&self.layout().join("maps/EVENTS"));
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        let top = self.state_dir();
+        // The parent of the links' directories is made once, with the first of them.
+        let pins = below(&top).into_iter().filter(|path| !path.ends_with("links"));
+        let pins = pins.flat_map(|path| path.strip_prefix(&top).map(Into::into));
+        let maps = below(&self.layout().join("maps")).into_iter().chain([top.join("quarantined")]);
+        // `RECENT` is a cache of fixed size, whose entries are never removed.
+        let entries =
+            maps.filter(|pin| pin.exists() && !pin.ends_with("RECENT")).filter_map(|pin| {
+                Some((pin.file_name()?.to_string_lossy().into_owned(), bpf::count_keys(&pin)?))
+            });
+        Footprint { pins: pins.collect(), entries: entries.collect() }
+    }
+}
+
+impl Cgroup {
+    /// How many programs are attached to this very cgroup, by anyone.
+    pub fn programs(&self) -> usize {
+        let directory = File::open(self.path()).expect("open a cgroup");
+        CGROUP_HOOKS.into_iter().map(|hook| bpf::count_programs(&directory, hook)).sum()
+    }
+}
+
+fn below(directory: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    // Opening a lock would wake the daemon.
+    let entries = entries.filter(|entry| entry.file_name() != "locks");
+    entries.flat_map(|entry| below(&entry.path()).into_iter().chain([entry.path()])).collect()
+}
