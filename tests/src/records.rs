@@ -80,6 +80,27 @@ impl Records {
         self.0.iter().filter(is_policy).filter(move |record| record.text("event") == Some(event))
     }
 
+    pub fn of_type<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Record> {
+        self.0.iter().filter(move |record| record.text("type") == Some(kind))
+    }
+
+    /// The sum of `count` over the records of one type.
+    pub fn total(&self, kind: &str) -> u64 {
+        self.of_type(kind).filter_map(|record| record.number("count")).sum()
+    }
+
+    /// The attempts that have a record, or are declared lost.
+    pub fn accounted(&self) -> u64 {
+        self.total("connection") + self.total("lost")
+    }
+
+    /// Whether each `seq` is one more than the last.
+    pub fn is_contiguous(&self) -> bool {
+        self.0
+            .windows(2)
+            .all(|pair| pair[0].number("seq").map(|it| it + 1) == pair[1].number("seq"))
+    }
+
     /// The [`Record::decision`] on every attempt.
     pub fn decisions(&self) -> Vec<String> {
         self.attempts().map(Record::decision).collect()

@@ -53,6 +53,12 @@ pub enum Request {
         to: SocketAddr,
         times: u32,
     },
+    /// Sends a datagram to each port of an address in turn, so that no attempt repeats the last.
+    /// Gives how many met `EPERM`.
+    Scan {
+        to: SocketAddr,
+        times: u32,
+    },
     /// Sets the process's `comm`.
     Rename(Vec<u8>),
     /// Starts another probe, which answers from then on. Gives that one's process id.

@@ -60,6 +60,17 @@ impl Session {
                 }
                 json!(tally)
             }
+            Request::Scan { to, times } => {
+                let socket =
+                    Socket::new(socket2::Domain::for_address(to), socket2::Type::DGRAM, None)?;
+                let send = |port| socket.send_to(&[], &SocketAddr::new(to.ip(), port).into());
+                let outcomes = (1..=u16::MAX).cycle().take(times as usize).map(send);
+                json!(
+                    outcomes
+                        .filter(|it| it.as_ref().is_err_and(|it| errno(it) == libc::EPERM))
+                        .count()
+                )
+            }
             Request::Rename(name) => json!(nix::sys::prctl::set_name(&CString::new(name)?)?),
             Request::HandOver(_) => unreachable!("a hand-over ends the session"),
         })
