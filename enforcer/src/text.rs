@@ -13,13 +13,17 @@ macro_rules! say {
 
 pub(crate) use say;
 
+pub fn is_printable(c: char) -> bool {
+    matches!(c, ' '..='~') || c.escape_debug().len() == 1
+}
+
 /// Escapes whatever a terminal would act on or hide: controls, and marks that reorder text.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_safe = |c: char| matches!(c, '"' | '\'' | '\\') || c.escape_debug().len() == 1;
-    if text.chars().all(is_safe) {
+    if text.chars().all(is_printable) {
         return text.into();
     }
-    let escape = |c: char| if is_safe(c) { c.to_string() } else { c.escape_debug().to_string() };
+    let escape =
+        |c: char| if is_printable(c) { c.to_string() } else { c.escape_debug().to_string() };
     text.chars().map(escape).collect::<String>().into()
 }
 

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::queue::Queue;
-use super::record::{Entry, Loss, Record};
-use super::sink::{Kind, Sink};
+use super::record::{Body, Entry, Loss, Record};
+use super::sink::{Kind, Refused, Sink};
 use crate::kernel::{Account, Store};
 use crate::text::say;
 
@@ -40,6 +40,8 @@ struct Courier {
     store: Arc<Store>,
     account: Account,
     host: String,
+    /// The pause after the next failure. It outlasts a batch, since a refusal leads to another.
+    retry: Duration,
 }
 
 impl Outlet {
@@ -73,6 +75,7 @@ impl Outlet {
             store: Arc::clone(store),
             account,
             host: nix::unistd::gethostname()?.to_string_lossy().into_owned(),
+            retry: FIRST_RETRY,
         };
         let thread = thread::Builder::new().name(kind.name().into()).spawn(|| courier.run())?;
         Ok(Self { queue, gauges, thread })
@@ -108,7 +111,7 @@ impl Courier {
 
     /// Retries for as long as the queue is open.
     fn deliver(&mut self, mut entries: &[Arc<Entry>]) -> bool {
-        let (name, mut retry) = (self.gauges.kind.name(), FIRST_RETRY);
+        let name = self.gauges.kind.name();
         while !entries.is_empty() {
             let numbered = entries.iter().zip(self.account.seq + 1..).take(MAX_BATCH);
             let records: Vec<_> = numbered
@@ -124,7 +127,7 @@ impl Courier {
                     let written;
                     (written, entries) = entries.split_at(count);
                     self.settle(written);
-                    retry = FIRST_RETRY;
+                    self.retry = FIRST_RETRY;
                     if self.gauges.failing.swap(false, Relaxed) {
                         say!("the {name} sink works again");
                     }
@@ -133,12 +136,20 @@ impl Courier {
                     if !self.gauges.failing.swap(true, Relaxed) {
                         say!("warning: cannot write to the {name} sink: {error:#}");
                     }
+                    if let Some(&Refused { offered, rejected, .. }) = error.downcast_ref() {
+                        let batch;
+                        (batch, entries) = entries.split_at(offered);
+                        self.write_off(batch, rejected);
+                        if rejected < offered {
+                            continue;
+                        }
+                    }
                     // Once it is closed, a sink that has just failed gets one more try.
-                    if !self.queue.pause(retry) && retry == Duration::ZERO {
+                    if !self.queue.pause(self.retry) && self.retry == Duration::ZERO {
                         return false;
                     }
-                    retry = match self.queue.pause(Duration::ZERO) {
-                        true => (2 * retry).min(LONGEST_RETRY),
+                    self.retry = match self.queue.pause(Duration::ZERO) {
+                        true => (2 * self.retry).min(LONGEST_RETRY),
                         false => Duration::ZERO,
                     };
                 }
@@ -147,11 +158,34 @@ impl Courier {
         true
     }
 
+    /// Passes over a batch of which the sink refused some, and queues a `lost` record for those. If
+    /// only a part was refused, the heaviest are assumed, so that a loss is never understated.
+    fn write_off(&mut self, batch: &[Arc<Entry>], rejected: usize) {
+        let split = |weigh: fn(&Body) -> u64| -> (u64, u64) {
+            let mut weights: Vec<_> = batch.iter().map(|it| weigh(&it.body)).collect();
+            weights.sort_unstable();
+            let (kept, lost) = weights.split_at(batch.len() - rejected);
+            (kept.iter().sum(), lost.iter().sum())
+        };
+        let (kept, lost) = split(Body::decisions);
+        let weight = (lost, split(Body::other_records).1);
+        self.queue.push(&[Arc::new(Entry::lost(Loss::Sink, weight, None))]);
+        self.account.seq += batch.len() as u64;
+        self.account.decisions += kept;
+        self.gauges.written.fetch_add((batch.len() - rejected) as u64, Relaxed);
+        self.gauges.lost.fetch_add(split(Body::lost).0, Relaxed);
+        self.store_account();
+    }
+
     fn settle(&mut self, written: &[Arc<Entry>]) {
         self.account.seq += written.len() as u64;
         self.account.decisions += written.iter().map(|it| it.body.decisions()).sum::<u64>();
         self.gauges.written.fetch_add(written.len() as u64, Relaxed);
         self.gauges.lost.fetch_add(written.iter().map(|it| it.body.lost()).sum(), Relaxed);
+        self.store_account();
+    }
+
+    fn store_account(&self) {
         // The next write stores it again, and a stale account only overstates a loss.
         let _ = self.store.set_account(self.gauges.kind as u64, &self.account);
     }

@@ -9,7 +9,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 
 use super::{Budget, Places};
-use crate::audit::sink::{LogFile, Rotation, Sink};
+use crate::audit::sink::{Endpoint, Journald, LogFile, Otlp, Rotation, Sink};
 use crate::daemon::{self, Settings};
 use crate::policy_file::DEFAULT_PATH;
 
@@ -18,7 +18,7 @@ pub struct Args {
     /// The policy file. It is reloaded when it changes, and on SIGHUP
     #[arg(long, value_name = "FILE", default_value = DEFAULT_PATH)]
     policy: PathBuf,
-    /// Append records to this file, as JSON Lines. `-` is standard output, the default with no other sink
+    /// Append records to this file, as JSON Lines. `-` is standard output, the default with no other sink flag
     #[arg(long, value_name = "FILE")]
     log: Vec<PathBuf>,
     /// Rotate the log at this size. 0 leaves that to logrotate
@@ -27,6 +27,13 @@ pub struct Args {
     /// How many rotated logs to keep
     #[arg(long, value_name = "N", default_value_t = 9, value_parser = clap::value_parser!(u32).range(..=1000))]
     log_keep: u32,
+    /// Send records to the systemd journal, with their fields
+    #[arg(long)]
+    journald: bool,
+    /// Export records to this OTLP/HTTP receiver [default: OTEL_EXPORTER_OTLP_LOGS_ENDPOINT, or
+    /// OTEL_EXPORTER_OTLP_ENDPOINT]. Headers come from OTEL_EXPORTER_OTLP_HEADERS
+    #[arg(long, value_name = "URL")]
+    otlp: Option<String>,
     #[command(flatten)]
     budget: Budget,
     /// Serve /metrics, /healthz and /readyz on this address
@@ -35,7 +42,7 @@ pub struct Args {
     /// How often to prove the enforcement by a real attempt
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = super::seconds)]
     prove_every: Duration,
-    /// Keep CAP_SYS_ADMIN and CAP_SYS_PTRACE, to abort revoked flows in containers' network namespaces
+    /// Keep CAP_SYS_ADMIN and CAP_SYS_PTRACE, to abort revoked flows in other network namespaces, and UDP behind a socket load balancer
     #[arg(long)]
     enter_namespaces: bool,
 }
@@ -67,8 +74,15 @@ fn sinks(args: &Args) -> Result<Vec<Box<dyn Sink>>> {
         );
         sinks.push(Box::new(sink));
     }
-    if sinks.is_empty() {
+    if args.journald {
+        sinks.push(Box::new(Journald::new()?));
+    }
+    // A variable may have been set for the whole machine, so only a flag turns standard output off.
+    if sinks.is_empty() && args.otlp.is_none() {
         sinks.push(Box::new(LogFile::exclusive(Path::new("-"), None)?));
+    }
+    if let Some(endpoint) = Endpoint::find(args.otlp.as_deref(), |name| std::env::var(name).ok())? {
+        sinks.push(Box::new(Otlp::new(endpoint)?));
     }
     Ok(sinks)
 }

@@ -8,11 +8,13 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::ser::{Formatter, Serializer};
 
 use super::{Kind, Sink, path};
 use crate::audit::record::Record;
 use crate::kernel::Account;
+use crate::text::is_printable;
 
 /// One write is at most this much and a line, so that is how far back recovery needs to look.
 const MAX_WRITE_BYTES: usize = 256 << 10;
@@ -95,7 +97,7 @@ impl Sink for LogFile {
         let limit = self.rotation.map_or(usize::MAX, |it| it.max_bytes as usize / 8);
         self.lines.clear();
         for record in records {
-            serde_json::to_writer(&mut self.lines, record)?;
+            record.serialize(&mut Serializer::with_formatter(&mut self.lines, Inert))?;
             self.lines.push(b'\n');
             if self.lines.len() > limit.min(MAX_WRITE_BYTES) {
                 break;
@@ -150,6 +152,28 @@ impl Sink for LogFile {
         let decisions =
             lines.take_while(|it| it.seq > after).filter(counted).map(|it| it.count).sum();
         Some(Account { seq, decisions })
+    }
+}
+
+/// JSON lets DEL, the C1 controls and marks that reorder text through as they are, and a terminal
+/// would act on them.
+struct Inert;
+
+impl Formatter for Inert {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        let mut start = 0;
+        for (at, hidden) in text.char_indices().filter(|(_, c)| !is_printable(*c)) {
+            out.write_all(&text.as_bytes()[start..at])?;
+            for unit in hidden.encode_utf16(&mut [0; 2]) {
+                write!(out, "\\u{unit:04x}")?;
+            }
+            start = at + hidden.len_utf8();
+        }
+        out.write_all(&text.as_bytes()[start..])
     }
 }
 
