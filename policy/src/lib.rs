@@ -19,6 +19,7 @@ mod prefix;
 mod problem;
 pub mod reference;
 mod rule;
+mod schema;
 mod syntax;
 mod table;
 
@@ -30,5 +31,6 @@ pub use model::{Dns, Mode, Policy, Profile, Record, Workloads};
 pub use parse::{MAX_POLICY_BYTES, MAX_RULES, Parsed, parse};
 pub use problem::Problem;
 pub use rule::{Ports, Protocols, Rule, Target};
+pub use schema::PolicyFile;
 pub use syntax::{BrokerError, parse_broker, parse_resolver};
 pub use table::{BlockEntry, GrantEntry, Table, rule_name};

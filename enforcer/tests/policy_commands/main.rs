@@ -1,9 +1,10 @@
-//! `check` and `explain`, through the real binary. Nothing here needs root or sends a packet.
+//! `check`, `explain` and `schema`, through the real binary. Nothing here needs root or sends a packet.
 #![cfg(test)]
 
 mod check;
 mod explain;
 mod samples;
+mod schemas;
 
 use std::io::Write;
 use std::process::{Command, Stdio};

@@ -10,8 +10,8 @@ fn blocks(language: &str) -> Vec<&'static str> {
     REFERENCE.split("```").filter_map(|block| block.strip_prefix(language)).collect()
 }
 
-#[test]
-fn every_sample_policy_is_valid_without_warnings() {
+/// The text of each example, and of each policy in the reference.
+pub fn policies() -> Vec<String> {
     let examples = fs::read_dir(format!("{REPOSITORY}/examples")).unwrap();
     let examples: Vec<_> = examples
         .map(|entry| entry.unwrap().path())
@@ -20,8 +20,13 @@ fn every_sample_policy_is_valid_without_warnings() {
         .collect();
     let documented = blocks("toml\n");
     assert!(!examples.is_empty() && !documented.is_empty());
-    for sample in examples.iter().map(String::as_str).chain(documented) {
-        let output = enforcer("check /dev/stdin", sample);
+    examples.into_iter().chain(documented.into_iter().map(str::to_owned)).collect()
+}
+
+#[test]
+fn every_sample_policy_is_valid_without_warnings() {
+    for sample in policies() {
+        let output = enforcer("check /dev/stdin", &sample);
         assert_eq!((output.status, output.stderr.as_str()), (0, ""), "{sample}");
     }
 }
