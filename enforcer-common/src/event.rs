@@ -34,3 +34,26 @@ impl Event {
     /// The room that one takes in the ring buffer.
     pub const RING_BYTES: u64 = size_of::<Self>() as u64 + RING_HEADER_BYTES;
 }
+
+/// A packet of a socket that talks to a DNS server. Its bytes follow, from the IP header on.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Capture {
+    /// These five are as in [`Event`].
+    pub time: u64,
+    pub anchor: u64,
+    pub workload: u64,
+    pub cgroup: u64,
+    pub revision: u64,
+    /// The socket's cookie.
+    pub socket: u64,
+    /// The DNS server that the process asked for last, before any rewrite.
+    pub server: Destination,
+    /// That process, or zero for a socket older than the attach.
+    pub pid: u32,
+    /// The packet's length. The entry is padded beyond it.
+    pub length: u32,
+    pub outgoing: u16,
+    /// Non-zero if the profile records what is allowed.
+    pub recorded: u16,
+}

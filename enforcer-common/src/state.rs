@@ -77,6 +77,9 @@ pub struct Tally {
     /// Events that found no room in the ring buffer.
     pub dropped: u64,
     pub events: Backlog,
+    /// The same two for DNS packets.
+    pub dropped_captures: u64,
+    pub captures: Backlog,
 }
 
 /// An upper bound on what one workload has waiting in a ring buffer.
@@ -109,13 +112,19 @@ pub struct Memory {
     pub connected: Destination,
     /// The same for the latest `sendto` on an unconnected socket.
     pub sent: Destination,
-    pub flags: u64,
+    pub flags: u32,
+    /// The process that last addressed a DNS server with it.
+    pub asker: u32,
     pub marks: [Mark; LANES],
 }
 
 impl Memory {
     /// A listener, or a socket accepted from one since the attach.
-    pub const ACCEPTED: u64 = 1;
+    pub const ACCEPTED: u32 = 1;
+    /// What it sends now goes to a DNS server.
+    pub const QUERYING: u32 = 1 << 1;
+    /// It has addressed a DNS server at some time, so what it receives may be an answer.
+    pub const WATCHED: u32 = 1 << 2;
 }
 
 /// One anchor's notes on a socket. The `u32` generations are stale after any change of policy.

@@ -7,7 +7,7 @@ use enforcer_common::{Address, Class, Decision, Destination, Facts, Reason, TCP,
 use crate::context::{Call, NewSocket, Process, Subject};
 use crate::scope::Scope;
 use crate::socket::ESTABLISHED;
-use crate::{maps, report};
+use crate::{capture, maps, report};
 
 /// Only TCP, MPTCP and UDP sockets pass through the hooks that give verdicts.
 #[inline(always)]
@@ -73,6 +73,7 @@ pub fn connect(call: Call, asked: &Destination) -> bool {
     }
     memory.sent.protocol = 0;
     memory.flags &= !Memory::ACCEPTED;
+    capture::aim(memory, asked, reason, Process.pid());
     let settled = asked.protocol == TCP && reason != Reason::OWN_LOOPBACK;
     memory.marks[scope.lane()] = Mark {
         owner: workload,
@@ -101,6 +102,7 @@ pub fn send(call: Call, asked: &Destination) -> bool {
     };
     if !connected && let Some(memory) = socket.remember() {
         memory.sent = *asked;
+        capture::aim(memory, asked, reason, Process.pid());
         let mark = &mut memory.marks[scope.lane()];
         mark.owner = workload;
         mark.sent = if reason == Reason::OWN_LOOPBACK { 0 } else { scope.generation };

@@ -10,15 +10,19 @@ use enforcer_common::{Decision, Destination, Facts, Reason, TCP, Tables, UDP, Ve
 use crate::packet::Packet;
 use crate::scope::Scope;
 use crate::socket::{ESTABLISHED, LISTEN, SYN_SENT, Socket};
-use crate::{maps, report};
+use crate::{capture, maps, report};
 
 /// Tags a listener as a packet reaches it, so that what it accepts from now on inherits the tag.
+/// Also copies DNS answers out, before the process can read them.
 #[inline(always)]
 pub fn incoming(packet: Packet) {
-    if let Some(socket) = packet.socket()
-        && socket.state() == LISTEN
-        // Using the storage is also what makes the kernel create it, when this hook is attached.
-        && maps::anchor().cgroup != 0
+    let Some(socket) = packet.socket() else {
+        return;
+    };
+    if socket.state() != LISTEN {
+        capture::packet(packet, socket, Memory::WATCHED);
+    // Using the storage is also what makes the kernel create it, when this hook is attached.
+    } else if maps::anchor().cgroup != 0
         && let Some(memory) = socket.remember()
     {
         // The socket may have been a client before it listened. Nothing of that may be inherited.
@@ -38,7 +42,11 @@ pub fn outgoing(packet: Packet) -> bool {
     let unremarkable = packet.is_plain()
         && !(scope.any_quarantine && scope.workload(packet).quarantined)
         && is_settled(&scope, socket);
-    unremarkable || rejudge(&scope, packet, socket)
+    let passes = unremarkable || rejudge(&scope, packet, socket);
+    if passes {
+        capture::packet(packet, socket, Memory::QUERYING);
+    }
+    passes
 }
 
 /// The path of nearly every packet: its flow passed in this generation, or goes to a broker.
@@ -114,6 +122,10 @@ fn rejudge(scope: &Scope, packet: Packet, socket: Socket) -> bool {
     }
     if one_peer && plain && verdict != Verdict::DENY && (fixed || !own_listener) {
         mark.passed = scope.generation;
+    }
+    // A socket older than the attach has passed no hook that could have noticed this.
+    if one_peer && !accepted {
+        capture::aim(memory, &asked, decision.reason, memory.asker);
     }
     verdict != Verdict::DENY
 }

@@ -54,6 +54,11 @@ impl Subject for Process {
 }
 
 impl Process {
+    #[inline(always)]
+    pub fn pid(self) -> u32 {
+        (bpf_get_current_pid_tgid() >> 32) as u32
+    }
+
     /// The cgroup's ancestor at a depth, or zero past the cgroup itself.
     #[inline(always)]
     pub fn ancestor(self, depth: u32) -> u64 {
@@ -63,7 +68,7 @@ impl Process {
 
     #[inline(always)]
     pub fn sign(self, event: &mut Event) {
-        event.pid = (bpf_get_current_pid_tgid() >> 32) as u32;
+        event.pid = self.pid();
         event.uid = bpf_get_current_uid_gid() as u32;
         // SAFETY: the size is that of the buffer.
         unsafe { bpf_get_current_comm(event.comm.as_mut_ptr().cast(), event.comm.len() as u32) };

@@ -69,6 +69,20 @@ unsafe extern "C" fn report_packet_raw(report: *const Report) -> u64 {
     unsafe { report.as_ref() }.map(|it| deliver(it, |_| ())).is_some().into()
 }
 
+#[inline(always)]
+pub fn capture(packet: Packet, outgoing: bool) {
+    // SAFETY: a packet holds the program's context.
+    unsafe { capture_raw(packet.context(), outgoing.into()) };
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn capture_raw(context: *mut __sk_buff, outgoing: u64) -> u64 {
+    // SAFETY: the caller passes the program's context.
+    let packet = unsafe { Packet::from_context(context) };
+    crate::capture::copy_out(packet, outgoing != 0).is_some().into()
+}
+
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn child_of_process(anchor: u64) -> u64 {

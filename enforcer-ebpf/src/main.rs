@@ -9,6 +9,7 @@
 
 mod attempt;
 mod backstop;
+mod capture;
 mod context;
 mod field;
 mod global;

@@ -20,7 +20,7 @@ use aya_ebpf::btf_maps::lpm_trie::Key;
 use aya_ebpf::btf_maps::{Array, HashMap, LpmTrie, LruHashMap, RingBuf};
 use aya_ebpf::helpers::generated::{bpf_get_local_storage, bpf_ringbuf_query, bpf_sk_storage_get};
 use aya_ebpf::macros::btf_map;
-use enforcer_common::event::Event;
+use enforcer_common::event::{Capture, Event};
 use enforcer_common::state::{
     Anchor, MAX_ANCHORS, MAX_WORKLOADS, Memory, ProofAnswers, Question, Tally, Totals, control,
 };
@@ -102,6 +102,8 @@ static PROOFS: HashMap<u64, ProofAnswers, 64, SPARSE> = HashMap::new();
 static QUESTION: Array<Question, 1> = Array::new();
 #[btf_map]
 pub static EVENTS: RingBuf<Event, { 4 << 20 }> = RingBuf::new();
+#[btf_map]
+pub static CAPTURES: RingBuf<Capture, { 2 << 20 }> = RingBuf::new();
 
 #[inline(always)]
 fn handle<M>(map: &'static M) -> *mut c_void {
@@ -156,8 +158,15 @@ pub fn is_quarantined(cgroup: u64) -> bool {
 #[inline(always)]
 pub fn tally(workload: u64, anchor: u64) -> Option<&'static mut Tally> {
     found(TALLIES.get_ptr_mut(workload).or_else(|| {
-        let _ = TALLIES.insert(workload, Tally { anchor, ..Tally::default() }, BPF_NOEXIST.into());
-        TALLIES.get_ptr_mut(workload).or_else(|| TALLIES.get_ptr_mut(anchor))
+        // A constant, because the stack has no room to spare for one.
+        static BLANK: [u64; size_of::<Tally>() / 8] = [0; _];
+        let _ =
+            TALLIES.insert(workload, bytemuck::cast_ref::<_, Tally>(&BLANK), BPF_NOEXIST.into());
+        let made = found(TALLIES.get_ptr_mut(workload)).map(|tally| {
+            tally.anchor = anchor;
+            ptr::from_mut(tally)
+        });
+        made.or_else(|| TALLIES.get_ptr_mut(anchor))
     }))
 }
 

@@ -2,6 +2,8 @@
 
 #![expect(unsafe_code, reason = "packets are raw pointers, and helpers are unsafe")]
 
+use core::mem::MaybeUninit;
+
 use aya_ebpf::bindings::__sk_buff;
 use aya_ebpf::helpers::generated::{
     bpf_get_socket_cookie, bpf_sk_fullsock, bpf_skb_ancestor_cgroup_id, bpf_skb_cgroup_id,
@@ -71,6 +73,23 @@ impl Packet {
         unsafe { bpf_get_socket_cookie(self.0.cast()) }
     }
 
+    #[inline(always)]
+    pub fn length(self) -> u32 {
+        field!(self.0, __sk_buff.len)
+    }
+
+    /// Copies the whole packet to the start of a buffer. False if it does not fit.
+    #[inline(always)]
+    pub fn copy_to<const SIZE: usize>(self, buffer: &mut MaybeUninit<[u8; SIZE]>) -> bool {
+        // Linux 6.1 learns no lower bound from a test for zero, so the length is made as one more
+        // than a bounded number, out of the compiler's sight.
+        let last = core::hint::black_box(u64::from(self.length().wrapping_sub(1)));
+        let place = buffer.as_mut_ptr().cast();
+        // SAFETY: the length is within the buffer.
+        last < SIZE as u64
+            && unsafe { bpf_skb_load_bytes(self.0.cast(), 0, place, last as u32 + 1) } == 0
+    }
+
     /// Zeros if the packet is too short.
     #[inline(always)]
     fn read<T: Pod>(self, offset: u32) -> T {
@@ -119,7 +138,7 @@ impl Packet {
     pub fn is_bare_reset(self) -> bool {
         let start = self.transport_offset();
         let [words, flags]: [u8; 2] = self.read(start + 12);
-        flags & RST != 0 && field!(self.0, __sk_buff.len) == start + 4 * u32::from(words >> 4)
+        flags & RST != 0 && self.length() == start + 4 * u32::from(words >> 4)
     }
 }
 

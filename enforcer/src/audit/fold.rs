@@ -4,11 +4,13 @@ use std::collections::HashMap;
 
 use enforcer_common::event::Event;
 
+use crate::dns::Naming;
+
 /// Past this many kinds in one second, new kinds are not folded.
 const MAX_KINDS: usize = 16_384;
 
-/// An event with its time cut to the second.
-type Kind = [u64; size_of::<Event>() / 8];
+/// An event with its time cut to the second, and the name behind it.
+type Kind = ([u64; size_of::<Event>() / 8], Option<Naming>);
 
 #[derive(Default)]
 pub struct Folder(HashMap<Kind, Repeats>);
@@ -19,14 +21,14 @@ struct Repeats {
     count: u64,
 }
 
-fn kind(event: &Event) -> Kind {
-    bytemuck::cast(Event { time: event.time / 1_000_000_000, ..*event })
+fn kind(event: &Event, naming: Option<&Naming>) -> Kind {
+    (bytemuck::cast(Event { time: event.time / 1_000_000_000, ..*event }), naming.cloned())
 }
 
 impl Folder {
     /// Takes the event in if it repeats one that went out.
-    pub fn absorb(&mut self, event: &Event) -> bool {
-        let Some(repeats) = self.0.get_mut(&kind(event)) else {
+    pub fn absorb(&mut self, event: &Event, naming: Option<&Naming>) -> bool {
+        let Some(repeats) = self.0.get_mut(&kind(event, naming)) else {
             return false;
         };
         if repeats.count == 0 {
@@ -37,19 +39,20 @@ impl Folder {
     }
 
     /// Notes that an event went out.
-    pub fn expect_repeats(&mut self, event: &Event) {
+    pub fn expect_repeats(&mut self, event: &Event, naming: Option<&Naming>) {
         if self.0.len() < MAX_KINDS {
-            self.0.insert(kind(event), Repeats::default());
+            self.0.insert(kind(event, naming), Repeats::default());
         }
     }
 
     /// Each kind that was repeated and how often, in order of time.
-    pub fn flush(&mut self) -> Vec<(Event, u64)> {
+    pub fn flush(&mut self) -> Vec<(Event, Option<Naming>, u64)> {
+        let restore = |((event, naming), repeats): (Kind, Repeats)| {
+            (Event { time: repeats.first_time, ..bytemuck::cast(event) }, naming, repeats.count)
+        };
         let repeated = std::mem::take(&mut self.0).into_iter().filter(|(_, it)| it.count > 0);
-        let mut folded: Vec<_> = repeated
-            .map(|(kind, it)| (Event { time: it.first_time, ..bytemuck::cast(kind) }, it.count))
-            .collect();
-        folded.sort_by_key(|(event, _)| event.time);
+        let mut folded: Vec<_> = repeated.map(restore).collect();
+        folded.sort_by_key(|(event, ..)| event.time);
         folded
     }
 }

@@ -9,6 +9,7 @@
 mod budget;
 mod clock;
 mod fold;
+mod lookups;
 mod names;
 mod outlet;
 mod pipeline;
@@ -17,6 +18,7 @@ pub mod record;
 mod scribe;
 pub mod sink;
 
+pub use lookups::DnsTotals;
 pub use names::Instances;
 pub use outlet::Gauges;
 pub use pipeline::{Pipeline, TICK};

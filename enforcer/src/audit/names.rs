@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use enforcer_common::event::Event;
+use enforcer_common::event::{Capture, Event};
 use sha2::{Digest, Sha256};
 
 use super::record::Origin;
@@ -25,6 +25,12 @@ pub struct Source {
 
 impl From<&Event> for Source {
     fn from(&Event { anchor, workload, cgroup, revision, .. }: &Event) -> Self {
+        Self { anchor, workload, cgroup, revision }
+    }
+}
+
+impl From<&Capture> for Source {
+    fn from(&Capture { anchor, workload, cgroup, revision, .. }: &Capture) -> Self {
         Self { anchor, workload, cgroup, revision }
     }
 }

@@ -8,12 +8,14 @@ use anyhow::{Context, Result};
 use super::budget::Budgets;
 use super::clock::Clock;
 use super::fold::Folder;
+use super::lookups::{DnsTotals, Lookups};
 use super::names::Source;
 use super::outlet::{Gauges, Outlet};
 use super::record::{Entry, Loss};
 use super::scribe::Scribe;
 use super::sink::Sink;
 use crate::cgroup::Root;
+use crate::dns::Finding;
 use crate::kernel::{Dropped, Events, Store};
 use crate::text::say;
 
@@ -21,6 +23,7 @@ use crate::text::say;
 pub const TICK: Duration = Duration::from_millis(10);
 /// How often repeats and losses are written.
 const SETTLE: Duration = Duration::from_secs(1);
+const ALARMS_A_SECOND: u32 = 500;
 const BATCH: usize = 4096;
 /// More than a ring buffer holds, so a tick empties it, and a flood cannot make one endless.
 const MAX_BATCHES: usize = 16;
@@ -31,6 +34,10 @@ pub struct Pipeline {
     scribe: Scribe,
     folder: Folder,
     budgets: Budgets,
+    /// Alarms have a budget of their own, so that a flood of other records cannot hide one.
+    alarms: Budgets,
+    lookups: Lookups,
+    dns_totals: Arc<DnsTotals>,
     outlets: Vec<Outlet>,
     settled: Instant,
 }
@@ -52,6 +59,9 @@ impl Pipeline {
             scribe: Scribe::new(Arc::clone(&store), root)?,
             folder: Folder::default(),
             budgets: Budgets::new(budget),
+            alarms: Budgets::new(ALARMS_A_SECOND),
+            lookups: Lookups::open(&store)?,
+            dns_totals: Arc::default(),
             settled: Instant::now(),
             store,
         })
@@ -61,26 +71,62 @@ impl Pipeline {
         self.outlets.iter().map(|outlet| Arc::clone(&outlet.gauges)).collect()
     }
 
+    pub fn dns_totals(&self) -> Arc<DnsTotals> {
+        Arc::clone(&self.dns_totals)
+    }
+
     pub fn tick(&mut self) {
         for _ in 0..MAX_BATCHES {
+            let started = Clock::now().since_boot();
             let events = self.events.take(BATCH);
             let clock = Clock::now();
             let mut entries = Vec::new();
             for event in &events {
-                if !self.folder.absorb(event)
+                let findings = self.lookups.catch_up(event.time);
+                self.describe(findings, &mut entries);
+                let naming = self.lookups.auditor.naming(event);
+                if !self.folder.absorb(event, naming.as_ref())
                     && self.budgets.admit(event.into(), event.time, (1, 0))
                 {
-                    self.folder.expect_repeats(event);
-                    entries.push(self.scribe.connection(event, 1, clock));
+                    self.folder.expect_repeats(event, naming.as_ref());
+                    entries.push(self.scribe.connection(event, naming, 1, clock));
                 }
             }
+            let emptied = events.len() < BATCH;
+            if emptied {
+                let findings = self.lookups.catch_up(started);
+                self.describe(findings, &mut entries);
+            }
             self.send(entries);
-            if events.len() < BATCH {
+            if emptied {
                 break;
             }
         }
+        self.dns_totals.lock().counts = self.lookups.auditor.counts;
         if self.settled.elapsed() >= SETTLE {
-            self.settle();
+            self.settle(Clock::now().since_boot());
+        }
+    }
+
+    fn describe(&mut self, findings: Vec<Finding>, entries: &mut Vec<Entry>) {
+        for finding in findings {
+            match finding {
+                Finding::Lookup(lookup) => {
+                    let capture = &lookup.capture;
+                    if capture.recorded != 0
+                        && self.budgets.admit(capture.into(), capture.time, (0, 1))
+                    {
+                        entries.push(self.scribe.lookup(lookup, Clock::now()));
+                    }
+                }
+                Finding::Alarm(alarm) => {
+                    let series = (self.scribe.profile(alarm.answer.revision), alarm.kind);
+                    *self.dns_totals.lock().rebindings.entry(series).or_default() += 1;
+                    if self.alarms.admit((&alarm.answer).into(), alarm.answer.time, (0, 1)) {
+                        entries.push(self.scribe.alarm(alarm, Clock::now()));
+                    }
+                }
+            }
         }
     }
 
@@ -91,21 +137,28 @@ impl Pipeline {
         }
     }
 
-    fn settle(&mut self) {
+    /// `now` decides which DNS queries and alarms have waited long enough.
+    fn settle(&mut self, now: u64) {
         self.settled = Instant::now();
         let clock = Clock::now();
         let mut entries = Vec::new();
-        for (event, count) in self.folder.flush() {
+        let findings = self.lookups.auditor.expire(now);
+        self.describe(findings, &mut entries);
+        self.lookups.auditor.retain(|workload| self.store.has_tally(workload));
+        for (event, naming, count) in self.folder.flush() {
             self.budgets.charge(event.workload);
-            entries.push(self.scribe.connection(&event, count, clock));
+            entries.push(self.scribe.connection(&event, naming, count, clock));
         }
-        for (source, refused) in self.budgets.settle(clock.since_boot()) {
-            entries.push(self.scribe.lost(Loss::Budget, refused, source));
+        for budgets in [&mut self.budgets, &mut self.alarms] {
+            for (source, refused) in budgets.settle(clock.since_boot()) {
+                entries.push(self.scribe.lost(Loss::Budget, refused, source));
+            }
         }
-        let taken = self.store.take_drops(|Dropped { anchor, workload, count }| {
+        let taken = self.store.take_drops(|Dropped { anchor, workload, events, captures }| {
             let revision = self.store.revision_of(anchor);
             let source = Source { anchor, workload, cgroup: workload, revision };
-            entries.push(self.scribe.lost(Loss::BufferFull, (count, 0), source));
+            self.dns_totals.lock().dropped += captures;
+            entries.push(self.scribe.lost(Loss::BufferFull, (events, captures), source));
         });
         if let Err(error) = taken {
             say!("warning: cannot read how many events the kernel dropped: {error}");
@@ -116,7 +169,7 @@ impl Pipeline {
     /// Delivers all that is waiting, within `patience` if given. False if a sink could not.
     pub fn finish(mut self, patience: Option<Duration>) -> bool {
         self.tick();
-        self.settle();
+        self.settle(u64::MAX);
         self.outlets.iter().for_each(|outlet| outlet.queue.close());
         let deadline = patience.map(|patience| Instant::now() + patience);
         let delivered: Vec<_> =

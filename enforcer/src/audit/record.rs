@@ -1,6 +1,7 @@
 //! The records. Their fields are a public interface: they may gain fields, and never lose one.
 //!
 //! The doc comments of the serialized types are published, as the descriptions in their JSON Schema.
+//! A flattened type has a plain comment, or it would describe the record that it is part of.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -9,6 +10,10 @@ use enforcer_common::{Class, Reason, Verdict};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
+
+mod dns;
+
+pub use self::dns::{Answer, Dns, Rebinding};
 
 /// What [`super::protocol`] can give.
 const PROTOCOLS: [&str; 7] = ["tcp", "udp", "icmp", "sctp", "udplite", "raw", "other"];
@@ -20,6 +25,7 @@ fn names(codes: &[impl ToString]) -> Vec<String> {
 
 /// One line of the audit log.
 #[derive(Debug, JsonSchema, Serialize)]
+#[schemars(title = "enforcer record")]
 pub struct Record<'a> {
     /// When it happened, in UTC.
     #[schemars(with = "String", extend("format" = "date-time"))]
@@ -60,6 +66,10 @@ impl Entry {
 pub enum Body {
     /// A decision about one attempt, or about several that were the same.
     Connection(Connection),
+    /// A DNS query of a workload, with its answer.
+    Dns(Box<Dns>),
+    /// A name that gave a prohibited address. One incident has one record.
+    Rebinding(Box<Rebinding>),
     /// Something that happened to the policy, or to a workload's coverage.
     Policy(Box<Change>),
     /// Records that could not be kept.
@@ -113,6 +123,12 @@ pub struct Connection {
     /// The port that was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
+    /// The name that this workload last resolved to the address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<Arc<str>>,
+    /// True if that name was rebinding.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rebinding: Option<bool>,
     /// How many attempts it stands for.
     pub count: u64,
     #[serde(flatten)]
@@ -121,7 +137,7 @@ pub struct Connection {
     pub process: Option<Process>,
 }
 
-/// Where an attempt came from.
+// Where an attempt came from.
 #[derive(Debug, Eq, Hash, PartialEq, JsonSchema, Serialize)]
 pub struct Origin {
     /// The profile that judged it.
@@ -192,7 +208,7 @@ pub struct Subject {
     pub profile: Option<String>,
 }
 
-/// Flows that the policy no longer allows. They have stopped, whether or not they were aborted.
+// Flows that the policy no longer allows. They have stopped, whether or not they were aborted.
 #[derive(Clone, Debug, JsonSchema, Serialize)]
 pub struct Flows {
     /// Whether their owners got an error.

@@ -1,4 +1,4 @@
-//! Describes an event in words.
+//! Describes the kernel's events, and the DNS audit's findings, as records.
 
 use std::sync::Arc;
 
@@ -8,9 +8,12 @@ use enforcer_common::{Class, Destination, TCP, UDP};
 
 use super::clock::Clock;
 use super::names::{Names, Source};
-use super::record::{Body, Connection, Entry, Loss, Process};
+use super::record::{Answer, Body, Connection, Dns, Entry, Loss, Process, Rebinding};
 use crate::cgroup::Root;
+use crate::dns::{Alarm, Lookup, Naming};
 use crate::kernel::Store;
+
+const MAX_ANSWERS: usize = 64;
 
 pub struct Scribe {
     store: Arc<Store>,
@@ -27,7 +30,53 @@ impl Scribe {
         Entry::lost(reason, weight, Some(origin))
     }
 
-    pub fn connection(&mut self, event: &Event, count: u64, clock: Clock) -> Entry {
+    pub fn lookup(&mut self, lookup: Lookup, clock: Clock) -> Entry {
+        let Lookup { capture, name, query_type, rcode, cnames, mut answers } = lookup;
+        if answers.len() > MAX_ANSWERS {
+            answers.sort_by_key(|(_, class, _)| *class == Class::PUBLIC);
+        }
+        let answer =
+            |&(address, class, ttl): &(_, Class, _)| Answer { address, class: class.name(), ttl };
+        let dns = Dns {
+            name,
+            query_type,
+            rcode,
+            resolver: capture.server.socket_address(),
+            cnames,
+            answers: answers.iter().take(MAX_ANSWERS).map(answer).collect(),
+            origin: self.names.origin(&self.store, (&capture).into()),
+            pid: (capture.pid != 0).then_some(capture.pid),
+        };
+        Entry {
+            time: clock.at(capture.time),
+            workload: capture.workload,
+            body: Body::Dns(dns.into()),
+        }
+    }
+
+    pub fn alarm(&mut self, alarm: Alarm, clock: Clock) -> Entry {
+        let Alarm { answer, name, kind, address, class, previous } = alarm;
+        let origin = self.names.origin(&self.store, (&answer).into());
+        let alarm =
+            Rebinding { name, kind: kind.name(), address, class: class.name(), previous, origin };
+        Entry {
+            time: clock.at(answer.time),
+            workload: answer.workload,
+            body: Body::Rebinding(alarm.into()),
+        }
+    }
+
+    pub fn profile(&mut self, revision: u64) -> String {
+        self.names.revision(&self.store, revision).profile.clone()
+    }
+
+    pub fn connection(
+        &mut self,
+        event: &Event,
+        naming: Option<Naming>,
+        count: u64,
+        clock: Clock,
+    ) -> Entry {
         let &Event { workload, destination, decision, .. } = event;
         let labels = &self.names.revision(&self.store, event.revision).labels;
         let target = (destination.protocol != 0).then(|| destination.socket_address());
@@ -40,6 +89,8 @@ impl Scribe {
             protocol: protocol(&destination),
             address: target.map(|target| target.ip()),
             port: target.map(|target| target.port()),
+            rebinding: naming.as_ref().and_then(|it| it.rebinding.then_some(true)),
+            name: naming.map(|it| it.name),
             count,
             origin: self.names.origin(&self.store, event.into()),
             process: (event.pid != 0).then(|| Process {

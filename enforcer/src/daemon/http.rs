@@ -1,10 +1,12 @@
 //! Serves `/metrics`, `/healthz` and `/readyz`, on a thread of its own.
 
 use std::convert::Infallible;
+use std::io::ErrorKind;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -15,23 +17,57 @@ use tokio::task::JoinSet;
 
 use super::health::Health;
 use super::metrics::Source;
+use crate::text::say;
 
 /// Past this many, the oldest connection is closed, so idle ones cannot lock a health probe out.
 const MAX_CONNECTIONS: usize = 64;
 const CONNECTION_LIFE: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_millis(250);
 const TEXT: &str = "text/plain; charset=utf-8";
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub fn serve(listener: std::net::TcpListener, metrics: Source, health: Arc<Health>) -> Result<()> {
+/// Any local user can take a port, so a taken one must not keep the daemon from enforcing.
+pub struct Listener {
+    address: SocketAddr,
+    bound: Option<std::net::TcpListener>,
+}
+
+impl Listener {
+    pub fn bind(address: SocketAddr) -> Result<Self> {
+        let bound = match std::net::TcpListener::bind(address) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse => {
+                say!("warning: cannot listen on {address} yet, and will keep trying: {error}");
+                None
+            }
+            bound => Some(bound.with_context(|| format!("cannot listen on {address}"))?),
+        };
+        Ok(Self { address, bound })
+    }
+
+    async fn open(self) -> TcpListener {
+        let adopt = |it: std::net::TcpListener| {
+            it.set_nonblocking(true).and_then(|()| TcpListener::from_std(it))
+        };
+        let mut listener = self.bound.and_then(|it| adopt(it).ok());
+        loop {
+            if let Some(listener) = listener {
+                return listener;
+            }
+            tokio::time::sleep(RETRY).await;
+            listener = TcpListener::bind(self.address).await.ok();
+        }
+    }
+}
+
+pub fn serve(listener: Listener, metrics: Source, health: Arc<Health>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    listener.set_nonblocking(true)?;
-    let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
     let routes = Arc::new((metrics, health));
     let accept = async move {
+        let listener = listener.open().await;
         let (mut tasks, mut oldest_first) = (JoinSet::new(), std::collections::VecDeque::new());
         loop {
             let Ok((stream, _)) = listener.accept().await else {
-                tokio::time::sleep(Duration::from_millis(100)).await;
+                tokio::time::sleep(RETRY).await;
                 continue;
             };
             let routes = Arc::clone(&routes);
@@ -58,7 +94,7 @@ fn respond(path: &str, metrics: &Source, health: &Health) -> Response<String> {
     let state = health.read();
     let (status, kind, body) = match path {
         "/metrics" => match metrics.render() {
-            Ok(text) => (StatusCode::OK, OPEN_METRICS, text),
+            Ok(text) => (StatusCode::OK, METRICS, text),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{error:#}\n")),
         },
         "/readyz" if state.proven_at.is_some() => (StatusCode::OK, TEXT, "ok\n".into()),

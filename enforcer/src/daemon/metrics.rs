@@ -9,14 +9,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Result;
 use enforcer_common::state::Totals;
 use enforcer_common::{Reason, Verdict};
-use prometheus_client::encoding::text::encode;
+use prometheus_client::encoding::prometheus_text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::health::{Census, Health};
-use crate::audit::Gauges;
+use crate::audit::{DnsTotals, Gauges, Pipeline};
+use crate::dns::Kind;
 use crate::kernel::Store;
 
 type Labels = Vec<(&'static str, String)>;
@@ -25,6 +26,7 @@ pub struct Source {
     store: Arc<Store>,
     health: Arc<Health>,
     sinks: Vec<Arc<Gauges>>,
+    dns: Arc<DnsTotals>,
 }
 
 struct Page(Registry);
@@ -52,8 +54,9 @@ fn one(value: impl Into<u64>) -> [(Labels, u64); 1] {
 }
 
 impl Source {
-    pub fn new(store: &Arc<Store>, health: &Arc<Health>, sinks: Vec<Arc<Gauges>>) -> Self {
-        Self { store: Arc::clone(store), health: Arc::clone(health), sinks }
+    pub fn new(store: &Arc<Store>, health: &Arc<Health>, audit: &Pipeline) -> Self {
+        let (sinks, dns) = (audit.gauges(), audit.dns_totals());
+        Self { store: Arc::clone(store), health: Arc::clone(health), sinks, dns }
     }
 
     pub fn render(&self) -> Result<String> {
@@ -127,9 +130,35 @@ impl Source {
             by_sink(|it| it.failing.load(Relaxed).into()),
         );
 
+        self.dns(&mut page, census.keys().copied());
+
         let mut text = String::new();
         encode(&mut text, &page.0)?;
         Ok(text)
+    }
+
+    fn dns<'a>(&self, page: &mut Page, profiles: impl Iterator<Item = &'a str>) {
+        let totals = self.dns.lock().clone();
+        let outcomes = [
+            ("query", totals.counts.queries),
+            ("answer", totals.counts.answers),
+            ("unsolicited", totals.counts.unsolicited),
+            ("malformed", totals.counts.malformed),
+            ("dropped", totals.dropped),
+        ];
+        let outcomes = outcomes.map(|(outcome, count)| (vec![("outcome", outcome.into())], count));
+        page.counter("dns_messages", "DNS messages of workloads", outcomes);
+        page.counter(
+            "dns_evictions",
+            "DNS entries forgotten for lack of room",
+            one(totals.counts.evictions),
+        );
+        let series = profiles.flat_map(|profile| Kind::ALL.map(|kind| (profile.to_owned(), kind)));
+        let count = |key: (String, Kind)| {
+            let count = totals.rebindings.get(&key).copied().unwrap_or(0);
+            (vec![("profile", key.0), ("kind", key.1.name().into())], count)
+        };
+        page.counter("rebindings", "Names that gave a prohibited address", series.map(count));
     }
 }
 

@@ -13,7 +13,7 @@ mod prover;
 mod triggers;
 mod watch;
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -63,8 +63,7 @@ pub fn run(settings: Settings) -> Result<()> {
     let dir = StateDir::create(&settings.state_dir)?;
     let owner = own(&dir)?;
     triggers.cgroups.follow_commands(&dir)?;
-    let bind = |at| TcpListener::bind(at).with_context(|| format!("cannot listen on {at}"));
-    let listener = settings.metrics.map(bind).transpose()?;
+    let listener = settings.metrics.map(http::Listener::bind).transpose()?;
     privileges::keep_only_what_is_needed(settings.enter_namespaces)?;
 
     let first = match (enforce::load(path, root), Store::open(&dir)?) {
@@ -81,7 +80,7 @@ pub fn run(settings: Settings) -> Result<()> {
         Pipeline::start(Arc::clone(&store), root.clone(), settings.sinks, settings.budget)?;
     let health = Arc::new(Health::default());
     if let Some(listener) = listener {
-        let metrics = metrics::Source::new(&store, &health, pipeline.gauges());
+        let metrics = metrics::Source::new(&store, &health, &pipeline);
         http::serve(listener, metrics, Arc::clone(&health))?;
     }
     let (journal, audit) = Journal::start(pipeline, Arc::clone(&store))?;

@@ -69,6 +69,9 @@ fn compile(policy: &Policy, profile: &Profile) -> Result<(ProfileNote, Contents)
         profile: profile.name.clone(),
         policy: policy.hash.clone(),
         labels: std::mem::take(&mut table.labels),
+        internal_networks: policy.internal_networks.clone(),
+        nat64_prefixes: policy.nat64_prefixes.clone(),
+        internal_domains: policy.dns.internal_domains.clone(),
     };
     Ok((note, Contents { table, revision }))
 }

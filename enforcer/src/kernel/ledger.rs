@@ -25,7 +25,7 @@ pub struct Account {
 struct Drops {
     total: u64,
     /// The workload and count that `total` last took in, for a writer that died before noting them.
-    latest: Option<(u64, u64)>,
+    latest: Option<(u64, Reported)>,
 }
 
 impl Note for Account {
@@ -36,37 +36,43 @@ impl Note for Drops {
     const KIND: u32 = 7;
 }
 
-/// Events of one workload that found no room.
+/// Events and DNS packets of one workload that found no room.
 pub struct Dropped {
     pub anchor: u64,
     pub workload: u64,
-    pub count: u64,
+    pub events: u64,
+    pub captures: u64,
 }
 
 impl Store {
     pub fn taken(&self) -> io::Result<u64> {
         let drops: Drops = self.notes.get(0)?.unwrap_or_default();
-        if let Some((workload, count)) = drops.latest
-            && self.maps.tallies.get(&workload)?.is_some_and(|tally| tally.dropped >= count)
+        if let Some((workload, reported)) = drops.latest
+            && self.maps.tallies.get(&workload)?.is_some_and(|tally| tally.dropped >= reported.0)
         {
-            self.notes.put(workload, &Reported(count))?;
+            self.notes.put(workload, &reported)?;
         }
         Ok(ring::positions(&self.map_path("EVENTS"))?.read / Event::RING_BYTES + drops.total)
     }
 
     /// Takes on the drops that no reader has taken on yet.
     pub fn take_drops(&self, mut each: impl FnMut(Dropped)) -> io::Result<()> {
-        for (workload, tally) in self.tallies()?.into_iter().filter(|(_, it)| it.dropped > 0) {
-            let reported = self.notes.get(workload)?.map_or(0, |Reported(count)| count);
-            // The sweep removes a tally before its note, so with no tally the note may have gone too.
-            if tally.dropped <= reported || self.maps.tallies.get(&workload)?.is_none() {
+        for (workload, tally) in self.tallies()? {
+            let all = Reported::all_of(&tally);
+            if all == Reported::default() {
                 continue;
             }
-            let count = tally.dropped - reported;
-            let total = self.notes.get::<Drops>(0)?.unwrap_or_default().total + count;
-            self.notes.put(0, &Drops { total, latest: Some((workload, tally.dropped)) })?;
-            each(Dropped { anchor: tally.anchor, workload, count });
-            self.notes.put(workload, &Reported(tally.dropped))?;
+            let reported: Reported = self.notes.get(workload)?.unwrap_or_default();
+            // The sweep removes a tally before its note, so with no tally the note may have gone too.
+            if all == reported || !self.has_tally(workload) {
+                continue;
+            }
+            let (events, captures) =
+                (all.0.saturating_sub(reported.0), all.1.saturating_sub(reported.1));
+            let total = self.notes.get::<Drops>(0)?.unwrap_or_default().total + events;
+            self.notes.put(0, &Drops { total, latest: Some((workload, all)) })?;
+            each(Dropped { anchor: tally.anchor, workload, events, captures });
+            self.notes.put(workload, &all)?;
         }
         Ok(())
     }

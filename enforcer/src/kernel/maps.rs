@@ -31,7 +31,7 @@ pub struct Maps {
 }
 
 /// The maps that a layout pins. With the quarantine, they are all that the hooks keep state in.
-pub const PINNED: [&str; 12] = [
+pub const PINNED: [&str; 13] = [
     "ANCHORS",
     "CONTROL",
     "ENDPOINTS",
@@ -44,6 +44,7 @@ pub const PINNED: [&str; 12] = [
     "SOCKETS",
     "RECENT",
     "EVENTS",
+    "CAPTURES",
 ];
 
 impl Maps {

@@ -30,7 +30,7 @@ mod tables;
 pub use apply::Uncovered;
 pub use debug::is_on as debugging;
 pub use desired::{Compiled, Desired, Selected};
-pub use events::Events;
+pub use events::{Captures, Events};
 pub use inspect::{InForce, SocketNotes};
 pub use ledger::{Account, Dropped};
 pub use notes::{PolicyNote, Revision};

@@ -11,7 +11,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use bytemuck::{Pod, Zeroable};
-use enforcer_common::state::Binding;
+use enforcer_common::state::{Binding, Tally};
+use ipnet::{IpNet, Ipv6Net};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -66,6 +67,9 @@ pub struct Revision {
     /// The policy's hash.
     pub policy: String,
     pub labels: Vec<String>,
+    pub internal_networks: Vec<IpNet>,
+    pub nat64_prefixes: Vec<Ipv6Net>,
+    pub internal_domains: Vec<String>,
 }
 
 /// Written before a table's first entry, and removed after its last.
@@ -94,9 +98,16 @@ impl CgroupNote {
     }
 }
 
-/// How many of a workload's dropped events the audit has accounted for. Its id is the workload's.
-#[derive(Deserialize, Serialize)]
-pub struct Reported(pub u64);
+/// How many of a workload's dropped events and DNS packets the audit has accounted for.
+/// Its id is the workload's.
+#[derive(Clone, Copy, Default, Deserialize, Eq, PartialEq, Serialize)]
+pub struct Reported(pub u64, pub u64);
+
+impl Reported {
+    pub fn all_of(tally: &Tally) -> Self {
+        Self(tally.dropped, tally.dropped_captures)
+    }
+}
 
 impl Note for Reported {
     const KIND: u32 = 5;

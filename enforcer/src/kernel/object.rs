@@ -75,6 +75,7 @@ impl Object {
             loader.map_max_entries("AYA_LOGS", 4096).verifier_log_level(VerifierLogLevel::STATS);
         }
         if size == Size::Single {
+            loader.map_max_entries("CAPTURES", 1 << 20);
             loader.map_max_entries("EVENTS", 1 << 20).map_max_entries("RECENT", 1024);
             for name in ["QUARANTINE", "TALLIES", "TOTALS"] {
                 loader.map_max_entries(name, 64);

@@ -123,6 +123,15 @@ impl Store {
         self.maps.totals.get(&totals_key(profile))
     }
 
+    /// False once a workload has ended and been swept up.
+    pub fn has_tally(&self, workload: u64) -> bool {
+        !matches!(self.maps.tallies.get(&workload), Ok(None))
+    }
+
+    pub fn is_host(&self, address: std::net::IpAddr) -> bool {
+        matches!(self.maps.host.get(&address.into()), Ok(Some(_)))
+    }
+
     pub fn tallies(&self) -> io::Result<Vec<(u64, Tally)>> {
         self.maps.tallies.entries()
     }

@@ -75,8 +75,8 @@ impl Writer {
             return Ok(());
         }
         for id in cgroups.clone() {
-            let dropped = self.maps.tallies.get(&id)?.map_or(0, |tally| tally.dropped);
-            if dropped > self.notes.get(id)?.map_or(0, |Reported(count)| count) {
+            let dropped = self.maps.tallies.get(&id)?.as_ref().map(Reported::all_of);
+            if dropped.is_some() && dropped != Some(self.notes.get(id)?.unwrap_or_default()) {
                 cgroups.remove(&id);
             } else {
                 self.maps.tallies.remove(&id)?;

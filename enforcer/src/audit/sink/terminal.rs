@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use anyhow::Result;
 
 use super::{Kind, Sink};
-use crate::audit::record::{Body, Connection, Record};
+use crate::audit::record::{Body, Connection, Rebinding, Record};
 use crate::text::{printable, say};
 
 /// A scan must not bury the command's own output.
@@ -26,12 +26,12 @@ impl Sink for Terminal {
 
     fn write(&mut self, records: &[Record<'_>]) -> Result<usize> {
         for record in records {
-            if let Body::Connection(connection) = record.body
-                && connection.verdict != "allow"
-                && let Some(line) = self.line(connection)
-            {
-                say!("{line}");
-            }
+            let line = match record.body {
+                Body::Connection(it) if it.verdict != "allow" => self.line(it),
+                Body::Rebinding(it) => self.alarm(it),
+                _ => None,
+            };
+            line.inspect(|line| say!("{line}"));
         }
         Ok(records.len())
     }
@@ -44,6 +44,17 @@ impl Sink for Terminal {
 }
 
 impl Terminal {
+    fn alarm(&mut self, alarm: &Rebinding) -> Option<String> {
+        let Rebinding { name, address, class, .. } = alarm;
+        let how = match (alarm.kind, alarm.previous) {
+            ("flip", Some(previous)) => format!("was {previous} (public), and is now"),
+            (_, Some(previous)) => format!("is both {previous} (public) and"),
+            _ => "is not in `internal_domains`, but is".into(),
+        };
+        let line = format!("DNS rebinding: {} {how} {address} ({class})", printable(name));
+        (self.shown.len() < MAX_LINES && self.shown.insert(line.clone())).then_some(line)
+    }
+
     fn line(&mut self, denial: &Connection) -> Option<String> {
         let target = denial.address.zip(denial.port).map(SocketAddr::from);
         let what = match target {
@@ -56,7 +67,10 @@ impl Terminal {
         }
         self.unshown += denial.count - 1;
         let verb = if denial.verdict == "deny" { "denied" } else { "would deny" };
-        let class = denial.class.map(|class| format!(" ({class})")).unwrap_or_default();
+        let name = denial.name.as_deref().map(printable);
+        let about: Vec<_> = denial.class.into_iter().chain(name.as_deref()).collect();
+        let class =
+            if about.is_empty() { String::new() } else { format!(" ({})", about.join(", ")) };
         let who = denial.process.as_ref();
         let who = who.map(|it| format!(" from {}[{}]", printable(&it.comm), it.pid));
         let (who, hint) = (who.unwrap_or_default(), hint(denial, target));
@@ -76,6 +90,9 @@ fn hint(denial: &Connection, target: Option<SocketAddr>) -> String {
         }
         ("ip_options", _) => "packets with IP options or routing headers are dropped".into(),
         ("no_policy", _) => "the policy's table is missing from the kernel".into(),
+        _ if denial.rebinding.is_some() => {
+            "a name led here from outside, as in DNS rebinding".into()
+        }
         (_, "unspecified") => "this address never opens; connect to 127.0.0.1 or ::1".into(),
         // The C library does this to sort the addresses of a name, and sends nothing.
         _ if target.port() == 0 => "only a route check, which programs do without".into(),

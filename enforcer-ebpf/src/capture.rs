@@ -1,0 +1,92 @@
+//! Copies the packets of DNS sockets out for the audit. It only reads, and never affects a verdict.
+
+use core::mem::MaybeUninit;
+
+use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
+use enforcer_common::event::{Capture, RING_HEADER_BYTES};
+use enforcer_common::state::{Binding, Memory, Tally};
+use enforcer_common::{Destination, Reason};
+
+use crate::context::{Subject, now};
+use crate::maps::{self, CAPTURES};
+use crate::packet::Packet;
+use crate::scope::Scope;
+use crate::socket::Socket;
+use crate::{global, report};
+
+const DNS_PORT: u16 = 53;
+
+#[repr(C)]
+struct Entry<const SIZE: usize> {
+    header: MaybeUninit<Capture>,
+    bytes: MaybeUninit<[u8; SIZE]>,
+}
+
+/// Notes whether a socket is now talking to a DNS server.
+#[inline(always)]
+pub fn aim(memory: &mut Memory, to: &Destination, reason: Reason, pid: u32) {
+    memory.flags &= !Memory::QUERYING;
+    if to.port == DNS_PORT || reason == Reason::RESOLVER {
+        memory.flags |= Memory::QUERYING | Memory::WATCHED;
+        memory.asker = pid;
+    }
+}
+
+/// Copies the packet if its socket has the flag: `QUERYING` on the way out, `WATCHED` on the way in.
+#[inline(always)]
+pub fn packet(packet: Packet, socket: Socket, flag: u32) {
+    if socket.memory().is_some_and(|memory| memory.flags & flag != 0) {
+        global::capture(packet, flag == Memory::QUERYING);
+    }
+}
+
+#[inline(always)]
+pub fn copy_out(packet: Packet, outgoing: bool) -> Option<()> {
+    let (scope, socket) = (Scope::current()?, packet.socket()?);
+    let workload = scope.workload(packet).id;
+    let tally = maps::tally(workload, scope.anchor)?;
+    let memory = socket.memory()?;
+    let asked = if memory.sent.protocol != 0 { memory.sent } else { memory.connected };
+    let header = Capture {
+        time: now(),
+        anchor: scope.anchor,
+        workload,
+        cgroup: packet.cgroup(),
+        revision: scope.binding.revision,
+        socket: packet.cookie(),
+        server: if asked.protocol != 0 { asked } else { socket.peer() },
+        pid: memory.asker,
+        length: packet.length(),
+        outgoing: outgoing.into(),
+        recorded: scope.binding.has(Binding::RECORD_ALLOWED).into(),
+    };
+    // A reservation has a constant size, so a packet takes the least of a few that holds it.
+    let queued = match header.length {
+        ..=256 => queue::<256>(packet, &header, tally),
+        257..=1536 => queue::<1536>(packet, &header, tally),
+        1537..=8192 => queue::<8192>(packet, &header, tally),
+        _ => queue::<65600>(packet, &header, tally),
+    };
+    if queued.is_none() {
+        maps::add(&mut tally.dropped_captures, 1);
+    }
+    queued
+}
+
+#[inline(always)]
+fn queue<const SIZE: usize>(packet: Packet, header: &Capture, tally: &mut Tally) -> Option<()> {
+    let bytes = size_of::<Entry<SIZE>>() as u64 + RING_HEADER_BYTES;
+    report::admit(&mut tally.captures, maps::ring_positions(&CAPTURES), bytes).then_some(())?;
+    let mut slot = CAPTURES.reserve_untyped::<Entry<SIZE>>(0)?;
+    #[expect(unsafe_code, reason = "writing the whole entry first would take a loop")]
+    // SAFETY: both fields may be uninitialised.
+    let entry = unsafe { slot.assume_init_mut() };
+    entry.header.write(*header);
+    if packet.copy_to(&mut entry.bytes) {
+        slot.submit(BPF_RB_NO_WAKEUP.into());
+        Some(())
+    } else {
+        slot.discard(BPF_RB_NO_WAKEUP.into());
+        None
+    }
+}
