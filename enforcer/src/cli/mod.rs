@@ -6,7 +6,9 @@ mod daemon;
 mod detach;
 mod explain;
 mod quarantine;
+mod report;
 mod run;
+mod schema;
 mod status;
 mod verify;
 mod wait;
@@ -96,12 +98,16 @@ enum Command {
     Status(status::Args),
     /// Prove the enforcement from inside each workload, and list the ways around it
     Verify(verify::Args),
+    /// Summarise audit logs, follow one, or draw a policy from them
+    Report(report::Args),
     /// Cut one workload off wholly
     Quarantine(quarantine::Args),
     /// End a quarantine
     Release(quarantine::Args),
     /// Remove enforcement. Nothing else does
     Detach(detach::Args),
+    /// Print the JSON Schema of the records or of the policy
+    Schema(schema::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -116,9 +122,11 @@ pub fn main() -> ExitCode {
         Command::Wait(args) => wait::run(args),
         Command::Status(args) => status::run(args, &places),
         Command::Verify(args) => verify::run(args, &places),
+        Command::Report(args) => report::run(args),
         Command::Quarantine(args) => quarantine::quarantine(args, &places),
         Command::Release(args) => quarantine::release(args, &places),
         Command::Detach(args) => detach::run(args, &places),
+        Command::Schema(args) => schema::run(args),
     };
     result.unwrap_or_else(|error| {
         say!("{error:#}");

@@ -125,7 +125,9 @@ impl Drop for Booth {
 /// Only an empty cgroup can be removed, so this harms nothing that merely has such a name.
 fn remove_abandoned(parent: &Cgroup) -> io::Result<()> {
     for child in parent.children()? {
-        if crate::workloads::is_proof(&child) && child.open().is_ok_and(|directory| directory.try_lock().is_ok()) {
+        if crate::workloads::is_proof(&child)
+            && child.open().is_ok_and(|directory| directory.try_lock().is_ok())
+        {
             let _ = fs::remove_dir(&child.path);
         }
     }

@@ -1,0 +1,137 @@
+//! How far a report can be trusted: what was lost, what is missing, and what could not be read.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use serde::Serialize;
+
+use super::continuity::{Continuity, Gap, Numbering};
+use super::filter::Filter;
+use super::input::Place;
+use super::line::{Kind, Line};
+use super::words::{Name, amount, number};
+
+const MAX_LOSS_REASONS: usize = 16;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Soundness {
+    /// The records that were read, whether or not they passed the filter.
+    pub records: u64,
+    pub selected_records: u64,
+    pub lost_decisions: u64,
+    lost_other_records: u64,
+    lost_by_reason: BTreeMap<Name, u64>,
+    unreadable_lines: u64,
+    first_unreadable: Option<String>,
+    /// The last lines of files, cut short by a crash or by a write that is still going on.
+    torn_lines: u64,
+    first_torn: Option<String>,
+    numbering: Numbering,
+}
+
+pub struct Inspector<'a> {
+    filter: &'a Filter,
+    named: bool,
+    continuity: Continuity,
+    found: Soundness,
+}
+
+impl<'a> Inspector<'a> {
+    pub fn new(filter: &'a Filter) -> Self {
+        Self { filter, named: false, continuity: Continuity::default(), found: Default::default() }
+    }
+
+    /// Takes note of a record, and says whether it passes the filter.
+    pub fn admit(&mut self, line: &Line, place: &Place) -> bool {
+        self.found.records += 1;
+        self.continuity.add(line, place);
+        self.named = self.named || self.filter.names(line);
+        let passes = self.filter.passes(line);
+        self.found.selected_records += u64::from(passes);
+        if passes && line.kind == Kind::Lost {
+            self.found.lose(line);
+        }
+        passes
+    }
+
+    pub fn unreadable(&mut self, place: &Place, ended: bool) {
+        let (count, first) = match ended {
+            true => (&mut self.found.unreadable_lines, &mut self.found.first_unreadable),
+            false => (&mut self.found.torn_lines, &mut self.found.first_torn),
+        };
+        *count += 1;
+        first.get_or_insert_with(|| place.to_string());
+    }
+
+    /// Fails where an empty report would pass for a quiet workload.
+    pub fn finish(self) -> Result<Soundness> {
+        let first_bad = self.found.first_unreadable.as_ref().or(self.found.first_torn.as_ref());
+        if let (0, Some(place)) = (self.found.records, first_bad) {
+            bail!(
+                "cannot find any audit record: {place} is not one\n\
+                 help: give what `--log` wrote, which is one JSON object on each line, in UTF-8"
+            );
+        }
+        if let (false, Some(workload)) = (self.named, &self.filter.workload) {
+            bail!(
+                "the log has no workload {}\nhelp: a report without --workload lists them",
+                Name::new(workload)
+            );
+        }
+        Ok(Soundness { numbering: self.continuity.finish(self.filter.since), ..self.found })
+    }
+}
+
+impl Soundness {
+    fn lose(&mut self, line: &Line) {
+        self.lost_decisions = self.lost_decisions.saturating_add(line.count);
+        self.lost_other_records = self.lost_other_records.saturating_add(line.other_records);
+        let (reasons, reason) = (&mut self.lost_by_reason, Name::new(&line.reason));
+        let has_room = reasons.len() < MAX_LOSS_REASONS || reasons.contains_key(&reason);
+        let sum = reasons.entry(if has_room { reason } else { Name::new("other") }).or_default();
+        *sum = sum.saturating_add(line.count).saturating_add(line.other_records);
+    }
+
+    /// A sentence for each way in which the log is less than the whole story.
+    pub fn warnings(&self) -> Vec<String> {
+        let Numbering { missing_records, gap_count, gaps, repeated_from, capped, .. } =
+            &self.numbering;
+        let lost = (!self.lost_by_reason.is_empty()).then(|| {
+            let reasons = self.lost_by_reason.iter();
+            let reasons: Vec<_> = reasons.map(|(why, n)| format!("{why} {}", number(*n))).collect();
+            let others = match self.lost_other_records {
+                0 => String::new(),
+                count => format!(" and {}", amount(count, "other record")),
+            };
+            let decisions = amount(self.lost_decisions, "decision");
+            format!("the log lost {decisions}{others} ({})", reasons.join(", "))
+        });
+        let missing = gaps.first().map(|Gap { first, last, before }| {
+            format!(
+                "{} removed or damaged, in {}; the first is seq {first} to {last}, before {before}",
+                amount(*missing_records, "record"),
+                amount(*gap_count, "gap")
+            )
+        });
+        let skipped = |count, what, first: &Option<String>| {
+            first.as_ref().map(|at| format!("skipped {}; the first is {at}", amount(count, what)))
+        };
+        let warnings = [
+            lost,
+            missing,
+            capped.then(|| "seq breaks or restarts too often for all of it to be checked".into()),
+            repeated_from.as_ref().map(|at| format!("the records from {at} on were read twice")),
+            skipped(self.unreadable_lines, "unreadable line", &self.first_unreadable),
+            skipped(self.torn_lines, "torn last line", &self.first_torn),
+        ];
+        warnings.into_iter().flatten().collect()
+    }
+
+    /// The warnings as lines of a report, and where the log starts if that is not at its beginning.
+    pub fn lines(&self) -> String {
+        let start = self.numbering.starts_at.map(|seq| {
+            format!("note: the log starts at seq {seq}; its earlier records were not given\n")
+        });
+        self.warnings().iter().map(|it| format!("warning: {it}\n")).chain(start).collect()
+    }
+}

@@ -1,0 +1,124 @@
+//! Counts distinct things in bounded memory, and fairly.
+//!
+//! Each row has an owner, usually a workload. When rows must go, from a full table or from a short
+//! list, owners take turns to keep their heaviest. So an owner with many rows loses only its own.
+//! A row that is dropped and comes back counts from nothing, so a count is never too high.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::line::Line;
+use super::words::{amount, number};
+
+/// The same in every process, so that a report can be repeated.
+pub fn fingerprint(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+}
+
+/// `V` is whatever a row holds beside its count.
+pub struct Tally<K, V = ()> {
+    cap: usize,
+    rows: HashMap<K, Entry<V>>,
+    uncounted: u64,
+    capped: bool,
+}
+
+struct Entry<V> {
+    /// The first two. A row that a scan shares with another workload is not the scanner's to lose.
+    owners: [u64; 2],
+    count: u64,
+    first: Timestamp,
+    last: Timestamp,
+    value: V,
+}
+
+#[derive(Serialize)]
+pub struct Row<K, V = ()> {
+    #[serde(flatten)]
+    pub key: K,
+    #[serde(flatten)]
+    pub value: V,
+    pub count: u64,
+    pub first: Timestamp,
+    pub last: Timestamp,
+}
+
+/// A tally's rows, heaviest first.
+#[derive(Serialize)]
+pub struct Listing<K, V = ()> {
+    pub rows: Vec<Row<K, V>>,
+    /// The rows that were kept but not asked for.
+    pub unshown: usize,
+    pub capped: bool,
+    /// What was counted in the rows that the cap dropped.
+    pub uncounted: u64,
+}
+
+impl<K: Hash + Ord, V: Default> Tally<K, V> {
+    pub fn new(cap: usize) -> Self {
+        Self { cap, rows: HashMap::new(), uncounted: 0, capped: false }
+    }
+
+    /// Counts a record under `key`.
+    pub fn add(&mut self, owner: impl Hash, key: K, &Line { count, time, .. }: &Line) -> &mut V {
+        if self.rows.len() == self.cap && !self.rows.contains_key(&key) {
+            self.capped = true;
+            let mut rows = self.in_turn();
+            let dropped = rows.drain(self.cap / 2..).map(|(_, entry)| entry.count);
+            self.uncounted = dropped.fold(self.uncounted, u64::saturating_add);
+            self.rows.extend(rows);
+        }
+        let owner = fingerprint(owner);
+        let new =
+            || Entry { owners: [owner; 2], count: 0, first: time, last: time, value: V::default() };
+        let entry = self.rows.entry(key).or_insert_with(new);
+        if entry.owners[0] == entry.owners[1] {
+            entry.owners[1] = owner;
+        }
+        entry.count = entry.count.saturating_add(count);
+        (entry.first, entry.last) = (entry.first.min(time), entry.last.max(time));
+        &mut entry.value
+    }
+
+    pub fn top(mut self, most: usize) -> Listing<K, V> {
+        let rows = self.in_turn();
+        let unshown = rows.len().saturating_sub(most);
+        let row =
+            |(key, Entry { count, first, last, value, .. })| Row { key, value, count, first, last };
+        let mut rows: Vec<_> = rows.into_iter().take(most).map(row).collect();
+        rows.sort_by_key(|row| Reverse(row.count));
+        Listing { rows, unshown, capped: self.capped, uncounted: self.uncounted }
+    }
+
+    /// Takes out every owner's heaviest row, then every owner's second, and so on.
+    fn in_turn(&mut self) -> Vec<(K, Entry<V>)> {
+        let mut rows: Vec<_> = self.rows.drain().collect();
+        rows.sort_unstable_by(|(a, x), (b, y)| y.count.cmp(&x.count).then_with(|| a.cmp(b)));
+        let mut owners = HashMap::<_, (u32, u64)>::new();
+        let mut take_turn = |entry: &Entry<V>| {
+            let (turn, total) = owners.entry(entry.owners).or_default();
+            (*turn, *total) = (*turn + 1, total.saturating_add(entry.count));
+            *turn
+        };
+        let mut rows: Vec<_> = rows.into_iter().map(|row| (take_turn(&row.1), row)).collect();
+        // The busiest owner goes first, or a scan, whose rows are all light, would never show.
+        rows.sort_by_cached_key(|(turn, (_, entry))| (*turn, Reverse(owners[&entry.owners].1)));
+        rows.into_iter().map(|(_, row)| row).collect()
+    }
+}
+
+impl<K, V> Listing<K, V> {
+    pub fn warning(&self, rows: &str) -> Option<String> {
+        self.capped.then(|| {
+            format!(
+                "too many {rows} to keep: the {} that remain leave out {}",
+                number((self.rows.len() + self.unshown) as u64),
+                amount(self.uncounted, "occurrence")
+            )
+        })
+    }
+}

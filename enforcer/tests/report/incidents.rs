@@ -1,0 +1,59 @@
+//! Rebinding incidents, told as timelines.
+
+use super::*;
+
+fn at(second: u8, record: Value) -> Value {
+    let time = format!("2026-07-01T12:00:{second:02}Z");
+    let common = json!({ "time": time, "workload": AGENT, "instance": "00aa", "name": "a.test" });
+    with(common, record)
+}
+
+fn answer(second: u8) -> Value {
+    let answers = json!([{ "address": "192.175.48.77", "class": "public", "ttl": 1 }]);
+    at(second, json!({ "type": "dns", "answers": answers }))
+}
+
+fn alarm(second: u8, kind: &str, previous: Option<&str>) -> Value {
+    let found = json!({ "address": "10.0.0.5", "class": "private", "previous": previous });
+    at(second, with(json!({ "type": "rebinding", "kind": kind }), found))
+}
+
+fn denial(second: u8, port: u16) -> Value {
+    let denied = attempt(&format!("deny prohibited_class private tcp 10.0.0.5:{port}"));
+    at(second, with(denied, json!({ "rebinding": true })))
+}
+
+#[test]
+fn an_incident_reads_as_a_timeline() {
+    let flip = alarm(2, "flip", Some("192.175.48.77"));
+    let desk = Desk::with(log([answer(1), flip, denial(3, 80), denial(4, 80)]));
+    assert_says(
+        &desk.text("report log"),
+        "DNS rebinding: a.test in /agents.slice/a.scope
+         2026-07-01 12:00:01.000  resolved to 192.175.48.77 (public)
+         2026-07-01 12:00:02.000  resolved to 10.0.0.5 (private), an alarm: flip
+         2026-07-01 12:00:03.000  curl[7] tried tcp 10.0.0.5:80: denied, 2 times",
+    );
+}
+
+#[test]
+fn a_public_answer_with_no_record_is_told_as_earlier() {
+    let desk = Desk::with(log([alarm(2, "flip", Some("192.175.48.77"))]));
+    assert_says(&desk.text("report log"), "a.scope earlier resolved to 192.175.48.77 (public)");
+}
+
+#[test]
+fn a_scan_does_not_crowd_out_an_alarm_that_was_written_after_it() {
+    let scan = (1..=100).map(|port| denial(2, port));
+    let desk = Desk::with(log(scan.chain([alarm(1, "internal", None)])));
+    let incident = &desk.json("report log")["rebindings"]["rows"][0];
+    assert_eq!(incident["steps"][0]["step"], "internal");
+    let listed = incident["steps"].as_array().unwrap().len() as u64 - 1;
+    assert_eq!(listed + incident["unlisted"].as_u64().unwrap(), 100);
+}
+
+#[test]
+fn ordinary_look_ups_make_no_incident() {
+    let desk = Desk::with(log([answer(1), at(2, attempt(BROKER))]));
+    assert_eq!(desk.json("report log")["rebindings"]["rows"], json!([]));
+}
