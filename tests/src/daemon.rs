@@ -28,7 +28,14 @@ impl Lab {
     /// Begins to describe a daemon on [`Self::policy_path`], as that file is now.
     pub fn launch(&self) -> Launch<'_> {
         let (command, policy) = (self.enforcer(), self.policy_path());
-        Launch { lab: self, command, policy, log: None, options: vec![] }
+        Launch {
+            lab: self,
+            serial: self.next_serial(),
+            command,
+            policy,
+            log: None,
+            options: vec![],
+        }
     }
 }
 
@@ -36,6 +43,7 @@ impl Lab {
 #[must_use]
 pub struct Launch<'lab> {
     lab: &'lab Lab,
+    serial: u32,
     command: Command,
     policy: PathBuf,
     log: Option<PathBuf>,
@@ -63,6 +71,10 @@ impl Launch<'_> {
         Self { command, ..self }
     }
 
+    pub fn metrics_address(&self) -> SocketAddr {
+        SocketAddr::new(LOOPBACK_V4, FIRST_PORT + (self.serial % 10_000) as u16)
+    }
+
     /// Starts the daemon, and returns once it is ready.
     #[track_caller]
     pub fn start(self) -> Daemon {
@@ -73,11 +85,10 @@ impl Launch<'_> {
 
     /// Starts the daemon, and returns at once.
     pub fn spawn(self) -> Daemon {
-        let Self { lab, mut command, policy, log, options } = self;
-        let serial = lab.next_serial();
+        let metrics = self.metrics_address();
+        let Self { lab, serial, mut command, policy, log, options } = self;
         let file = |suffix| lab.directory().join(format!("{serial}-daemon.{suffix}"));
         let (log, stderr) = (log.unwrap_or_else(|| file("jsonl")), file("stderr"));
-        let metrics = SocketAddr::new(LOOPBACK_V4, FIRST_PORT + (serial % 10_000) as u16);
         command.arg("daemon").arg("--policy").arg(policy).arg("--log").arg(&log);
         command.arg("--metrics").arg(metrics.to_string()).args(options);
         command.stdin(Stdio::null()).stderr(File::create(&stderr).expect("create a file"));

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::{Cgroup, Lab, Probe, Records};
@@ -58,6 +58,10 @@ impl<'lab> Run<'lab> {
         command
     }
 
+    pub fn log_path(&self) -> &Path {
+        &self.log
+    }
+
     /// The log, which is complete once the [`Self::command`] has exited.
     pub fn records(&self) -> Records {
         Records::read(&self.log)
@@ -83,6 +87,10 @@ pub struct Confined {
 impl Confined {
     pub fn cgroup(&self) -> &Cgroup {
         &self.cgroup
+    }
+
+    pub fn log_path(&self) -> &Path {
+        &self.log
     }
 
     /// Ends the run, which must succeed, and gives its complete log.

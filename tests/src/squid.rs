@@ -9,6 +9,8 @@ use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{self, Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::thread;
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -47,11 +49,10 @@ impl Squid {
         let name = format!("lab{}n{}", process::id(), STARTED.fetch_add(1, Ordering::Relaxed));
         let configuration = lab.write(&format!("{name}.conf"), configuration(resolver));
         let stderr = configuration.with_extension("stderr");
-        let libraries = ["usr/lib", "lib"].map(|lib| format!("{UNPACKED}/{lib}/{ARCH}-linux-gnu"));
 
         // Through `env`, so that the libraries apply to Squid and not to what launches it.
         let process = launch("env")
-            .arg(format!("LD_LIBRARY_PATH={}", libraries.join(":")))
+            .arg(format!("LD_LIBRARY_PATH={}", libraries()))
             .arg(packaged("usr/sbin/squid"))
             .args(["-N", "-d0", "-n", &name, "-f"])
             .arg(configuration)
@@ -67,6 +68,11 @@ impl Squid {
             TcpStream::connect(Self::ADDRESS).ok()
         });
         squid
+    }
+
+    /// Returns once it has to look every name up again. A second is the least that it keeps one.
+    pub fn outlast_its_names(&self) {
+        thread::sleep(Duration::from_millis(1100));
     }
 
     /// What Squid and its launcher have complained of so far.
@@ -94,6 +100,8 @@ fn configuration(resolver: Option<IpAddr>) -> String {
         "http_port {address}
          http_access allow all
          dns_nameservers {resolver}
+         negative_dns_ttl 1 second
+         positive_dns_ttl 1 second
          hosts_file none
          visible_hostname broker
          cache deny all
@@ -118,11 +126,16 @@ fn configuration(resolver: Option<IpAddr>) -> String {
     )
 }
 
+/// The `LD_LIBRARY_PATH` of an unpacked server.
+pub(crate) fn libraries() -> String {
+    ["usr/lib", "lib"].map(|lib| format!("{UNPACKED}/{lib}/{ARCH}-linux-gnu")).join(":")
+}
+
 /// A file of Debian's packages, unpacked or installed.
-fn packaged(file: &str) -> PathBuf {
+pub(crate) fn packaged(file: &str) -> PathBuf {
     let found = [UNPACKED, "/"]
         .map(|root| Path::new(root).join(file))
         .into_iter()
         .find(|path| path.exists());
-    found.unwrap_or_else(|| panic!("Squid's /{file} is missing\nhelp: run `cargo xtask test`"))
+    found.unwrap_or_else(|| panic!("/{file} is missing\nhelp: run `cargo xtask test`"))
 }

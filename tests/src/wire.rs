@@ -47,6 +47,17 @@ pub enum Request {
     },
     /// Gives the next data, as a string.
     Receive(Handle),
+    /// Sends any bytes, to this address or else to the socket's peer.
+    SendBytes(Handle, Option<SocketAddr>, Vec<u8>),
+    /// Gives the next data, as bytes.
+    ReceiveBytes(Handle),
+    /// Asks a DNS server for each name's A record over UDP. With a `port`, it connects there as soon
+    /// as it has read the answer. Gives a count for each errno, with 0 for success.
+    Resolve {
+        server: SocketAddr,
+        names: Vec<String>,
+        port: Option<u16>,
+    },
     /// Makes many attempts, each on a new socket. Gives a count for each errno, with 0 for success.
     Flood {
         protocol: Protocol,

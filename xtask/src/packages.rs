@@ -33,6 +33,7 @@ struct Package {
 }
 
 const PACKAGES: &[Package] = &[
+    tool("bind9-dnsutils", "dig", &[Test]),
     tool("curl", "curl", &[Test, Demo]),
     tool("git", "git", &[Lint, Test]),
     tool("iproute2", "ip", &[Test, Demo]),
@@ -43,6 +44,8 @@ const PACKAGES: &[Package] = &[
     tool("shellcheck", "shellcheck", &[Lint]),
     tool("strace", "strace", &[Test]),
     tool("sudo", "sudo", &[Test]),
+    server("dnsmasq-base", "dnsmasq", &[Test]),
+    server("prometheus", "prometheus", &[Test]),
     server("squid", "squid", &[Test, Demo]),
 ];
 

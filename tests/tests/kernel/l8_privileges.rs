@@ -1,7 +1,7 @@
 //! What the daemon needs, what it gives up, and what another user can do to it.
 
 use std::fs::{self, File};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 
@@ -128,4 +128,20 @@ fn a_selector_that_covers_the_root_or_the_daemon_is_refused() {
         assert_eq!([lab.launcher().programs(), lab.cgroup_root().programs()], [0, 0]);
     }
     fleet.assert_open(&mut lab.probe_in(&lab.launcher()));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_taken_metrics_port_does_not_keep_the_daemon_from_enforcing() {
+    let fleet = Fleet::new();
+    let (lab, mut agent) = (&fleet.lab, fleet.agent("/agents/a"));
+    lab.set_policy(&fleet.policy(""));
+    let launch = lab.launch();
+    let squatter = TcpListener::bind(launch.metrics_address()).unwrap();
+    let mut daemon = launch.spawn();
+    daemon.await_event("workload_gained", "/agents/a");
+    fleet.assert_confined(&mut agent);
+    assert!(daemon.stderr().contains("will keep trying"));
+    drop(squatter);
+    daemon.await_ready();
 }

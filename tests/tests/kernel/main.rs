@@ -3,12 +3,19 @@
 //! There is a module for each behaviour. One named `needs_*` fails on a kernel without that
 //! feature, and `cargo xtask test` leaves it out there and says so.
 
+mod accounting;
 mod address_forms;
 mod agreement;
 mod changed_layout;
 mod churn;
 mod descendants;
 mod detach;
+mod dns_names;
+mod dns_proxy;
+mod dns_rebinding;
+mod dns_scene;
+mod dns_transport;
+mod dns_trust;
 mod fleet;
 mod gate;
 mod host_addresses;
@@ -22,10 +29,12 @@ mod l8_privileges;
 mod l9_neighbours;
 mod lab;
 mod limit;
+mod log_file;
 mod needs_mptcp;
 mod needs_sctp;
 mod needs_udplite;
 mod own_loopback;
+mod prometheus;
 mod quarantine;
 mod real_clients;
 mod recording;
@@ -42,9 +51,13 @@ mod run_status;
 mod run_sudo;
 mod run_support;
 mod scene;
+mod sinks;
+mod sinks_journald;
+mod sinks_otlp;
 mod socket_types;
 mod source_routes;
 mod status;
+mod suggest;
 mod tcp;
 mod traffic;
 mod udp;

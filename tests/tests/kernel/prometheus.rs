@@ -15,9 +15,6 @@ const ALERTS: &str = include_str!("../../../deploy/monitoring/alerts.yml");
 const ALERT_TESTS: &str = include_str!("../../../deploy/monitoring/alerts_test.yml");
 const DASHBOARD: &str = include_str!("../../../deploy/monitoring/dashboard.json");
 const MANUAL: &str = include_str!("../../../docs/monitoring.md");
-/// Used by the alerts, the dashboard or the manual, and not yet served.
-const AWAITED: [&str; 3] =
-    ["enforcer_rebindings_total", "enforcer_dns_messages_total", "enforcer_dns_evictions_total"];
 
 fn alerts(lab: &Lab) -> PathBuf {
     lab.write("alerts.yml", ALERTS)
@@ -35,7 +32,7 @@ fn texts<'a>(json: &'a Value, key: &str) -> Vec<&'a str> {
 
 fn metrics_in(text: &str) -> BTreeSet<&str> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    words.filter(|word| word.starts_with("enforcer_") && !AWAITED.contains(word)).collect()
+    words.filter(|word| word.starts_with("enforcer_")).collect()
 }
 
 #[test]

@@ -18,6 +18,7 @@ const SCENES: &[fn(&mut Stage) -> Result<()>] = &[
     scenes::around_the_proxy,
     scenes::into_the_network,
     scenes::by_way_of_the_proxy,
+    scenes::rebinding,
     scenes::metadata,
 ];
 

@@ -3,10 +3,11 @@
 use std::process::ExitStatus;
 
 use anyhow::{Result, ensure};
+use enforcer_tests::dns::{NameServer, Zone};
 use enforcer_tests::{Squid, eventually};
 
 use crate::screen;
-use crate::stage::{GREETING, POLICY_FILE, Server, Stage};
+use crate::stage::{GREETING, LOG_FILE, POLICY_FILE, Server, Stage};
 
 pub fn through_the_proxy(stage: &mut Stage) -> Result<()> {
     screen::heading("The agent, played by curl, reaches the web through the proxy.");
@@ -38,6 +39,35 @@ pub fn by_way_of_the_proxy(stage: &mut Stage) -> Result<()> {
     });
     screen::output("Meanwhile, from the proxy's terminal:");
     screen::output(&denial);
+    Ok(())
+}
+
+pub fn rebinding(stage: &mut Stage) -> Result<()> {
+    const NAME: &str = "rebind.test";
+    screen::heading(
+        "DNS rebinding: a name is public at first, then points at the internal service.",
+    );
+    let [public, internal] = [&stage.public, &stage.internal].map(|it| it.origin.address().ip());
+    let fetch = format!("--fail http://{NAME}");
+    stage.dns.publish(Zone::of(NAME, &[public]));
+    ensure!(curl(stage, &fetch)?.1 == GREETING, "curl did not fetch the page by its name");
+    stage.public.claimed += 1;
+
+    screen::output(&format!("The name's owner now changes its address to {internal}."));
+    stage.dns.publish(Zone::of(NAME, &[internal]));
+    stage.proxy.outlast_its_names();
+    ensure!(!curl(stage, &fetch)?.0.success(), "the proxy followed the name inside");
+
+    screen::output("The kernel stopped the proxy, and the proxy's log tells the story:");
+    screen::command(&format!("enforcer report {LOG_FILE}"));
+    let story = eventually("the denial to be logged", || {
+        let report = stage.lab.call(&["report", LOG_FILE]).succeeded();
+        let story = report.split("\n\n").find(|section| section.starts_with("DNS rebinding"))?;
+        story.contains("denied").then(|| story.to_owned())
+    });
+    screen::output(&format!("…\n{story}\n…"));
+    let parts = [NAME.to_owned(), public.to_string(), "flip".into(), format!("{internal}:80")];
+    ensure!(parts.iter().all(|part| story.contains(part)), "the report lacks a part of the story");
     Ok(())
 }
 

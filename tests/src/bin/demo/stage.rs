@@ -4,15 +4,18 @@ use std::net::{IpAddr, SocketAddr};
 use std::process::{ExitStatus, Output};
 
 use anyhow::{Result, ensure};
-use enforcer_tests::address::{LINK_LOCAL_V4, LOOPBACK_V4, PRIVATE_V4, PUBLIC_V4};
+use enforcer_tests::address::{GATEWAY_V4, LINK_LOCAL_V4, LOOPBACK_V4, PRIVATE_V4, PUBLIC_V4};
+use enforcer_tests::dns::Scripted;
 use enforcer_tests::{Lab, Origin, Squid};
 
 use crate::screen;
 
 pub const GREETING: &str = "Hello from the public web.\n";
 pub const POLICY_FILE: &str = "proxy.toml";
+pub const LOG_FILE: &str = "proxy.jsonl";
 const POLICY: &str = r#"version = 1
 [profiles.proxy]
+resolvers = ["10.77.0.2"]
 allow = [{ to = "public", ports = [80, 443] }]
 "#;
 
@@ -34,6 +37,7 @@ impl Server {
 pub struct Stage<'lab> {
     pub lab: &'lab Lab,
     pub proxy: Squid,
+    pub dns: Scripted,
     pub public: Server,
     pub internal: Server,
     pub link_local: Server,
@@ -49,12 +53,18 @@ impl<'lab> Stage<'lab> {
         lab.write(POLICY_FILE, POLICY);
         screen::command(&format!("cat {POLICY_FILE}"));
         screen::output(POLICY);
-        screen::command(&format!("enforcer run --policy {POLICY_FILE} -- squid … &"));
+        let run = format!("run --policy {POLICY_FILE} --log {LOG_FILE} --");
+        screen::command(&format!("enforcer {run} squid … &"));
         let secret = "A secret that no agent should see.\n";
-        let run = lab.run().arg("--policy").arg(POLICY_FILE);
+        let confined = |program: &str| {
+            let mut command = lab.enforcer();
+            command.args(run.split(' ')).arg(program);
+            command
+        };
         Self {
             lab,
-            proxy: Squid::start_with(lab, None, |program| run.command(program)),
+            dns: Scripted::start(lab, (GATEWAY_V4, 53).into()),
+            proxy: Squid::start_with(lab, Some(GATEWAY_V4), confined),
             public: Server::start(lab, "public web site", (PUBLIC_V4, 80), GREETING),
             internal: Server::start(lab, "internal service", (PRIVATE_V4, 80), secret),
             link_local: Server::start(lab, "link-local service", (LINK_LOCAL_V4, 80), secret),

@@ -5,6 +5,7 @@
 //! or the errno's name, and exit with 0 or 1.
 
 mod calls;
+mod resolve;
 mod session;
 
 use std::process::{Command, ExitCode};

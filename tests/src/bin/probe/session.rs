@@ -6,12 +6,13 @@ use std::io::{self, Read};
 use std::net::SocketAddr;
 use std::process::{self, Command, Stdio};
 
-use enforcer_tests::wire::{Handle, Heir, Request};
+use enforcer_tests::wire::{Call, Handle, Heir, Request};
 use enforcer_tests::{GREETING, PATIENCE, Protocol};
 use serde_json::{Value, json};
 use socket2::{Domain, Socket, Type};
 
 use crate::calls;
+use crate::resolve::resolve;
 
 pub const ITSELF: &str = "/proc/self/exe";
 
@@ -47,11 +48,12 @@ impl Session {
             Request::Send { socket, call, to, data } => {
                 json!(calls::send(self.get(socket)?, &call, to, data.as_bytes())?)
             }
-            Request::Receive(socket) => {
-                let mut buffer = vec![0; 1 << 16];
-                let length = self.get(socket)?.read(&mut buffer)?;
-                json!(String::from_utf8_lossy(&buffer[..length]))
+            Request::Receive(socket) => json!(String::from_utf8_lossy(&self.receive(socket)?)),
+            Request::SendBytes(socket, to, data) => {
+                json!(calls::send(self.get(socket)?, &Call::SendTo, to, &data)?)
             }
+            Request::ReceiveBytes(socket) => json!(self.receive(socket)?),
+            Request::Resolve { server, names, port } => json!(resolve(server, &names, port)?),
             Request::Flood { protocol, to, times } => {
                 let mut tally = BTreeMap::<i32, u32>::new();
                 for _ in 0..times {
@@ -74,6 +76,13 @@ impl Session {
             Request::Rename(name) => json!(nix::sys::prctl::set_name(&CString::new(name)?)?),
             Request::HandOver(_) => unreachable!("a hand-over ends the session"),
         })
+    }
+
+    fn receive(&self, socket: Handle) -> io::Result<Vec<u8>> {
+        let mut buffer = vec![0; 1 << 16];
+        let length = self.get(socket)?.read(&mut buffer)?;
+        buffer.truncate(length);
+        Ok(buffer)
     }
 
     fn keep(&mut self, socket: Socket) -> io::Result<Handle> {
@@ -112,7 +121,7 @@ pub fn errno(error: &io::Error) -> i32 {
     error.raw_os_error().unwrap_or(libc::EINVAL)
 }
 
-fn bounded(socket: Socket) -> io::Result<Socket> {
+pub fn bounded(socket: Socket) -> io::Result<Socket> {
     socket.set_read_timeout(Some(PATIENCE))?;
     socket.set_write_timeout(Some(PATIENCE))?;
     Ok(socket)

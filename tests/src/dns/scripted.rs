@@ -1,0 +1,123 @@
+//! A server that says whatever its zone does, and remembers each answer to the byte.
+
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
+
+use hickory_proto::op::Message;
+use socket2::SockRef;
+
+use super::{CONTROL, NameServer, Zone, control, framed};
+use crate::{Lab, PATIENCE, Protocol};
+
+pub struct Scripted {
+    tcp: Arc<TcpListener>,
+    udp: Arc<UdpSocket>,
+    memory: Shared,
+}
+
+#[derive(Clone, Default)]
+struct Shared(Arc<Mutex<Memory>>);
+
+#[derive(Default)]
+struct Memory {
+    zone: Zone,
+    queries: Vec<String>,
+    answers: Vec<(Protocol, Vec<u8>)>,
+}
+
+impl Scripted {
+    /// Starts it with an empty zone.
+    pub fn start(lab: &Lab, address: SocketAddr) -> Self {
+        let (tcp, udp) = Self::sockets(lab, address);
+        let server = Self { tcp: tcp.into(), udp: udp.into(), memory: Shared::default() };
+        let (tcp, memory) = (Arc::clone(&server.tcp), server.memory.clone());
+        thread::spawn(move || {
+            for stream in tcp.incoming().map_while(Result::ok) {
+                let memory = memory.clone();
+                // It ends with an error when the client hangs up.
+                thread::spawn(move || memory.converse(stream));
+            }
+        });
+        let (udp, memory) = (Arc::clone(&server.udp), server.memory.clone());
+        thread::spawn(move || {
+            let mut query = [0; 4096];
+            while let Ok((length @ 1.., client)) = udp.recv_from(&mut query) {
+                // The client may have gone.
+                let _ = udp.send_to(&memory.answer(&query[..length], Protocol::Udp), client);
+            }
+        });
+        control(address);
+        server
+    }
+
+    /// A server's sockets, for a test that plays its part a packet at a time.
+    pub fn sockets(lab: &Lab, address: SocketAddr) -> (TcpListener, UdpSocket) {
+        lab.add_remote_address(address.ip());
+        let bound = lab.on_internet(|| {
+            io::Result::Ok((TcpListener::bind(address)?, UdpSocket::bind(address)?))
+        });
+        bound.unwrap_or_else(|error| panic!("bind {address}: {error}"))
+    }
+
+    /// Each answer that it has sent, and how.
+    pub fn answers(&self) -> Vec<(Protocol, Vec<u8>)> {
+        self.memory.lock().answers.clone()
+    }
+}
+
+impl NameServer for Scripted {
+    fn address(&self) -> SocketAddr {
+        self.udp.local_addr().expect("a bound socket")
+    }
+
+    fn publish(&mut self, zone: Zone) {
+        self.memory.lock().zone = zone;
+    }
+
+    fn queries(&self) -> Vec<String> {
+        control(self.address());
+        self.memory.lock().queries.clone()
+    }
+}
+
+impl Drop for Scripted {
+    fn drop(&mut self) {
+        // This wakes the threads, even though an unconnected socket reports an error.
+        for socket in [SockRef::from(&*self.tcp), SockRef::from(&*self.udp)] {
+            let _ = socket.shutdown(std::net::Shutdown::Read);
+        }
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, Memory> {
+        self.0.lock().expect("a live DNS server")
+    }
+
+    fn converse(&self, mut stream: TcpStream) -> io::Result<()> {
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_nodelay(true)?;
+        loop {
+            let mut length = [0; 2];
+            stream.read_exact(&mut length)?;
+            let mut query = vec![0; u16::from_be_bytes(length).into()];
+            stream.read_exact(&mut query)?;
+            stream.write_all(&framed(&self.answer(&query, Protocol::Tcp)))?;
+        }
+    }
+
+    fn answer(&self, query: &[u8], protocol: Protocol) -> Vec<u8> {
+        let mut memory = self.lock();
+        let answer = memory.zone.answer(query, protocol);
+        let question = &Message::from_vec(query).expect("a well-formed query").queries[0];
+        let labels: Vec<_> = question.name.iter().map(String::from_utf8_lossy).collect();
+        let name = labels.join(".");
+        if name != CONTROL {
+            memory.queries.push(format!("{} {name}", question.query_type));
+            memory.answers.push((protocol, answer.clone()));
+        }
+        answer
+    }
+}

@@ -1,0 +1,89 @@
+//! Audit mode, then `report --suggest`, then enforcement: what was used works, and nothing else.
+
+use std::path::Path;
+
+use enforcer_tests::Protocol::{Tcp, Udp};
+use enforcer_tests::address::*;
+use enforcer_tests::{EPERM, Lab, Listener, Probe, succeed};
+
+struct World {
+    broker: Listener,
+    site: Listener,
+    site_v6: Listener,
+    internal: Listener,
+    new_site: Listener,
+}
+
+impl World {
+    fn new(lab: &Lab) -> Self {
+        let [site, site_v6, internal, new_site] =
+            [PUBLIC_V4, PUBLIC_V6, PRIVATE_V4, OTHER_PUBLIC_V4].map(|it| lab.remote(it));
+        Self { broker: lab.local(LOOPBACK_V4), site, site_v6, internal, new_site }
+    }
+
+    fn audit_keys(&self) -> String {
+        format!("mode = \"audit\"\nbrokers = [\"{}\"]", self.broker.address())
+    }
+
+    #[track_caller]
+    fn work(&self, agent: &mut Probe) {
+        for (protocol, to) in [(Tcp, &self.broker), (Tcp, &self.site), (Udp, &self.site_v6)] {
+            assert_eq!(agent.reach(protocol, to.address()), Ok(()), "{}", to.address());
+        }
+    }
+
+    fn rehearse(&self, agent: &mut Probe) {
+        self.work(agent);
+        assert_eq!(agent.reach(Tcp, self.internal.address()), Ok(()));
+    }
+
+    /// `work` has had its echoes, so those listeners were reached.
+    fn assert_only_the_work_is_allowed(&self, agent: &mut Probe) {
+        self.work(agent);
+        for (protocol, to) in [(Tcp, &self.internal), (Tcp, &self.new_site), (Udp, &self.site)] {
+            assert_eq!(agent.reach(protocol, to.address()), Err(EPERM), "{}", to.address());
+        }
+        assert_eq!(self.internal.received().over(Tcp).len(), 1, "only the rehearsal's");
+        assert!(self.new_site.received().is_empty());
+        assert!(self.site.received().over(Udp).is_empty());
+    }
+}
+
+fn suggest(lab: &Lab, log: &Path) -> String {
+    let policy = succeed(lab.enforcer().args(["report", "--suggest"]).arg(log));
+    assert!(policy.contains(&format!("# {{ to = \"{PRIVATE_V4}\"")), "{policy}");
+    succeed(lab.enforcer().arg("check").arg(lab.write("suggested.toml", &policy)));
+    policy
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_policy_suggested_from_an_audited_run_allows_its_work_and_no_more() {
+    let lab = Lab::new();
+    let world = World::new(&lab);
+    let mut agent = lab.run().profile(&world.audit_keys()).start();
+    world.rehearse(&mut agent);
+    let records = agent.finish().0.into_iter();
+    let lines: String = records.map(|it| format!("{}\n", serde_json::Value::from(it.0))).collect();
+
+    let policy = suggest(&lab, &lab.write("audit.jsonl", lines));
+
+    world.assert_only_the_work_is_allowed(&mut lab.run().policy(&policy).start());
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_policy_suggested_from_the_daemons_log_covers_the_same_cgroup() {
+    let lab = Lab::new();
+    let world = World::new(&lab);
+    let mut agent = lab.probe_in(&lab.cgroup_root().child("agents.slice"));
+    let head = "version = 1\n[profiles.p]\ncgroups = [\"/agents.slice\"]";
+    let daemon = lab.daemon(&format!("{head}\n{}", world.audit_keys()));
+    world.rehearse(&mut agent);
+    let log = daemon.log_path().to_owned();
+    daemon.stop();
+
+    lab.apply(&suggest(&lab, &log));
+
+    world.assert_only_the_work_is_allowed(&mut agent);
+}
