@@ -4,27 +4,31 @@
 //! It runs after NAT, so it judges the address that the process asked for wherever that is known,
 //! and the packet's own address only otherwise.
 
+use bytemuck::Zeroable;
 use enforcer_common::state::{Binding, Mark, Memory};
 use enforcer_common::{Decision, Destination, Facts, Reason, TCP, Tables, UDP, Verdict};
 
 use crate::packet::Packet;
 use crate::scope::Scope;
 use crate::socket::{ESTABLISHED, LISTEN, SYN_SENT, Socket};
-use crate::{capture, maps, report};
+use crate::{capture, global, maps, report};
 
 /// Tags a listener as a packet reaches it, so that what it accepts from now on inherits the tag.
 /// Also copies DNS answers out, before the process can read them.
 #[inline(always)]
-pub fn incoming(packet: Packet) {
+pub fn incoming(packet: Packet) -> bool {
     let Some(socket) = packet.socket() else {
-        return;
+        return true;
     };
     if socket.state() != LISTEN {
         capture::packet(packet, socket, Memory::WATCHED);
+        return true;
+    }
     // Using the storage is also what makes the kernel create it, when this hook is attached.
-    } else if maps::anchor().cgroup != 0
-        && let Some(memory) = socket.remember()
-    {
+    let Some(scope) = Scope::current().filter(|scope| scope.anchor != 0) else {
+        return true;
+    };
+    if let Some(memory) = socket.remember() {
         // The socket may have been a client before it listened. Nothing of that may be inherited.
         memory.connected.protocol = 0;
         memory.flags = Memory::ACCEPTED;
@@ -32,6 +36,22 @@ pub fn incoming(packet: Packet) {
             (mark.passed, mark.reported, mark.flags) = (0, 0, 0);
         }
     }
+    may_answer(&scope, packet, socket)
+}
+
+/// Linux 6.1 sends an IPv6 SYN-ACK past the egress hook, so the SYN is judged in its place.
+#[inline(always)]
+fn may_answer(scope: &Scope, packet: Packet, socket: Socket) -> bool {
+    let (caller, workload) = (packet.source(TCP), scope.workload(packet));
+    let reply = scope.binding.has(Binding::INBOUND);
+    let own_listener = !reply && scope.is_own(workload, socket, &caller);
+    let decision =
+        scope.judge(&caller, Facts { quarantined: workload.quarantined, reply, own_listener });
+    let denied = scope.verdict(decision.reason) == Verdict::DENY;
+    if denied {
+        report::decision(scope, packet, workload.id, &caller, &decision);
+    }
+    !denied
 }
 
 #[inline(always)]
@@ -39,10 +59,20 @@ pub fn outgoing(packet: Packet) -> bool {
     let (Some(scope), Some(socket)) = (Scope::current(), packet.socket()) else {
         return false;
     };
-    let unremarkable = packet.is_plain()
+    let (plain, memory) = (packet.is_plain(), socket.memory());
+    let querying = memory.as_ref().is_some_and(|it| it.flags & Memory::QUERYING != 0);
+    if plain
         && !(scope.any_quarantine && scope.workload(packet).quarantined)
-        && is_settled(&scope, socket);
-    let passes = unremarkable || rejudge(&scope, packet, socket);
+        && is_settled(&scope, socket, memory.as_deref())
+    {
+        if querying {
+            global::capture(packet, true);
+        }
+        return true;
+    }
+    // A reset tells the other end that a flow is over, so that it does not wait.
+    let passes = plain && socket.transport() == TCP && packet.is_bare_reset()
+        || global::rejudge(packet, &scope, plain);
     if passes {
         capture::packet(packet, socket, Memory::QUERYING);
     }
@@ -51,40 +81,36 @@ pub fn outgoing(packet: Packet) -> bool {
 
 /// The path of nearly every packet: its flow passed in this generation, or goes to a broker.
 #[inline(always)]
-fn is_settled(scope: &Scope, socket: Socket) -> bool {
-    let (peer, state) = (socket.peer(), socket.state());
-    let unconnected = peer.protocol == UDP && state != ESTABLISHED;
-    match socket.memory() {
+fn is_settled(scope: &Scope, socket: Socket, memory: Option<&Memory>) -> bool {
+    let state = socket.state();
+    let unconnected = state != ESTABLISHED && socket.transport() == UDP;
+    match memory {
         _ if state == LISTEN => false,
         Some(memory) if unconnected => {
             memory.sent.protocol != 0 && memory.marks[scope.lane()].sent == scope.generation
         }
         Some(memory) => memory.marks[scope.lane()].passed == scope.generation,
-        None => !unconnected && scope.table().endpoint(&peer).is_some(),
+        None => !unconnected && scope.table().endpoint(&socket.peer()).is_some(),
     }
 }
 
 #[inline(always)]
-fn rejudge(scope: &Scope, packet: Packet, socket: Socket) -> bool {
-    let (peer, state, plain) = (socket.peer(), socket.state(), packet.is_plain());
-    // A reset tells the other end that a flow is over, so that it does not wait.
-    if plain && peer.protocol == TCP && packet.is_bare_reset() {
-        return true;
-    }
+pub fn rejudge(scope: &Scope, packet: Packet, socket: Socket, plain: bool) -> bool {
     let Some(memory) = socket.remember() else {
         return scope.binding.has(Binding::AUDIT) && !scope.workload(packet).quarantined;
     };
+    let mut asked = Destination::zeroed();
+    global::recall(packet, memory, &mut asked);
+    let state = socket.state();
     let listening = state == LISTEN;
     let accepted = memory.flags & Memory::ACCEPTED != 0;
-    let one_peer = !listening && (peer.protocol == TCP || state == ESTABLISHED);
-    let mut asked = peer;
-    recall(packet, memory, one_peer, &mut asked);
+    let one_peer = has_one_peer(asked.protocol, state);
 
     let workload = scope.workload(packet);
     let mark = &mut memory.marks[scope.lane()];
     // The peer of a TCP connection is fixed once it has answered. Until then, and always for UDP,
     // another socket could have taken the port.
-    let fixed = one_peer && peer.protocol == TCP && state != SYN_SENT;
+    let fixed = one_peer && asked.protocol == TCP && state != SYN_SENT;
     let own_listener = if fixed && mark.flags & Mark::OWN_PEER != 0 {
         scope.binding.has(Binding::OWN_LOOPBACK)
     } else {
@@ -130,10 +156,16 @@ fn rejudge(scope: &Scope, packet: Packet, socket: Socket) -> bool {
     verdict != Verdict::DENY
 }
 
-/// Replaces the socket's peer by the address that the process asked for.
-#[inline(never)]
-fn recall(packet: Packet, memory: &mut Memory, one_peer: bool, asked: &mut Destination) {
-    if !one_peer {
+#[inline(always)]
+fn has_one_peer(protocol: u8, state: u32) -> bool {
+    state != LISTEN && (protocol == TCP || state == ESTABLISHED)
+}
+
+/// Finds the address that the process asked for. It always has the socket's protocol.
+#[inline(always)]
+pub fn recall(packet: Packet, socket: Socket, memory: &mut Memory, asked: &mut Destination) {
+    *asked = socket.peer();
+    if !has_one_peer(asked.protocol, socket.state()) {
         let sent = asked.protocol == UDP && memory.sent.protocol != 0;
         *asked = if sent { memory.sent } else { packet.destination(asked.protocol) };
     } else if memory.connected.protocol != 0 {

@@ -7,14 +7,16 @@
 #![expect(unsafe_code, reason = "the functions are exported, and take raw pointers")]
 
 use aya_ebpf::bindings::__sk_buff;
-use enforcer_common::state::MAX_DEPTH;
+use enforcer_common::state::{MAX_DEPTH, Memory};
 use enforcer_common::table::TableId;
 use enforcer_common::{Decision, Destination, Facts, Reason};
 
+use crate::backstop;
 use crate::context::Process;
 use crate::maps::Table;
 use crate::packet::Packet;
 use crate::report::{Report, deliver};
+use crate::scope::Scope;
 
 #[inline(always)]
 pub fn judge(table: TableId, to: &Destination, facts: Facts) -> Decision {
@@ -67,6 +69,47 @@ pub fn report_packet(report: &Report) {
 unsafe extern "C" fn report_packet_raw(report: *const Report) -> u64 {
     // SAFETY: the pointer is null or valid.
     unsafe { report.as_ref() }.map(|it| deliver(it, |_| ())).is_some().into()
+}
+
+#[inline(always)]
+pub fn rejudge(packet: Packet, scope: &Scope, plain: bool) -> bool {
+    // SAFETY: a packet holds the program's context, and a reference is a valid pointer.
+    unsafe { rejudge_raw(packet.context(), scope, plain.into()) != 0 }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn rejudge_raw(context: *mut __sk_buff, scope: *const Scope, plain: u64) -> u64 {
+    // SAFETY: the caller passes the program's context, and the pointer is null or valid.
+    let (packet, scope) = unsafe { (Packet::from_context(context), scope.as_ref()) };
+    let (Some(scope), Some(socket)) = (scope, packet.socket()) else {
+        return 0;
+    };
+    backstop::rejudge(scope, packet, socket, plain != 0).into()
+}
+
+/// A failure leaves `asked` as it was.
+#[inline(always)]
+pub fn recall(packet: Packet, memory: &mut Memory, asked: &mut Destination) {
+    // SAFETY: a packet holds the program's context, and a reference is a valid pointer.
+    unsafe { recall_raw(packet.context(), memory, asked) };
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn recall_raw(
+    context: *mut __sk_buff,
+    memory: *mut Memory,
+    asked: *mut Destination,
+) -> u64 {
+    // SAFETY: the caller passes the program's context, and each pointer is null or valid.
+    let (packet, memory, asked) =
+        unsafe { (Packet::from_context(context), memory.as_mut(), asked.as_mut()) };
+    let (Some(socket), Some(memory), Some(asked)) = (packet.socket(), memory, asked) else {
+        return 0;
+    };
+    backstop::recall(packet, socket, memory, asked);
+    1
 }
 
 #[inline(always)]

@@ -74,8 +74,7 @@ fn egress(ctx: SkBuffContext) -> i32 {
 
 #[cgroup_skb(ingress)]
 fn ingress(ctx: SkBuffContext) -> i32 {
-    backstop::incoming(Packet::new(&ctx));
-    1
+    backstop::incoming(Packet::new(&ctx)).into()
 }
 
 /// Never attached. `BPF_PROG_TEST_RUN` calls it to get a verdict with no socket and no traffic.

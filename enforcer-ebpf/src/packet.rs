@@ -133,6 +133,13 @@ impl Packet {
         Destination::new(address, u16::from_be(self.read(self.transport_offset() + 2)), protocol)
     }
 
+    /// Where a plain packet comes from. Of any other, the address is right and the port is not.
+    #[inline(always)]
+    pub fn source(self, protocol: u8) -> Destination {
+        let address = if self.is_v4() { Address::v4(self.read(12)) } else { self.read(8) };
+        Destination::new(address, u16::from_be(self.read(self.transport_offset())), protocol)
+    }
+
     /// Whether a plain TCP packet is a reset that carries no data.
     #[inline(always)]
     pub fn is_bare_reset(self) -> bool {

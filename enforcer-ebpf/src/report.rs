@@ -1,7 +1,6 @@
 //! Counts each decision, and queues its event. An event that cannot be queued is counted too.
 
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
-use aya_log_ebpf::debug;
 use bytemuck::Zeroable;
 use enforcer_common::event::Event;
 use enforcer_common::state::{Backlog, Binding, Totals};
@@ -81,7 +80,14 @@ pub fn deliver(report: &Report, sign: impl FnOnce(&mut Event)) {
     }));
     // The reader runs on a timer. Waking it would slow each connection by a fifth.
     slot.submit(BPF_RB_NO_WAKEUP.into());
-    debug!((), "workload {}: port {}, reason {}", *workload, destination.port, decision.reason.0);
+    #[cfg(feature = "debug")]
+    aya_log_ebpf::debug!(
+        (),
+        "workload {}: port {}, reason {}",
+        *workload,
+        destination.port,
+        decision.reason.0
+    );
 }
 
 /// Lets a workload queue only while it holds less of the ring than is still free.

@@ -8,6 +8,7 @@ use crate::global;
 use crate::maps::{self, Table};
 use crate::socket::Socket;
 
+#[repr(C)]
 pub struct Scope {
     pub binding: Binding,
     pub anchor: u64,

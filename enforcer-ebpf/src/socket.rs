@@ -54,6 +54,11 @@ impl Socket {
         field!(self.raw, bpf_sock.state)
     }
 
+    #[inline(always)]
+    pub fn transport(self) -> u8 {
+        transport(field!(self.raw, bpf_sock.type_), field!(self.raw, bpf_sock.protocol))
+    }
+
     /// The socket's peer. NAT does not change it; a connect hook that runs after ours does.
     #[inline(always)]
     pub fn peer(self) -> Destination {
@@ -62,10 +67,8 @@ impl Socket {
         } else {
             address!(self.raw, bpf_sock.dst_ip6)
         };
-        let protocol =
-            transport(field!(self.raw, bpf_sock.type_), field!(self.raw, bpf_sock.protocol));
         let port = field!(self.raw, bpf_sock.dst_port, "u16");
-        Destination::new(address, u16::from_be(port as u16), protocol)
+        Destination::new(address, u16::from_be(port as u16), self.transport())
     }
 
     #[inline(always)]

@@ -1,4 +1,4 @@
-//! The programs' debug output. With `ENFORCER_DEBUG` unset, the verifier removes it as dead code.
+//! The programs' debug output. It is in an object of its own, since even dead code slows loading.
 
 use std::os::fd::AsFd;
 
@@ -10,11 +10,6 @@ use crate::text::say;
 
 pub fn is_on() -> bool {
     std::env::var_os("ENFORCER_DEBUG").is_some()
-}
-
-/// The value of aya-log's level in the programs.
-pub fn level() -> u8 {
-    if is_on() { u8::MAX } else { 0 }
 }
 
 pub struct Stderr;
@@ -35,7 +30,7 @@ pub type Logger = EbpfLogger<Stderr>;
 
 /// A reader of the output, if it is on.
 pub fn logger(store: &Store) -> Result<Option<Logger>> {
-    if level() == 0 {
+    if !is_on() {
         return Ok(None);
     }
     let program = sys::get(&store.programs_path().join(super::object::EGRESS.name))?;

@@ -1,8 +1,10 @@
 //! The compiled programs: their hooks, and loading them into the kernel.
 
-use std::io;
+use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
+use std::panic::resume_unwind;
 use std::sync::LazyLock;
+use std::{io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use aya::programs::Program;
@@ -14,6 +16,11 @@ use super::{debug, tables};
 
 /// Built by `cargo xtask ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("enforcer.bpf.o");
+static DEBUG_OBJECT: &[u8] = aya::include_bytes_aligned!("enforcer-debug.bpf.o");
+
+fn object() -> &'static [u8] {
+    if debug::is_on() { DEBUG_OBJECT } else { OBJECT }
+}
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Hook {
@@ -25,8 +32,8 @@ pub struct Hook {
 
 pub const EGRESS: Hook = Hook { name: "egress", kind: 1 };
 
-/// In the order of attaching. The first never denies, which lets an anchor's storage be made and
-/// filled before any program that would deny for finding it empty.
+/// In the order of attaching. The first makes an anchor's storage, and denies nothing while that is
+/// empty. So it can be filled before any program that would.
 pub const HOOKS: [Hook; 9] = [
     Hook { name: "ingress", kind: 0 },
     Hook { name: "connect4", kind: 10 },
@@ -49,10 +56,8 @@ pub enum Size {
 }
 
 /// Tells these programs from those of any other build.
-pub static DIGEST: LazyLock<String> = LazyLock::new(|| {
-    let digest = Sha256::new().chain_update(OBJECT).chain_update([debug::level()]);
-    format!("{:016x}", tables::short(digest))
-});
+pub static DIGEST: LazyLock<String> =
+    LazyLock::new(|| format!("{:016x}", tables::short(Sha256::new_with_prefix(object()))));
 
 /// The object, with its maps made and no program loaded yet.
 pub struct Object(Ebpf);
@@ -66,13 +71,9 @@ impl Object {
             "cannot load the eBPF programs: this is Linux {running}, and they need 5.15 or later\n\
              help: boot a newer kernel, such as that of Debian 12 or Ubuntu 22.04"
         );
-        let level = debug::level();
-        let mut loader = EbpfLoader::new();
-        // The programs read no kernel structure, so they need no relocation against its BTF.
-        loader.btf(None);
-        loader.override_global(aya_log::LEVEL, &level, true);
-        if level == 0 {
-            loader.map_max_entries("AYA_LOGS", 4096).verifier_log_level(VerifierLogLevel::STATS);
+        let mut loader = loader();
+        if !debug::is_on() {
+            loader.verifier_log_level(VerifierLogLevel::STATS);
         }
         if size == Size::Single {
             loader.map_max_entries("CAPTURES", 1 << 20);
@@ -84,19 +85,24 @@ impl Object {
         for (name, path) in pins {
             loader.map_pin_path(name, path.as_path());
         }
-        loader.load(OBJECT).map(Self).map_err(|error| explain(error.into(), "create the eBPF maps"))
+        loader
+            .load(object())
+            .map(Self)
+            .map_err(|error| explain(error.into(), "create the eBPF maps"))
     }
 
-    pub fn load(&mut self, name: &str) -> Result<OwnedFd> {
-        let program = self.0.program_mut(name).with_context(|| format!("no program {name}"))?;
-        match program {
-            Program::CgroupSkb(program) => program.load(),
-            Program::CgroupSock(program) => program.load(),
-            Program::CgroupSockAddr(program) => program.load(),
-            _ => bail!("the program {name} has an unexpected type"),
-        }
-        .map_err(|error| explain(error.into(), &format!("load the eBPF program {name}")))?;
-        Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+    /// Loads these programs side by side, since the verifier is most of a start.
+    pub fn load(&mut self, names: &[&str]) -> Result<Vec<OwnedFd>> {
+        let mut programs: HashMap<_, _> = self.0.programs_mut().collect();
+        thread::scope(|scope| {
+            let start = |&name| {
+                let program =
+                    programs.remove(name).with_context(|| format!("no program {name}"))?;
+                Ok(thread::Builder::new().spawn_scoped(scope, move || load(name, program))?)
+            };
+            let loading = names.iter().map(start).collect::<Result<Vec<_>>>()?;
+            loading.into_iter().map(|it| it.join().unwrap_or_else(|it| resume_unwind(it))).collect()
+        })
     }
 
     /// A map that was not pinned, and that user space has a type for.
@@ -109,6 +115,32 @@ impl Object {
             _ => Err(io::ErrorKind::NotFound.into()),
         }
     }
+}
+
+/// A loader without the kernel's BTF. The programs read no kernel structure, so they need none.
+///
+/// aya parses it unasked, which takes longer than all the rest of a start, and 17 MiB. So the
+/// loader is made on a thread that can open no file.
+fn loader<'a>() -> EbpfLoader<'a> {
+    let make = || {
+        // A failure costs only that time.
+        let _ = crate::sandbox::refuse_to_this_thread(libc::SYS_openat);
+        EbpfLoader::new()
+    };
+    let mut loader = thread::scope(|scope| scope.spawn(make).join()).unwrap_or_default();
+    loader.btf(None);
+    loader
+}
+
+fn load(name: &str, program: &mut Program) -> Result<OwnedFd> {
+    match program {
+        Program::CgroupSkb(program) => program.load(),
+        Program::CgroupSock(program) => program.load(),
+        Program::CgroupSockAddr(program) => program.load(),
+        _ => bail!("the program {name} has an unexpected type"),
+    }
+    .map_err(|error| explain(error.into(), &format!("load the eBPF program {name}")))?;
+    Ok(program.fd()?.as_fd().try_clone_to_owned()?)
 }
 
 fn explain(error: anyhow::Error, action: &str) -> anyhow::Error {

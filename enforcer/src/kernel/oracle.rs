@@ -27,7 +27,8 @@ impl Oracle {
         let maps = Maps::open(|name| object.map(name))?;
         tables::fill(&maps, TABLE, table).context("cannot load the table into the kernel")?;
         maps.host.set_all(host.iter().map(|&address| (address.into(), 1)))?;
-        Ok(Self { question: Map::new(object.map("QUESTION")?)?, program: object.load("oracle")? })
+        let program = object.load(&["oracle"])?.remove(0);
+        Ok(Self { question: Map::new(object.map("QUESTION")?)?, program })
     }
 
     pub fn judge(&self, destination: &Destination) -> Result<Decision> {

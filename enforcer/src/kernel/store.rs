@@ -195,11 +195,11 @@ fn load(dir: &StateDir, size: Size) -> Result<()> {
     if !notes.exists() {
         Notes::create(&notes).with_context(|| cannot(&notes))?;
     }
-    for hook in HOOKS {
-        let path = programs.join(hook.name);
-        if !path.exists() {
-            sys::pin(object.load(hook.name)?.as_fd(), &path).with_context(|| cannot(&path))?;
-        }
+    let names: Vec<_> =
+        HOOKS.iter().map(|hook| hook.name).filter(|name| !programs.join(name).exists()).collect();
+    for (name, program) in names.iter().zip(object.load(&names)?) {
+        let path = programs.join(name);
+        sys::pin(program.as_fd(), &path).with_context(|| cannot(&path))?;
     }
     Ok(())
 }

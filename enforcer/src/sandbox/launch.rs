@@ -9,6 +9,7 @@ use std::io::{self, Read, Write};
 use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -123,10 +124,15 @@ impl Launch {
     }
 }
 
+/// A thread that has been joined can stay listed for a moment, while the kernel ends it.
 fn ensure_one_thread() -> Result<()> {
-    let threads = fs::read_dir("/proc/self/task")
-        .map_err(|error| anyhow!("cannot read /proc: {error}\nhelp: mount -t proc proc /proc"))?;
-    ensure!(threads.count() == 1, "cannot fork the command: this process has several threads");
+    let started = Instant::now();
+    let cannot = |error| anyhow!("cannot read /proc: {error}\nhelp: mount -t proc proc /proc");
+    while fs::read_dir("/proc/self/task").map_err(cannot)?.count() > 1 {
+        let waited = started.elapsed() > Duration::from_secs(10);
+        ensure!(!waited, "cannot fork the command: this process has several threads");
+        std::thread::yield_now();
+    }
     Ok(())
 }
 

@@ -26,6 +26,7 @@ mod supervisor;
 pub use account::Account;
 pub use daemons::{daemon_places, is_daemon_socket};
 pub use launch::{Launch, SpawnError};
+pub use seccomp::refuse_to_this_thread;
 pub use signals::exit_like;
 pub use sudo::{caller_environment, elevate};
 pub use supervisor::Child;

@@ -40,6 +40,11 @@ pub(super) fn install() -> Result<()> {
     refuse(libc::ENOSYS, &[(libc::SYS_clone3, ALWAYS)])
 }
 
+/// Makes one system call fail for the calling thread, and for no other.
+pub fn refuse_to_this_thread(call: i64) -> Result<()> {
+    refuse(libc::EPERM, &[(call, ALWAYS)])
+}
+
 /// Matches when the comparison holds for all of `values`.
 fn rule(argument: u8, comparison: SeccompCmpOp, values: &[i32]) -> Result<SeccompRule> {
     let condition = |value: &i32| {
