@@ -38,6 +38,14 @@ impl Lab {
         Self { network: Network::new(), cgroups: Subtree::new(), serial: Cell::new(0), _home }
     }
 
+    /// A lab whose host is the test guest itself, with its systemd, so that services and containers
+    /// can reach the listeners. It panics on any other machine.
+    pub fn in_guest() -> Self {
+        let network = Network::in_guest();
+        files::make_directory(Path::new(files::DIRECTORY));
+        Self { network, cgroups: Subtree::new(), serial: Cell::new(0), _home: Home::here() }
+    }
+
     /// A listener on a free port of `address`, which is put on the lab's internet.
     pub fn remote(&self, address: IpAddr) -> Listener {
         self.remote_at((address, 0).into())

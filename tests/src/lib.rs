@@ -30,6 +30,7 @@ mod daemon;
 pub mod dns;
 mod faults;
 mod files;
+pub mod guest;
 mod journal;
 mod lab;
 mod listener;

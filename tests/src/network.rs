@@ -4,14 +4,15 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::fs::{self, File};
+use std::io::Write;
 use std::net::{IpAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::process::{self, Command};
 use std::{io, panic, thread};
 
 use nix::ifaddrs::getifaddrs;
-use nix::net::if_::InterfaceFlags;
+use nix::net::if_::{InterfaceFlags, if_nametoindex};
 use nix::sched::{CloneFlags, setns, unshare};
 
 use crate::address::{GATEWAY_V4, GATEWAY_V6, HOST_V4, HOST_V6};
@@ -29,12 +30,28 @@ pub(crate) struct Network {
 impl Network {
     /// Moves the calling thread into the new host namespace.
     pub fn new() -> Self {
-        let fresh = || {
-            unshare(CloneFlags::CLONE_NEWNET).expect("make a network namespace");
-            File::open("/proc/thread-self/ns/net").expect("open the network namespace")
-        };
-        let internet = fresh();
-        fresh();
+        fresh_namespace();
+        let network = Self::joined_to_this_namespace();
+        assert_sealed();
+        network
+    }
+
+    /// Takes the test guest's own namespace as the host. That guest has no network card.
+    pub fn in_guest() -> Self {
+        let options = fs::read_to_string("/proc/cmdline").expect("read the kernel's options");
+        assert!(
+            options.split_whitespace().any(|option| option == "enforcer.guest"),
+            "this test changes the whole machine\nhelp: run `cargo xtask vm`"
+        );
+        // The kernel frees an earlier test's internet in its own time.
+        if if_nametoindex(LINK).is_ok() {
+            let _ = Command::new("ip").args(["link", "delete", LINK]).output();
+        }
+        Self::joined_to_this_namespace()
+    }
+
+    fn joined_to_this_namespace() -> Self {
+        let internet = thread::spawn(fresh_namespace).join().expect("make the lab's internet");
         let peer = format!("/proc/{}/fd/{}", process::id(), internet.as_raw_fd());
         // With equal indexes the kernel takes the carrier's arrival as not urgent, and dawdles.
         ip(&format!(
@@ -44,7 +61,10 @@ impl Network {
         let assigned = BTreeSet::from([HOST_V4, HOST_V6, GATEWAY_V4, GATEWAY_V6]).into();
         let network = Self { internet, assigned };
         configure([HOST_V4, HOST_V6], [GATEWAY_V4, GATEWAY_V6], GATEWAY_MAC);
-        network.on_internet(|| configure([GATEWAY_V4, GATEWAY_V6], [HOST_V4, HOST_V6], HOST_MAC));
+        network.on_internet(|| {
+            configure([GATEWAY_V4, GATEWAY_V6], [HOST_V4, HOST_V6], HOST_MAC);
+            assert_sealed();
+        });
         network
     }
 
@@ -86,6 +106,11 @@ impl Network {
     }
 }
 
+fn fresh_namespace() -> File {
+    unshare(CloneFlags::CLONE_NEWNET).expect("make a network namespace");
+    File::open("/proc/thread-self/ns/net").expect("open the network namespace")
+}
+
 fn assignment(address: IpAddr) -> String {
     format!("address add {address} dev {LINK} {}", if address.is_ipv6() { "nodad" } else { "" })
 }
@@ -100,7 +125,6 @@ fn configure([v4, v6]: [IpAddr; 2], [peer_v4, peer_v6]: [IpAddr; 2], peer_mac: &
          neighbour add {peer_v4} lladdr {peer_mac} dev {LINK}
          neighbour add {peer_v6} lladdr {peer_mac} dev {LINK}"
     ));
-    assert_sealed();
 }
 
 fn assert_sealed() {
@@ -119,7 +143,8 @@ fn assert_sealed() {
 
 /// Runs each line as an `ip` command, in the calling thread's namespace.
 fn ip(script: &str) {
-    for line in script.lines() {
-        succeed(Command::new(tool("ip", "iproute2")).args(line.split_whitespace()));
-    }
+    let mut ip = Command::new(tool("ip", "iproute2"));
+    let (commands, mut writer) = io::pipe().expect("make a pipe");
+    writeln!(writer, "{script}").map(|()| drop(writer)).expect("write to a pipe");
+    succeed(ip.args(["-batch", "-"]).stdin(commands));
 }

@@ -1,4 +1,4 @@
-//! Builds the eBPF object that the binary embeds.
+//! Builds the eBPF objects that the binary embeds.
 //!
 //! The bytes depend on the source, `Cargo.lock` and the pinned toolchain alone: not on the
 //! folder, the user, the crate mirror or the caller's build settings.
@@ -12,40 +12,37 @@ use xshell::{Cmd, Shell};
 use crate::host;
 use crate::toolchain::Toolchain;
 
-const OBJECT: &str = "enforcer/src/kernel/enforcer.bpf.o";
+/// Each object's feature, and its file.
+pub const OBJECTS: [(&str, &str); 2] = [
+    ("programs", "enforcer/src/kernel/enforcer.bpf.o"),
+    ("debug", "enforcer/src/kernel/enforcer-debug.bpf.o"),
+];
 const TARGET: &str = "bpfel-unknown-none";
 /// Apart from the workspace's, so that neither build waits for the other's lock.
 const TARGET_DIR: &str = "target/ebpf";
 
-/// Builds the object and replaces the checked-in one.
-pub fn rebuild(sh: &Shell) -> Result<()> {
-    let built = build(sh)?;
-    if is_checked_in(sh, &built) {
-        eprintln!("{OBJECT} is up to date");
-    } else {
-        sh.write_file(OBJECT, &built)?;
-        eprintln!("Wrote {OBJECT}, {} bytes", built.len());
+/// Builds the objects and replaces the checked-in ones, or with `check` fails if they differ.
+pub fn run(sh: &Shell, check: bool) -> Result<()> {
+    let toolchain = Toolchain::pinned(sh)?;
+    for (feature, object) in OBJECTS {
+        let built = build(sh, &toolchain, feature)?;
+        if sh.read_binary_file(object).is_ok_and(|checked_in| checked_in == built) {
+            eprintln!("{object} matches the source");
+            continue;
+        }
+        ensure!(
+            !check,
+            "{object} is not what the source builds\n\
+             help: run `cargo xtask ebpf` and commit the result"
+        );
+        sh.write_file(object, &built)?;
+        eprintln!("Wrote {object}, {} bytes", built.len());
     }
     Ok(())
 }
 
-/// Builds the object and fails unless it equals the checked-in one.
-pub fn check(sh: &Shell) -> Result<()> {
-    ensure!(
-        is_checked_in(sh, &build(sh)?),
-        "{OBJECT} is not what the source builds\nhelp: run `cargo xtask ebpf` and commit the result"
-    );
-    eprintln!("{OBJECT} matches the source");
-    Ok(())
-}
-
-fn is_checked_in(sh: &Shell, built: &[u8]) -> bool {
-    sh.read_binary_file(OBJECT).is_ok_and(|checked_in| checked_in == built)
-}
-
-fn build(sh: &Shell) -> Result<Vec<u8>> {
-    let toolchain = Toolchain::pinned(sh)?;
-    cargo(sh, &toolchain, "build")?.run()?;
+fn build(sh: &Shell, toolchain: &Toolchain<'_>, feature: &str) -> Result<Vec<u8>> {
+    cargo(sh, toolchain, "build")?.args(["--features", feature]).run()?;
     let linked = Path::new(TARGET_DIR).join(TARGET).join("ebpf/enforcer-ebpf");
     let stripped = linked.with_extension("stripped");
     toolchain.strip(&linked, &stripped)?;
@@ -66,7 +63,7 @@ pub fn cargo<'a>(sh: &Shell, toolchain: &Toolchain<'a>, subcommand: &str) -> Res
     }
     let mut command = toolchain
         .tool("cargo")
-        .args([subcommand, "--package=enforcer-ebpf", "--features=programs"])
+        .args([subcommand, "--package=enforcer-ebpf"])
         .args(["--profile=ebpf", "--target", TARGET, "--target-dir", TARGET_DIR])
         // The target has no prebuilt `core`, and building it is an unstable feature.
         .arg("-Zbuild-std=core")

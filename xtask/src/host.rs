@@ -6,7 +6,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use xshell::Shell;
+use xshell::{Cmd, Shell};
 
 /// The only `PATH` that the lab sees. Confined commands run as nobody, who cannot reach tools in
 /// the caller's home.
@@ -15,6 +15,11 @@ pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin
 /// Whether a command is installed for all users, from whatever source.
 pub fn has_command(name: &str) -> bool {
     env::split_paths(SYSTEM_PATH).any(|directory| directory.join(name).is_file())
+}
+
+/// A tool from the system's directories, which the caller's `PATH` may lack.
+pub fn system<'a>(sh: &'a Shell, name: &str) -> Cmd<'a> {
+    sh.cmd(name).env("PATH", SYSTEM_PATH).quiet()
 }
 
 /// A shell in the workspace root.

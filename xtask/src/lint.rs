@@ -3,9 +3,11 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::ebpf;
 use crate::packages::{self, Purpose};
 use crate::toolchain::Toolchain;
+use crate::{conda, ebpf, workspace};
+
+const SCRIPTS: [&str; 3] = [".ci/run", "*.sh", "deploy/debian/p*"];
 
 /// Stops at the first check that fails.
 pub fn run(sh: &Shell) -> Result<()> {
@@ -19,11 +21,16 @@ pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
 
     let scripts =
-        cmd!(sh, "git ls-files --cached --others --exclude-standard .ci/run *.sh").read()?;
+        cmd!(sh, "git ls-files --cached --others --exclude-standard {SCRIPTS...}").read()?;
     cmd!(sh, "shellcheck").args(scripts.lines()).run()?;
+    let actionlint = conda::provide(sh, "lint", &["actionlint"])?.join("actionlint");
+    cmd!(sh, "{actionlint}").run()?;
 
-    cmd!(sh, "cargo check --workspace --all-targets").run()?;
-    cmd!(sh, "cargo clippy --workspace --all-targets -- --deny warnings").run()?;
-    ebpf::cargo(sh, &pinned, "clippy")?.args(["--", "--deny", "warnings"]).run()?;
+    workspace::cargo(sh, "check")?.arg("--all-targets").run()?;
+    workspace::cargo(sh, "clippy")?.args(["--all-targets", "--", "--deny", "warnings"]).run()?;
+    for (feature, _) in ebpf::OBJECTS {
+        let options = ["--features", feature, "--", "--deny", "warnings"];
+        ebpf::cargo(sh, &pinned, "clippy")?.args(options).run()?;
+    }
     Ok(())
 }

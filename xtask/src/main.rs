@@ -2,15 +2,18 @@
 //!
 //! Each command installs what it lacks, so that it works on a fresh Debian machine with Rust.
 
+mod conda;
 mod demo;
 mod ebpf;
 mod host;
 mod lint;
+mod package;
 mod packages;
 mod protocols;
 mod root;
 mod test;
 mod toolchain;
+mod vm;
 mod workspace;
 
 use std::process::ExitCode;
@@ -30,14 +33,21 @@ enum Task {
         #[arg(value_name = "FILTER")]
         filters: Vec<String>,
     },
-    /// Check formatting, and run clippy and shellcheck
+    /// Run the privileged tests in virtual machines, on each supported kernel
+    Vm(vm::Args),
+    /// Build the .deb and the tarball into target/dist
+    Package,
+    /// Check formatting, and run clippy, shellcheck and actionlint
     Lint,
-    /// Rebuild the checked-in eBPF object
+    /// Rebuild the checked-in eBPF objects
     Ebpf {
         /// Write nothing, and fail unless the source gives the checked-in bytes
         #[arg(long)]
         check: bool,
     },
+    /// What a virtual machine runs
+    #[command(hide = true)]
+    Guest,
 }
 
 fn main() -> ExitCode {
@@ -51,12 +61,14 @@ fn main() -> ExitCode {
 }
 
 fn run(task: Task) -> Result<()> {
-    let sh = host::shell()?;
+    let sh = host::shell;
     match task {
-        Task::Demo => demo::run(&sh),
-        Task::Test { filters } => test::run(&sh, &filters),
-        Task::Lint => lint::run(&sh),
-        Task::Ebpf { check: false } => ebpf::rebuild(&sh),
-        Task::Ebpf { check: true } => ebpf::check(&sh),
+        Task::Demo => demo::run(&sh()?),
+        Task::Test { filters } => test::run(&sh()?, &filters),
+        Task::Vm(args) => vm::run(&sh()?, &args),
+        Task::Package => package::run(&sh()?),
+        Task::Lint => lint::run(&sh()?),
+        Task::Ebpf { check } => ebpf::run(&sh()?, check),
+        Task::Guest => vm::guest::run(),
     }
 }

@@ -1,12 +1,14 @@
 //! The Debian packages that xtask's commands need, and how they get onto the machine.
 //!
 //! Only what is missing is fetched. A server is unpacked and never installed, because installing
-//! one starts and enables its service.
+//! one starts and enables its service. So is QEMU, whose installation can remove other packages.
 
-use std::path::Path;
+use std::env::consts::ARCH;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use xshell::{Cmd, Shell, cmd};
+use xshell::{Cmd, Shell, TempDir, cmd};
 
 use crate::host;
 use crate::root::Root;
@@ -14,6 +16,7 @@ use crate::root::Root;
 /// Where servers are unpacked, and where the lab looks for them. It is outside the caller's home
 /// because servers run as nobody.
 const UNPACKED: &str = "/var/cache/enforcer-tests";
+const QEMU: &str = "qemu-system-x86_64";
 
 /// A command of xtask that needs packages.
 #[derive(Clone, Copy, PartialEq)]
@@ -21,8 +24,9 @@ pub enum Purpose {
     Lint,
     Test,
     Demo,
+    Vm,
 }
-use Purpose::{Demo, Lint, Test};
+use Purpose::{Demo, Lint, Test, Vm};
 
 struct Package {
     name: &'static str,
@@ -35,8 +39,10 @@ struct Package {
 const PACKAGES: &[Package] = &[
     tool("bind9-dnsutils", "dig", &[Test]),
     tool("curl", "curl", &[Test, Demo]),
+    tool("e2fsprogs", "mke2fs", &[Vm]),
     tool("git", "git", &[Lint, Test]),
     tool("iproute2", "ip", &[Test, Demo]),
+    tool("kmod", "depmod", &[Vm]),
     tool("nftables", "nft", &[Test]),
     tool("npm", "npm", &[Test]),
     tool("openssl", "openssl", &[Test]),
@@ -45,7 +51,9 @@ const PACKAGES: &[Package] = &[
     tool("strace", "strace", &[Test]),
     tool("sudo", "sudo", &[Test]),
     server("dnsmasq-base", "dnsmasq", &[Test]),
+    server("mmdebstrap", "mmdebstrap", &[Vm]),
     server("prometheus", "prometheus", &[Test]),
+    server("qemu-system-x86", QEMU, &[Vm]),
     server("squid", "squid", &[Test, Demo]),
 ];
 
@@ -66,6 +74,45 @@ impl Package {
         let unpacked = |bin| Path::new(UNPACKED).join(bin).join(self.command).is_file();
         host::has_command(self.command) || ["usr/bin", "usr/sbin"].into_iter().any(unpacked)
     }
+}
+
+/// What the tests need, by package name.
+pub fn for_tests() -> impl Iterator<Item = &'static str> {
+    PACKAGES.iter().filter(|it| it.purposes.contains(&Test)).map(|package| package.name)
+}
+
+/// A `PATH` that also finds what was unpacked.
+pub fn path() -> String {
+    format!("{}:{UNPACKED}/usr/bin", host::SYSTEM_PATH)
+}
+
+/// QEMU, installed or unpacked.
+pub fn qemu() -> Command {
+    let mut qemu = Command::new(QEMU);
+    qemu.env("PATH", path());
+    if !host::has_command(QEMU) {
+        let [usr, lib] = ["usr/lib", "lib"].map(|lib| format!("{UNPACKED}/{lib}/{ARCH}-linux-gnu"));
+        qemu.env("LD_LIBRARY_PATH", format!("{usr}:{lib}"));
+        qemu.env("QEMU_MODULE_DIR", format!("{usr}/qemu"));
+        for firmware in ["qemu", "seabios"] {
+            qemu.arg("-L").arg(format!("{UNPACKED}/usr/share/{firmware}"));
+        }
+    }
+    qemu
+}
+
+/// One package's files, without its dependencies, in the caller's cache.
+pub fn fetch(sh: &Shell, name: &str) -> Result<PathBuf> {
+    let tree = sh.create_dir(host::cache()?.join("debian"))?.join(name);
+    if !tree.exists() {
+        eprintln!("Fetching {name}.");
+        let (downloads, partial) = (download(sh, &[name])?, tree.with_file_name("partial"));
+        let archives = sh.read_dir(downloads.path())?;
+        sh.remove_path(&partial)?;
+        cmd!(sh, "dpkg-deb --extract {archives...} {partial}").quiet().run()?;
+        std::fs::rename(partial, &tree)?;
+    }
+    Ok(tree)
 }
 
 /// Makes sure that everything needed for `purpose` is there.
@@ -115,11 +162,8 @@ fn unpack(sh: &Shell, root: &Root<'_>, servers: &[&str]) -> Result<()> {
         .read()?;
     let wanted: Vec<_> = to_install(&plan).collect();
 
-    let downloads = sh.create_temp_dir()?;
-    let _inside = sh.push_dir(downloads.path());
-    // apt's own user cannot write to our directory, and would warn about it.
-    cmd!(sh, "apt-get -qq -o APT::Sandbox::User=root download").args(&wanted).quiet().run()?;
-    let archives = sh.read_dir(".")?;
+    let downloads = download(sh, &wanted)?;
+    let archives = sh.read_dir(downloads.path())?;
     // The plan lists dependencies first, so an interrupted run leaves no server without them.
     for name in wanted {
         let prefix = format!("{name}_");
@@ -130,6 +174,14 @@ fn unpack(sh: &Shell, root: &Root<'_>, servers: &[&str]) -> Result<()> {
         root.tool(&["dpkg-deb", "--extract"]).arg(archive).arg(UNPACKED).run()?;
     }
     Ok(())
+}
+
+fn download(sh: &Shell, names: &[&str]) -> Result<TempDir> {
+    let downloads = sh.create_temp_dir()?;
+    let _inside = sh.push_dir(downloads.path());
+    // apt's own user cannot write to our directory, and would warn about it.
+    cmd!(sh, "apt-get -qq -o APT::Sandbox::User=root download {names...}").quiet().run()?;
+    Ok(downloads)
 }
 
 /// The packages that `apt-get --simulate` would install, in its order.

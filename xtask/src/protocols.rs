@@ -7,11 +7,23 @@ use socket2::{Domain, Socket, Type};
 
 /// A protocol that kernels may be built without.
 pub struct Protocol {
-    pub name: &'static str,
+    name: &'static str,
     /// The name of the modules that hold its tests.
-    pub module: &'static str,
+    module: &'static str,
     kind: Type,
     number: i32,
+}
+
+impl Protocol {
+    /// The option that leaves its tests out.
+    pub fn skip(&self) -> String {
+        format!("--skip={}::", self.module)
+    }
+
+    pub fn announce(&self) {
+        let Self { name, module, .. } = self;
+        println!("NOT RUN: this kernel lacks {name}, which the tests in `{module}` modules need");
+    }
 }
 
 const OPTIONAL: [Protocol; 3] = [

@@ -1,31 +1,29 @@
 //! Runs all tests: the unprivileged ones as the caller, then the lab's as root.
 
 use anyhow::{Result, ensure};
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
 use crate::packages::{self, Purpose};
-use crate::protocols;
+use crate::protocols::{self, Protocol};
 use crate::root::Root;
-use crate::workspace::Built;
+use crate::workspace::{self, Built};
 
 /// Runs the tests whose names contain one of `filters`, or all if there is none.
 pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
     packages::provide(sh, Purpose::Test)?;
     let kernel_tests = Built::everything(sh)?.test("kernel")?;
     // Terse, or every privileged test would be listed as ignored just before it runs.
-    cmd!(sh, "cargo test --workspace --no-fail-fast -- --format=terse {filters...}").run()?;
+    let options = ["--no-fail-fast", "--", "--format=terse"];
+    workspace::cargo(sh, "test")?.args(options).args(filters).run()?;
 
     let missing = protocols::missing()?;
     let root = Root::to(sh, "run the tests that need the kernel")?;
     // Where cargo would start them.
     let _inside = sh.push_dir("tests");
-    let skips = missing.iter().map(|protocol| format!("--skip={}::", protocol.module));
+    let skips = missing.iter().map(Protocol::skip);
     let arguments = [&["--ignored".to_owned()], &skips.collect::<Vec<_>>()[..], filters].concat();
     let passed = root.passes(&kernel_tests, &arguments)?;
-    for protocol in missing {
-        let (name, module) = (protocol.name, protocol.module);
-        println!("NOT RUN: this kernel lacks {name}, which the tests in `{module}` modules need");
-    }
+    missing.iter().for_each(Protocol::announce);
     ensure!(passed, "the kernel tests failed");
     Ok(())
 }

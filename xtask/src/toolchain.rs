@@ -71,11 +71,21 @@ impl<'a> Toolchain<'a> {
         let root = host::cache()?.join(format!("bpf-linker-{LINKER}"));
         let linker = root.join("bin/bpf-linker");
         if !linker.exists() {
-            eprintln!("Building bpf-linker {LINKER}, once. This takes about two minutes.");
+            eprintln!("Building bpf-linker {LINKER}, once. This takes a minute.");
+            // Unoptimised, since LLVM does all of its work.
             self.tool("cargo")
-                .args(["install", "bpf-linker", "--locked", "--version", LINKER, "--root"])
+                .args([
+                    "install",
+                    "bpf-linker",
+                    "--locked",
+                    "--debug",
+                    "--version",
+                    LINKER,
+                    "--root",
+                ])
                 .arg(&root)
                 .env("CARGO_ENCODED_RUSTFLAGS", "")
+                .env("CARGO_PROFILE_DEV_DEBUG", "0")
                 .run()?;
         }
         Ok(linker)

@@ -1,13 +1,21 @@
 //! Builds the workspace as the calling user, and finds the executables.
 //!
-//! Every build selects the whole workspace with its dev-dependencies. Cargo then resolves the
-//! same features each time, and no step recompiles what another has built.
+//! There is one build: optimised and static, of the whole workspace with its dev-dependencies. So
+//! no step recompiles what another has built, and the binary that is packaged is the one tested.
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
+
+/// A cargo subcommand for that build.
+pub fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
+    // Naming the target keeps the flag away from procedural macros, which cannot be static.
+    let target = cmd!(sh, "rustc --print host-tuple").read()?;
+    Ok(cmd!(sh, "cargo {subcommand} --workspace --release --target {target}")
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static"))
+}
 
 /// What a build produced.
 pub struct Built {
@@ -28,7 +36,7 @@ impl Built {
 
     fn build(sh: &Shell, targets: &[&str]) -> Result<Self> {
         let format = "--message-format=json-render-diagnostics";
-        let output = cmd!(sh, "cargo build --workspace {targets...} {format}").read()?;
+        let output = cargo(sh, "build")?.args(targets).arg(format).read()?;
         let messages = output.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
         Ok(Self { messages })
     }

@@ -5,6 +5,7 @@ mod check;
 mod daemon;
 mod detach;
 mod explain;
+mod manual;
 mod quarantine;
 mod report;
 mod run;
@@ -108,6 +109,10 @@ enum Command {
     Detach(detach::Args),
     /// Print the JSON Schema of the records or of the policy
     Schema(schema::Args),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a directory
+    Manual { directory: PathBuf },
 }
 
 pub fn main() -> ExitCode {
@@ -127,6 +132,8 @@ pub fn main() -> ExitCode {
         Command::Release(args) => quarantine::release(args, &places),
         Command::Detach(args) => detach::run(args, &places),
         Command::Schema(args) => schema::run(args),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Manual { directory } => manual::pages(&directory),
     };
     result.unwrap_or_else(|error| {
         say!("{error:#}");

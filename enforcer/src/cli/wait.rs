@@ -1,14 +1,16 @@
 //! `enforcer wait`: the start gate. It asks the programs themselves, so it needs nothing else.
 
+use std::ffi::OsString;
 use std::net::{SocketAddr, UdpSocket};
-use std::process::ExitCode;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use enforcer_common::state::gate;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 
-use crate::text::say;
+use crate::text::{printable, say};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
@@ -20,20 +22,32 @@ pub struct Args {
     /// Do not accept audit mode
     #[arg(long)]
     strict: bool,
+    /// Then run this in its place, as a container's entry point would
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    wait(&args)?;
+    let Some((program, arguments)) = args.command.split_first() else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    let error = Command::new(program).args(arguments).exec();
+    Err(error).with_context(|| format!("cannot run {}", printable(&program.to_string_lossy())))
+}
+
+fn wait(args: &Args) -> Result<()> {
     let started = Instant::now();
     let mut pause = Duration::from_millis(1);
     loop {
         if ask(gate::ENFORCING)? {
-            return Ok(ExitCode::SUCCESS);
+            return Ok(());
         }
         // The links may have come between the two questions.
         let audit = ask(gate::COVERED)? && !ask(gate::ENFORCING)?;
         if audit && !args.strict {
             say!("AUDIT MODE: this workload is covered, but nothing is denied");
-            return Ok(ExitCode::SUCCESS);
+            return Ok(());
         }
         if started.elapsed() >= args.timeout {
             let waited = args.timeout.as_secs_f32();

@@ -121,7 +121,7 @@ fn the_counts_add_up_over_kills_during_a_flood() {
     launch().start().kill();
 
     let mut attempts = 0;
-    for round in 0..scaled(30) {
+    for round in 0..scaled(30).max(3) {
         let daemon = if round % 3 == 0 { launch().spawn() } else { launch().start() };
         thread::scope(|scope| {
             let flood = scope.spawn(|| {

@@ -8,13 +8,14 @@ use std::env;
 use std::net::IpAddr;
 
 use enforcer_common::{Class, Destination, Facts, Reason, TCP, UDP};
-use enforcer_tests::{Lab, Record};
+use enforcer_tests::{Lab, Record, scaled};
 use policy::arbitrary::{Case, case};
 use policy::reference::{Outcome, evaluate};
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 const POLICIES: usize = 60;
+const FEWEST: usize = 12;
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
@@ -26,7 +27,7 @@ fn the_reference_the_tables_and_the_kernel_agree() {
     let mut host = Vec::new();
     let mut seen = BTreeSet::new();
 
-    for _ in 0..POLICIES {
+    for _ in 0..scaled(POLICIES).max(FEWEST) {
         let Case { text, destinations } = case().new_tree(&mut runner).unwrap().current();
         let policy = policy::parse(text.as_bytes()).unwrap().policy;
         let profile = policy.profile("p").unwrap();

@@ -13,11 +13,13 @@ use crate::rewrites::dnat;
 use crate::scene::{Family, assert_silent};
 
 /// Public addresses that fill about this many bytes of an answer. Nothing connects to them.
-fn filling(family: Family, bytes: u16) -> Vec<IpAddr> {
+fn filling(server: Server, family: Family, bytes: u16) -> Vec<IpAddr> {
     let address = |it: u16| {
         family.pick([192, 175, 48, it as u8].into(), [0x2620, 0x4f, 0x8000, 0, 0, 0, 1, it].into())
     };
-    (0..bytes / family.pick(16, 28)).map(address).collect()
+    // The scripted server's encoder compresses 120 names, and writes the rest in full.
+    let extra = if server == Server::Scripted { NAME.len() as u16 } else { 0 };
+    (0..(bytes + 119 * extra) / (family.pick(16, 28) + extra)).map(address).collect()
 }
 
 #[test]
@@ -52,7 +54,7 @@ fn d3_a_private_address_is_found_in_a_large_answer() {
         for setting in Setting::each() {
             let mut scene = Scene::new(setting);
             let Scene { private, record, class, .. } = scene;
-            let mut all = filling(scene.family, 3980);
+            let mut all = filling(setting.1, scene.family, 3980);
             all.insert(all.len() / 2, private);
             scene.point(&all);
             assert_eq!(scene.dig(&format!("{options} {NAME} {record}")).len(), all.len());
@@ -119,7 +121,8 @@ fn answers_arrive_byte_for_byte_as_they_were_sent() {
         let mut agent = Agent::start(&lab, under, &policy(server.address(), ""));
         let mut arrived = Vec::new();
         for bytes in [0, 400, 1400, 7000, 30_000] {
-            let all = [filling(Family::V6, bytes), vec![Family::V6.private()]].concat();
+            let all =
+                [filling(Server::Scripted, Family::V6, bytes), vec![Family::V6.private()]].concat();
             server.publish(Zone::of(NAME, &all));
             for protocol in Protocol::BOTH {
                 let asked = query(bytes, "SiTe.tEsT", RecordType::AAAA);

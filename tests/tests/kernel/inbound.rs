@@ -51,13 +51,13 @@ fn s10_a_reply_is_allowed_and_connecting_back_is_not() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn without_inbound_a_handshake_gets_no_answer() {
+fn s10_without_inbound_a_handshake_gets_no_answer() {
     assert_no_answer("inbound = false", "deny prohibited_class");
 }
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn a_deny_rule_outranks_inbound() {
+fn s10_a_deny_rule_outranks_inbound() {
     assert_no_answer(&format!("deny = [\"{GATEWAY_V4}\", \"{GATEWAY_V6}\"]"), "deny deny_rule");
 }
 

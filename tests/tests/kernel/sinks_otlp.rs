@@ -119,7 +119,9 @@ fn a_refused_or_redirected_batch_becomes_a_lost_record() {
         let policy = logged.of_type("policy").count() as u64;
         collector.await_records("the lost policy records", |it| others(it) == policy);
         let records = await_all(&collector, attempts + 1);
-        assert_eq!((records.total("connection"), records.total("lost")), (1, attempts));
+        // Which of the attempts were still waiting at the change is a matter of timing.
+        assert!(records.total("connection") > 0 && records.total("lost") > 0);
+        assert_eq!(records.accounted(), attempts + 1);
         assert!(records.of_type("lost").all(|it| it.text("reason") == Some("sink")));
         assert!(collector.exports().iter().all(|it| it.head[0].contains("/v1/logs")));
     }

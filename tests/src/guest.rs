@@ -1,0 +1,113 @@
+//! What the tests that run only in the virtual machine share: its shell, its reboots, and following
+//! a manual.
+
+use std::net::SocketAddr;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::{fs, thread};
+
+use crate::Protocol::Tcp;
+use crate::{EPERM, Lab, Outcome, Probe, Protocol, eventually};
+
+/// Where any unit can run `probe`.
+pub const PROBE: &str = "/payload/bin/probe";
+
+/// The virtual machine. Only there can one be made.
+pub struct Guest {
+    pub lab: Lab,
+}
+
+impl Guest {
+    #[expect(clippy::new_without_default, reason = "it rewires the machine")]
+    pub fn new() -> Self {
+        Self { lab: Lab::in_guest() }
+    }
+
+    /// A bash script as root, which stops at its first failure.
+    pub fn command(&self, script: &str) -> Command {
+        let mut command = Command::new("bash");
+        command.args(["-euo", "pipefail", "-c", script]).current_dir("/").env("HOME", "/root");
+        command
+    }
+
+    pub fn try_sh(&self, script: &str) -> Outcome {
+        Outcome::of(&mut self.command(script))
+    }
+
+    /// Runs a script that must succeed, and gives its trimmed output.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        let outcome = self.try_sh(script);
+        assert_eq!(outcome.code, Some(0), "{script}\n{}{}", outcome.stdout, outcome.stderr);
+        outcome.stdout.trim().to_owned()
+    }
+
+    /// Starts a script that ends up running `probe`.
+    pub fn probe(&self, script: &str) -> Probe {
+        Probe::spawn(self.command(script))
+    }
+
+    /// Does each step in a boot of its own. The test's program starts again after each reboot, and
+    /// comes back here for the next step.
+    pub fn across_reboots(&self, steps: &[&dyn Fn()]) {
+        const DONE: &str = "/var/lib/boots-done";
+        let done = fs::read(DONE).unwrap_or_default().len();
+        steps[done]();
+        if done + 1 < steps.len() {
+            fs::write(DONE, "+".repeat(done + 1)).expect("count the boot");
+            // A new line, because the test's name is printed again.
+            self.sh("echo >/dev/ttyS1; sync; systemctl reboot --force");
+            eventually("the reboot", || None::<()>);
+        }
+    }
+}
+
+/// The `sh` blocks of a page, in order.
+pub fn commands(page: &str) -> Vec<&str> {
+    page.split("```").filter_map(|block| block.strip_prefix("sh\n")).collect()
+}
+
+/// Does `work` while an agent keeps trying a forbidden address and its broker. Each attempt must get
+/// its right verdict, and one connection to the broker must last throughout.
+pub fn under_probing(
+    agent: &mut Probe,
+    broker: SocketAddr,
+    forbidden: SocketAddr,
+    work: impl FnOnce(),
+) {
+    struct Ending<'a>(&'a AtomicBool);
+    impl Drop for Ending<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Relaxed);
+        }
+    }
+
+    let lasting = agent.socket(Tcp, broker);
+    assert_eq!(agent.connect(lasting, broker), Ok(()));
+    let (over, rounds) = (AtomicBool::new(false), AtomicUsize::new(0));
+    let await_round = || {
+        let target = rounds.load(Relaxed) + 2;
+        eventually("a round of probes", || {
+            (rounds.load(Relaxed) >= target || over.load(Relaxed)).then_some(())
+        });
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let _ending = Ending(&over);
+            while !over.load(Relaxed) {
+                for protocol in Protocol::BOTH {
+                    assert_eq!(agent.reach(protocol, forbidden), Err(EPERM));
+                }
+                assert_eq!(agent.reach(Tcp, broker), Ok(()), "a new flow to the broker");
+                assert_eq!(agent.exchange(lasting), Ok(()), "the lasting flow");
+                rounds.fetch_add(1, Relaxed);
+                // An emulated processor has the work to do as well.
+                thread::sleep(std::time::Duration::from_millis(20));
+            }
+        });
+        let _ending = Ending(&over);
+        await_round();
+        work();
+        await_round();
+    });
+}

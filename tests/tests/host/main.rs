@@ -1,0 +1,7 @@
+//! The package on a host with real systemd, Docker and Podman. These tests change the whole machine,
+//! so they run only in the guest of `cargo xtask vm`, one at a time.
+
+mod containers;
+mod host;
+mod reboot;
+mod systemd;

@@ -1,0 +1,105 @@
+//! A kernel for the guest, and the initramfs that lets it find its disks.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use xshell::{Shell, cmd};
+
+use crate::{host, packages};
+
+/// The kernels that are supported, and Debian 12's packages of them.
+pub const DEBIAN: [(&str, &str); 2] =
+    [("6.1", "linux-image-cloud-amd64"), ("6.12", "linux-image-6.12-cloud-amd64")];
+/// What mounting the disks takes, unless it is built in.
+const BOOT_MODULES: [&str; 4] = ["virtio_pci", "virtio_blk", "crc32c_generic", "ext4"];
+
+pub struct Kernel {
+    /// As `uname -r` prints it.
+    pub release: String,
+    /// What holds `boot/` and `lib/modules/`.
+    tree: PathBuf,
+}
+
+impl Kernel {
+    /// One of [`DEBIAN`], a `.deb`, or a directory that one was unpacked into.
+    pub fn provide(sh: &Shell, name: &str) -> Result<Self> {
+        let given = std::path::absolute(name)?;
+        let tree = match DEBIAN.iter().find(|(known, _)| *known == name) {
+            Some((_, meta)) => packages::fetch(sh, &image_package(sh, meta)?)?,
+            None if given.is_dir() => given,
+            None if given.is_file() => {
+                let tree = host::cache()?
+                    .join("vm/given")
+                    .join(given.file_stem().context(name.to_owned())?);
+                sh.remove_path(&tree)?;
+                sh.create_dir(&tree)?;
+                cmd!(sh, "dpkg-deb --extract {given} {tree}").quiet().run()?;
+                tree
+            }
+            None => bail!(
+                "cannot find the kernel {name}\n\
+                 help: give 6.1, 6.12, a .deb, or a directory with boot/ and lib/modules/"
+            ),
+        };
+        let files = sh.read_dir(tree.join("boot"))?;
+        let release =
+            files.iter().find_map(|file| file.file_name()?.to_str()?.strip_prefix("vmlinuz-"));
+        let release = release.with_context(|| format!("{name} has no boot/vmlinuz-RELEASE"))?;
+        let kernel = Self { release: release.to_owned(), tree };
+        if !kernel.modules().join(release).join("modules.dep").exists() {
+            let base = kernel.base();
+            host::system(sh, "depmod").arg("--basedir").arg(base).arg(release).run()?;
+        }
+        Ok(kernel)
+    }
+
+    pub fn image(&self) -> PathBuf {
+        self.tree.join(format!("boot/vmlinuz-{}", self.release))
+    }
+
+    /// What the guest mounts as `/lib/modules`.
+    pub fn modules(&self) -> PathBuf {
+        self.base().join("lib/modules")
+    }
+
+    fn base(&self) -> PathBuf {
+        self.tree.join(if self.tree.join("lib/modules").exists() { "" } else { "usr" })
+    }
+
+    pub fn write_initramfs(&self, sh: &Shell, archive: &Path) -> Result<()> {
+        let tree = archive.with_extension("tree");
+        let busybox = packages::fetch(sh, "busybox-static")?.join("bin/busybox");
+        sh.copy_file(&busybox, sh.create_dir(tree.join("bin"))?)?;
+        sh.copy_file("xtask/guest/init.sh", tree.join("init"))?;
+        fs::set_permissions(tree.join("init"), fs::Permissions::from_mode(0o755))?;
+
+        let modules = sh.create_dir(tree.join("modules"))?;
+        let plan = host::system(sh, "modprobe")
+            .args(["--config=/dev/null", "--show-depends", "--all", "--set-version", &self.release])
+            .arg("--dirname")
+            .arg(self.base())
+            .args(BOOT_MODULES)
+            .ignore_status()
+            .read()?;
+        let files = plan.lines().filter_map(|line| line.strip_prefix("insmod "));
+        for (order, file) in files.map(|file| Path::new(file.trim_end())).enumerate() {
+            let name = file.file_name().context("a module has no name")?.display();
+            sh.copy_file(file, modules.join(format!("{order:02}-{name}")))?;
+        }
+
+        let _inside = sh.push_dir(&tree);
+        let names = cmd!(sh, "find .").read()?;
+        let packed = cmd!(sh, "{busybox} cpio -o -H newc").stdin(names).output()?;
+        Ok(sh.write_file(archive, packed.stdout)?)
+    }
+}
+
+/// The package that a metapackage stands for today.
+fn image_package(sh: &Shell, meta: &str) -> Result<String> {
+    let needs = cmd!(sh, "apt-cache depends {meta}").env("LC_ALL", "C").ignore_status().read()?;
+    let image = needs.split_whitespace().skip(1).find(|word| word.starts_with("linux-image-"));
+    let help = "run this on Debian 12 with its security updates, or give --kernel a .deb";
+    image.map(str::to_owned).with_context(|| format!("apt has no {meta}\nhelp: {help}"))
+}
