@@ -72,17 +72,26 @@ impl Root {
 
     /// The cgroup that holds a process, if that lies under this root.
     pub fn of_process(&self, pid: u32) -> Result<Option<Cgroup>> {
-        let lines = fs::read_to_string(format!("/proc/{pid}/cgroup"))
-            .with_context(|| format!("cannot find the cgroup of process {pid}"))?;
-        let Some(own) = lines.lines().find_map(|line| line.strip_prefix("0::")) else {
-            return Ok(None);
-        };
-        // The kernel gives both paths from the root of our cgroup namespace.
-        Ok(mounts()?.into_iter().find_map(|(shown, point)| {
-            let path = point.join(Path::new(own).strip_prefix(shown).ok()?);
-            self.get(path.canonicalize().ok()?.strip_prefix(&self.path).ok()?).ok()
-        }))
+        let below = |path: PathBuf| self.get(path.strip_prefix(&self.path).ok()?).ok();
+        Ok(directories_of(pid)?.into_iter().find_map(below))
     }
+}
+
+/// The id of this process's cgroup. In a container, the mount that shows it is not the root's.
+pub fn own_id() -> Result<Option<u64>> {
+    Ok(directories_of(std::process::id())?.iter().find_map(|it| Some(it.metadata().ok()?.ino())))
+}
+
+/// A process's cgroup, in each mount that shows it.
+fn directories_of(pid: u32) -> Result<Vec<PathBuf>> {
+    let lines = fs::read_to_string(format!("/proc/{pid}/cgroup"))
+        .with_context(|| format!("cannot find the cgroup of process {pid}"))?;
+    let own = lines.lines().find_map(|line| line.strip_prefix("0::"));
+    // The kernel gives both paths from the root of our cgroup namespace.
+    let through = |(shown, point): (PathBuf, PathBuf)| {
+        point.join(Path::new(own?).strip_prefix(shown).ok()?).canonicalize().ok()
+    };
+    Ok(mounts()?.into_iter().filter_map(through).collect())
 }
 
 /// Each cgroup v2 mount: the cgroup that it shows, and where.

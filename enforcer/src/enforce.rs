@@ -2,18 +2,33 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use policy::{Cluster, Policy};
 
 use crate::cgroup::{Cgroup, Root};
+use crate::discovery::Selection;
 use crate::kernel::{self, Compiled, Desired, Observed, Plan};
 use crate::policy_file::{self, Trust};
 use crate::text::say;
 use crate::{discovery, host};
 
-/// Reads and compiles a policy for the whole host, and prints its warnings.
-pub fn load(path: &Path, root: &Root) -> Result<Compiled> {
+/// Reads and compiles a policy for the whole host, and prints its warnings. On a node of a cluster
+/// it also gives the policy, to be compiled again when the cluster changes.
+pub fn load(
+    path: &Path,
+    root: &Root,
+    cluster: Option<&Cluster>,
+) -> Result<(Compiled, Option<Policy>)> {
     let loaded = policy_file::load(path, Trust::RootOnly)?;
-    let compiled = Compiled::new(&loaded.policy)?;
+    let compiled = match cluster {
+        Some(cluster) => compile_for(cluster, &loaded.policy)?,
+        None if loaded.policy.needs_cluster() => bail!(
+            "cannot use policy {}: it selects pods or names Services\n\
+             help: only `enforcer daemon --node NAME` follows a cluster",
+            policy_file::name(path)
+        ),
+        None => Compiled::new(&loaded.policy)?,
+    };
     discovery::refuse_to_cover_the_host(root, &compiled.note)?;
     if !loaded.warnings.is_empty() {
         say!("the policy has warnings\n{}", loaded.warnings.trim_end());
@@ -21,6 +36,14 @@ pub fn load(path: &Path, root: &Root) -> Result<Compiled> {
     for profile in compiled.note.profiles.iter().filter(|profile| profile.is_audit()) {
         say!("AUDIT MODE: the profile {} denies nothing", profile.name);
     }
+    Ok((compiled, cluster.map(|_| loaded.policy)))
+}
+
+pub fn compile_for(cluster: &Cluster, policy: &Policy) -> Result<Compiled> {
+    let (resolved, warnings) = policy.resolve(cluster);
+    warnings.iter().for_each(|warning| say!("warning: {warning}"));
+    let mut compiled = Compiled::new(&resolved)?;
+    compiled.note.cluster = policy.relevant(cluster);
     Ok(compiled)
 }
 
@@ -29,9 +52,11 @@ pub fn plan(
     root: &Root,
     observed: &Observed,
     policy: &Compiled,
+    pods: Selection,
     watch: impl FnMut(&Cgroup),
 ) -> Result<(Plan, Vec<String>)> {
-    let selection = discovery::select(root, &policy.note, watch)?;
+    let mut selection = discovery::select(root, &policy.note, watch)?;
+    selection.extend(pods);
     let desired = Desired { policy, selected: &selection.selected, host: &host::addresses()? };
     Ok((kernel::plan(observed, &desired), selection.warnings))
 }

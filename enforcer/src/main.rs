@@ -3,6 +3,7 @@
 mod audit;
 mod cgroup;
 mod cli;
+mod cluster;
 mod daemon;
 mod discovery;
 mod dns;

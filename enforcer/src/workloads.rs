@@ -157,16 +157,21 @@ impl Survey {
     }
 }
 
-/// Finds the workload or anchor that a person means: by its path, the end of it, or its instance id.
+/// Finds the workload or anchor that a person means: by its path, the end of it, its instance id,
+/// or its pod as `NAMESPACE/NAME`.
 pub fn find<'a>(surveys: &'a [Survey], name: &str) -> Result<(&'a Survey, &'a Workload)> {
     let instances = crate::audit::Instances::new()?;
     let exact = |it: &Workload| it.cgroup.name == Path::new("/").join(name);
-    let loose = |it: &Workload| {
-        !name.is_empty() && (it.cgroup.name.ends_with(name) || instances.of(it.cgroup.id) == name)
+    let loose = |survey: &Survey, it: &Workload| {
+        let pod = survey.store.pod(it.cgroup.id).ok().flatten();
+        !name.is_empty()
+            && (it.cgroup.name.ends_with(name)
+                || instances.of(it.cgroup.id) == name
+                || pod.is_some_and(|pod| pod.to_string() == name))
     };
     let mut found: Vec<_> = candidates(surveys).filter(|(_, it)| exact(it)).collect();
     if found.is_empty() {
-        found = candidates(surveys).filter(|(_, it)| loose(it)).collect();
+        found = candidates(surveys).filter(|(survey, it)| loose(survey, it)).collect();
     }
     let name = printable(name);
     let Some(&first) = found.first() else {

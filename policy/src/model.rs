@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use ipnet::{IpNet, Ipv6Net};
 
 use crate::problem::{one_of, quote};
-use crate::{CgroupPattern, Problem, Rule};
+use crate::{CgroupPattern, PodSelector, Problem, Rule, ServicePort};
 
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
 pub struct Policy {
@@ -48,8 +48,12 @@ pub struct Profile {
     pub name: String,
     pub cgroups: Vec<CgroupPattern>,
     pub workloads: Workloads,
+    pub pods: Vec<PodSelector>,
     pub brokers: Vec<SocketAddr>,
     pub resolvers: Vec<SocketAddr>,
+    /// These two join the addresses in [`Policy::resolve`].
+    pub broker_services: Vec<ServicePort>,
+    pub resolver_services: Vec<ServicePort>,
     pub allow: Vec<Rule>,
     pub deny: Vec<IpNet>,
     pub own_loopback: bool,
@@ -65,8 +69,11 @@ impl Profile {
             name: name.into(),
             cgroups: Vec::new(),
             workloads: Workloads::One,
+            pods: Vec::new(),
             brokers: Vec::new(),
             resolvers: Vec::new(),
+            broker_services: Vec::new(),
+            resolver_services: Vec::new(),
             allow: Vec::new(),
             deny: Vec::new(),
             own_loopback: false,

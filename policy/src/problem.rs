@@ -13,10 +13,10 @@ impl Problem {
         Self { message: message.into(), help: help.into() }
     }
 
-    pub(crate) fn kubernetes() -> Self {
+    pub(crate) fn misplaced_service() -> Self {
         Self::new(
-            "Kubernetes selectors are not supported by this version",
-            "select workloads with `cgroups`, and name a Service by its address",
+            "a Service cannot be named here",
+            "a policy file takes one in `brokers`, `resolvers` and `allow`; elsewhere, write its address",
         )
     }
 }

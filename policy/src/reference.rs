@@ -107,7 +107,7 @@ fn takes(rule: &Rule, port: u16, protocol: u8) -> bool {
 
 fn opens(rule: &Rule, address: IpAddr, class: Class, blocks: &[IpNet]) -> bool {
     let Target::Net(net) = rule.to else {
-        return class == Class::PUBLIC;
+        return rule.to == Target::Public && class == Class::PUBLIC;
     };
     net.contains(&address)
         && match class {
@@ -120,7 +120,7 @@ fn opens(rule: &Rule, address: IpAddr, class: Class, blocks: &[IpNet]) -> bool {
 
 fn specificity(rule: &Rule) -> u8 {
     match rule.to {
-        Target::Public => 0,
+        Target::Public | Target::Service(_) => 0,
         Target::Net(IpNet::V4(net)) => 96 + net.prefix_len(),
         Target::Net(IpNet::V6(net)) => net.prefix_len(),
     }

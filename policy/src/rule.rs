@@ -19,11 +19,13 @@ pub struct Rule {
     pub label: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Debug, Eq, PartialEq)]
 pub enum Target {
     /// Every public address, IPv4 and IPv6.
     Public,
     Net(IpNet),
+    /// `NAMESPACE/NAME`. It opens nothing until [`crate::Policy::resolve`] has replaced it.
+    Service(Box<str>),
 }
 
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -65,6 +67,8 @@ impl FromStr for Target {
     fn from_str(text: &str) -> Result<Self, Problem> {
         if text.eq_ignore_ascii_case("public") {
             Ok(Self::Public)
+        } else if let Some(name) = syntax::kubernetes::after_service(text) {
+            Ok(Self::Service(syntax::kubernetes::service(name)?.into()))
         } else {
             syntax::network(text).map(Self::Net)
         }
@@ -105,6 +109,7 @@ impl fmt::Display for Target {
         match self {
             Self::Public => f.write_str("public"),
             Self::Net(net) => Prefix::from(*net).fmt(f),
+            Self::Service(name) => write!(f, "service:{name}"),
         }
     }
 }
@@ -112,7 +117,7 @@ impl fmt::Display for Target {
 impl fmt::Display for Rule {
     /// The form that [`Rule::from_str`] reads, which has no place for the label.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.to, &self.ports) {
+        match (&self.to, &self.ports) {
             (Target::Net(IpNet::V6(_)), Ports::Only(_)) => write!(f, "[{}]", self.to)?,
             _ => self.to.fmt(f)?,
         }

@@ -44,12 +44,11 @@ struct Profile {
     /// Whether each match is one workload, or each of its children is.
     #[schemars(extend("enum" = ["one", "children"], "default" = "one"))]
     workloads: Option<String>,
-    /// Reserved for Kubernetes selectors, which this version refuses.
-    #[schemars(extend("not" = {}))]
-    pods: Option<List<BTreeMap<String, String>>>,
-    /// The proxies that may be reached over TCP, as `ADDR:PORT` or `http://ADDR:PORT/`.
+    /// The Kubernetes pods that it selects.
+    pods: Option<List<Pods>>,
+    /// The proxies that may be reached over TCP, as `ADDR:PORT`, `http://ADDR:PORT/` or `service:NAMESPACE/NAME:PORT`.
     brokers: Option<List<String>>,
-    /// The DNS servers that may be reached, as `ADDR` or `ADDR:PORT`.
+    /// The DNS servers that may be reached, as `ADDR` or `service:NAMESPACE/NAME`, with any `:PORT`.
     resolvers: Option<List<String>>,
     /// What else may be reached.
     allow: Option<List<Rule>>,
@@ -69,11 +68,21 @@ struct Profile {
     record: Option<String>,
 }
 
+/// Selects pods.
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+struct Pods {
+    /// Their namespace.
+    namespace: String,
+    /// The labels that they have. Left out, it selects the whole namespace.
+    labels: Option<BTreeMap<String, String>>,
+}
+
 /// Opens a destination.
 #[derive(JsonSchema)]
 #[schemars(deny_unknown_fields)]
 struct Rule {
-    /// `public`, an address or a CIDR.
+    /// `public`, an address, a CIDR or `service:NAMESPACE/NAME`.
     to: String,
     /// The ports that it opens. Left out, it opens all.
     #[schemars(extend("minItems" = 1))]

@@ -1,13 +1,18 @@
 //! What the tests that run only in the virtual machine share: its shell, its reboots, and following
 //! a manual.
 
+use std::fs::File;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::{fs, thread};
 
+use nix::sched::{CloneFlags, setns};
+
 use crate::Protocol::Tcp;
-use crate::{EPERM, Lab, Outcome, Probe, Protocol, eventually};
+use crate::listener::Sockets;
+use crate::{Cgroup, EPERM, Lab, Listener, Outcome, Probe, Protocol, eventually};
 
 /// Where any unit can run `probe`.
 pub const PROBE: &str = "/payload/bin/probe";
@@ -45,6 +50,26 @@ impl Guest {
     /// Starts a script that ends up running `probe`.
     pub fn probe(&self, script: &str) -> Probe {
         Probe::spawn(self.command(script))
+    }
+
+    /// Shows progress while a test runs, when all else that it prints is held back.
+    pub fn say(&self, line: &str) {
+        fs::write("/dev/ttyS1", format!("{line}\n")).expect("write to the serial port");
+    }
+
+    /// A listener in the network namespace of a process, and outside its cgroup.
+    pub fn listener_beside(&self, pid: &str, endpoint: SocketAddr) -> Listener {
+        let namespace = File::open(format!("/proc/{pid}/ns/net")).expect("open a namespace");
+        let bind = move || {
+            setns(namespace, CloneFlags::CLONE_NEWNET).expect("enter a namespace");
+            Sockets::bind(endpoint)
+        };
+        Listener::serve(thread::spawn(bind).join().expect("bind a listener"))
+    }
+
+    /// One of the guest's own cgroups.
+    pub fn cgroup(&self, name: &Path) -> Cgroup {
+        self.lab.cgroup_root().child(&format!("..{}", name.display()))
     }
 
     /// Does each step in a boot of its own. The test's program starts again after each reboot, and

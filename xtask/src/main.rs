@@ -3,6 +3,7 @@
 //! Each command installs what it lacks, so that it works on a fresh Debian machine with Rust.
 
 mod conda;
+mod container_image;
 mod demo;
 mod ebpf;
 mod host;
@@ -35,7 +36,9 @@ enum Task {
     },
     /// Run the privileged tests in virtual machines, on each supported kernel
     Vm(vm::Args),
-    /// Build the .deb and the tarball into target/dist
+    /// Test the Helm chart on a real cluster, in virtual machines
+    Kubernetes(vm::kubernetes::Args),
+    /// Build the .deb, the tarball and the container image into target/dist
     Package,
     /// Check formatting, and run clippy, shellcheck and actionlint
     Lint,
@@ -66,6 +69,7 @@ fn run(task: Task) -> Result<()> {
         Task::Demo => demo::run(&sh()?),
         Task::Test { filters } => test::run(&sh()?, &filters),
         Task::Vm(args) => vm::run(&sh()?, &args),
+        Task::Kubernetes(args) => vm::kubernetes::run(&sh()?, &args),
         Task::Package => package::run(&sh()?),
         Task::Lint => lint::run(&sh()?),
         Task::Ebpf { check } => ebpf::run(&sh()?, check),

@@ -1,4 +1,4 @@
-//! Builds the .deb and the tarball. Both hold the same tree, around the same static binary.
+//! Builds the .deb, the tarball and the container image, all around the same static binary.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
+use crate::container_image;
 use crate::workspace::Built;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -52,6 +53,8 @@ pub fn build(sh: &Shell, built: &Built) -> Result<PathBuf> {
         .quiet()
         .run()?;
     deb(sh, &root, &dist)?;
+    let image = dist.join(format!("enforcer-{VERSION}-image.tar"));
+    container_image::write(sh, &root, &format!("localhost/enforcer:{VERSION}"), &image)?;
     Ok(dist)
 }
 

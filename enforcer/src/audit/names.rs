@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use enforcer_common::event::{Capture, Event};
@@ -13,6 +14,8 @@ use crate::kernel::{Revision, Store};
 
 /// Past this many names, all are forgotten and found again as they are needed.
 const MAX_NAMES: usize = 65_536;
+/// A container runs before the API server can tell its name, which is asked for again this often.
+const UNNAMED: Duration = Duration::from_millis(100);
 
 /// The ids that say where an event came from.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -40,7 +43,7 @@ pub struct Names {
     instances: Instances,
     cgroups: HashMap<u64, String>,
     revisions: HashMap<u64, Arc<Revision>>,
-    origins: HashMap<Source, Arc<Origin>>,
+    origins: HashMap<Source, (Arc<Origin>, Option<Instant>)>,
 }
 
 impl Names {
@@ -68,7 +71,9 @@ impl Names {
     }
 
     pub fn origin(&mut self, store: &Store, source: Source) -> Arc<Origin> {
-        if let Some(origin) = self.origins.get(&source) {
+        if let Some((origin, expiry)) = self.origins.get(&source)
+            && expiry.is_none_or(|at| Instant::now() < at)
+        {
             return Arc::clone(origin);
         }
         if self.cgroups.len() > MAX_NAMES {
@@ -90,18 +95,24 @@ impl Names {
             format!("{}/#{}", name(source.anchor).unwrap_or_default(), source.workload)
         });
         let cgroup = name(source.cgroup).unwrap_or_else(|| workload.clone());
+        let (pod, container) = (store.pod(source.anchor).ok().flatten(), container(&cgroup));
+        let in_pod = container.as_ref().filter(|_| pod.is_some());
+        let container_name = in_pod.and_then(|id| store.container_name(source.anchor, id).ok()?);
+        let expiry = in_pod.filter(|_| container_name.is_none()).map(|_| Instant::now() + UNNAMED);
         let origin = Arc::new(Origin {
             profile: self.revision(store, source.revision).profile.clone(),
             instance: self.instances.of(source.workload),
             unit: unit(&cgroup),
-            container: container(&cgroup),
+            container,
+            container_name,
+            pod: pod.map(Into::into),
             workload,
             cgroup,
         });
         if self.origins.len() > MAX_NAMES {
             self.origins.clear();
         }
-        self.origins.insert(source, Arc::clone(&origin));
+        self.origins.insert(source, (Arc::clone(&origin), expiry));
         origin
     }
 }

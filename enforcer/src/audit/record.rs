@@ -14,6 +14,7 @@ use serde::Serialize;
 mod dns;
 
 pub use self::dns::{Answer, Dns, Rebinding};
+use crate::kernel::PodNote;
 
 /// What [`super::protocol`] can give.
 const PROTOCOLS: [&str; 7] = ["tcp", "udp", "icmp", "sctp", "udplite", "raw", "other"];
@@ -154,6 +155,29 @@ pub struct Origin {
     /// The container's id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub container: Option<String>,
+    /// The container's name in its pod, once the API server has told it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container_name: Option<String>,
+    #[serde(flatten)]
+    pub pod: Option<Pod>,
+}
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq, JsonSchema, Serialize)]
+pub struct Pod {
+    /// The pod's name.
+    pub pod: String,
+    /// The pod's uid.
+    pub pod_uid: String,
+    /// The pod's namespace.
+    pub namespace: String,
+    /// The pod's node.
+    pub node: String,
+}
+
+impl From<PodNote> for Pod {
+    fn from(PodNote { name, uid, namespace, node, .. }: PodNote) -> Self {
+        Self { pod: name, pod_uid: uid, namespace, node }
+    }
 }
 
 #[derive(Clone, Debug, JsonSchema, Serialize)]
@@ -206,6 +230,8 @@ pub struct Subject {
     /// The workload's profile.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<String>,
+    #[serde(flatten)]
+    pub pod: Option<Pod>,
 }
 
 // Flows that the policy no longer allows. They have stopped, whether or not they were aborted.

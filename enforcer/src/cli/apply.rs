@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 
 use super::Places;
+use crate::discovery::Selection;
 use crate::kernel::{Observed, Plan, Size, StateDir, Store, Writer};
 use crate::policy_file::DEFAULT_PATH;
 use crate::text::{printable, say};
@@ -24,9 +25,10 @@ pub struct Args {
 
 pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     let root = places.host_root()?;
-    let policy = enforce::load(&args.policy, &root)?;
+    let (policy, _) = enforce::load(&args.policy, &root, None)?;
     let plan = |observed: &Observed| -> Result<Plan> {
-        let (plan, warnings) = enforce::plan(&root, observed, &policy, |_| ())?;
+        let (plan, warnings) =
+            enforce::plan(&root, observed, &policy, Selection::default(), |_| ())?;
         warnings.iter().for_each(|warning| say!("warning: {warning}"));
         Ok(plan)
     };

@@ -74,12 +74,16 @@ fn summarise(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
         (profile.inbound, "replies on accepted connections"),
     ];
     row(out, cgroups, &profile.cgroups)?;
+    row(out, "pods", &profile.pods)?;
     row(out, "brokers", &profile.brokers)?;
+    row(out, "brokers", &profile.broker_services)?;
     row(out, "resolvers", &profile.resolvers)?;
+    row(out, "resolvers", &profile.resolver_services)?;
     row(out, "allow", &profile.allow)?;
     row(out, "also", also.iter().filter(|(on, _)| *on).map(|(_, what)| what))?;
     row(out, "deny", profile.deny.iter().map(|net| Target::Net(*net)))?;
-    if profile.brokers.is_empty() && profile.resolvers.is_empty() && profile.allow.is_empty() {
+    let addresses = profile.brokers.len() + profile.resolvers.len() + profile.allow.len();
+    if addresses + profile.services().count() == 0 {
         row(out, "allow", ["no destination outside the workload"])?;
     }
     Ok(())

@@ -39,7 +39,10 @@ pub struct Args {
     /// Serve /metrics, /healthz and /readyz on this address
     #[arg(long, value_name = "ADDR:PORT")]
     metrics: Option<SocketAddr>,
-    /// How often to prove the enforcement by a real attempt
+    /// Follow a Kubernetes cluster, in which this machine is the node NAME
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    node: Option<String>,
+    /// How often to prove the enforcement by a real attempt. 0 is never
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = super::seconds)]
     prove_every: Duration,
     /// Keep CAP_SYS_ADMIN and CAP_SYS_PTRACE, to abort revoked flows in other network namespaces, and UDP behind a socket load balancer
@@ -56,6 +59,7 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
         budget: args.budget.record_budget,
         metrics: args.metrics,
         prove_every: args.prove_every,
+        node: args.node,
         enter_namespaces: args.enter_namespaces,
     };
     daemon::run(settings).map(|()| ExitCode::SUCCESS)

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use nix::sys::signal::{SigSet, Signal};
 
 use super::Places;
 use crate::kernel::{Observed, Size, Store, Writer};
@@ -11,8 +12,17 @@ use crate::text::{printable, say};
 use crate::workloads::{self, Survey};
 
 #[derive(clap::Args)]
-#[group(required = true, multiple = false)]
 pub struct Args {
+    #[command(flatten)]
+    which: Which,
+    /// Then wait for a signal, as a DaemonSet's container must
+    #[arg(long)]
+    stay: bool,
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+struct Which {
     /// Workloads as `status` prints them
     #[arg(value_name = "WORKLOAD")]
     workloads: Vec<String>,
@@ -25,10 +35,19 @@ pub struct Args {
 }
 
 pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
+    detach(&args.which, places)?;
+    if args.stay {
+        let stop = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
+        stop.thread_block().and_then(|()| stop.wait())?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn detach(args: &Which, places: &Places) -> Result<()> {
     let dir = places.state();
     if args.all && !dir.path().try_exists()? {
         println!("nothing was attached");
-        return Ok(ExitCode::SUCCESS);
+        return Ok(());
     }
     let surveys = if args.all { None } else { Survey::take(&dir, &places.root()?)? };
     let no_daemon = dir.path().exists().then(|| dir.try_borrow()).transpose()?.flatten();
@@ -42,7 +61,7 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
         if unread > 0 {
             say!("warning: {unread} decisions that no daemon had read were discarded");
         }
-        return Ok(ExitCode::SUCCESS);
+        return Ok(());
     }
 
     let (root, surveys) = (places.root()?, surveys.as_slice());
@@ -77,6 +96,5 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
         println!("detached {}", printable(&cgroup.label()));
     }
     let garbage = writer.garbage(&writer.glance(&root)?)?;
-    writer.sweep(&garbage, &garbage)?;
-    Ok(ExitCode::SUCCESS)
+    writer.sweep(&garbage, &garbage)
 }

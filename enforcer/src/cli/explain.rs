@@ -16,7 +16,7 @@ use url::{Host, Url};
 
 use crate::kernel::Oracle;
 use crate::policy_file::{self, DEFAULT_PATH, Trust};
-use crate::text::printable;
+use crate::text::{printable, say};
 
 const FORMS: &str = "help: write ADDR:PORT or a URL, with IPv6 in brackets, as in [fd00::5]:443";
 
@@ -65,6 +65,11 @@ struct Answer<'a> {
 pub fn run(args: Args) -> Result<ExitCode> {
     let policy = policy_file::load(&args.policy, Trust::Any)?.policy;
     let profile = choose(&policy, args.profile.as_deref())?;
+    if let Some(service) = profile.services().next() {
+        say!(
+            "warning: only the daemon resolves Services such as {service}; here they open nothing"
+        );
+    }
     let table = policy::compile(&policy, profile)?;
     let classes = Classifier::new(&policy);
     let host = crate::host::addresses()?;

@@ -7,7 +7,7 @@ use std::process::{ExitCode, ExitStatus};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use enforcer_common::Verdict;
 use policy::{BrokerError, Mode, Policy, Profile, Rule, Workloads};
 
@@ -157,6 +157,13 @@ fn policy(args: &Args, account: &Account) -> Result<Policy> {
             (policy.clone(), profile.clone())
         }
     };
+    if let Some(service) = profile.services().next() {
+        bail!(
+            "cannot use the profile {}: it names the Service {service}\n\
+             help: only the daemon follows a cluster; write the Service's address",
+            profile.name
+        );
+    }
     let mut brokers = Vec::new();
     for text in &args.broker {
         brokers.extend(resolve(text)?);

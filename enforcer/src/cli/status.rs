@@ -39,11 +39,15 @@ struct Profile {
     name: String,
     mode: &'static str,
     cgroups: Vec<String>,
+    pods: Vec<policy::PodSelector>,
 }
 
 #[derive(Serialize)]
 struct Workload {
     workload: String,
+    /// `NAMESPACE/NAME`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pod: Option<String>,
     instance: String,
     profile: String,
     mode: &'static str,
@@ -82,6 +86,7 @@ fn read(places: &Places) -> Result<Status> {
             name: it.name.clone(),
             mode: mode(it.is_audit()),
             cgroups: it.cgroups.clone(),
+            pods: it.pods.clone(),
         }));
     }
     for survey in &surveys {
@@ -117,6 +122,7 @@ fn workloads(survey: &Survey) -> Result<Vec<Workload>> {
         let count = |verdict: Verdict| tally.verdicts[usize::from(verdict.0)];
         Workload {
             workload: it.cgroup.label(),
+            pod: survey.store.pod(it.cgroup.id).ok().flatten().map(|pod| pod.to_string()),
             instance: instances.of(it.cgroup.id),
             profile: it.profile.clone(),
             mode: mode(it.is_audit()),
@@ -144,11 +150,15 @@ fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
             false => "not running: enforcement holds, but new matches and records wait for it",
         };
         writeln!(out, "policy  {hash:.12}\ndaemon  {daemon}\n")?;
-        let row = |it: &Profile| [it.name.clone(), loud(it.mode), it.cgroups.join(" ")];
+        let row = |it: &Profile| {
+            let pods = it.pods.iter().map(ToString::to_string);
+            let selects: Vec<_> = it.cgroups.iter().cloned().chain(pods).collect();
+            [it.name.clone(), loud(it.mode), selects.join(" ")]
+        };
         writeln!(
             out,
             "{}",
-            table(["PROFILE", "MODE", "CGROUPS"], status.profiles.iter().map(row))
+            table(["PROFILE", "MODE", "SELECTS"], status.profiles.iter().map(row))
         )?;
     }
     let row = |it: &Workload| {
@@ -161,7 +171,7 @@ fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
         let [allowed, denied, would] =
             [it.allowed, it.denied, it.would_deny].map(|n| n.to_string());
         [
-            it.workload.clone(),
+            it.pod.as_ref().unwrap_or(&it.workload).clone(),
             it.profile.clone(),
             loud(it.mode),
             allowed,

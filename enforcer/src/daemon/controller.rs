@@ -1,25 +1,26 @@
 //! Keeps the kernel in line with the policy, and tells the journal what changed.
 //!
 //! The policy that it follows is the one pinned in the kernel. All that it keeps in memory is what
-//! it has already reported.
+//! it has already reported, and the source that Services are resolved in.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
 use super::health::{Census, Health};
 use super::journal::Journal;
+use super::source::{Loaded, Source};
 use super::watch::CgroupWatch;
 use crate::audit::record::Happening;
-use crate::cgroup::Root;
+use crate::cgroup::{Cgroup, Root};
 use crate::kernel::{Compiled, Garbage, Observed, Plan, Size, Step, Store, Uncovered, Writer};
 use crate::text::say;
 use crate::workloads::{self, Workload};
-use crate::{enforce, revoke};
+use crate::{discovery, enforce, revoke};
 
 pub struct Controller {
+    source: Source,
     store: Arc<Store>,
     root: Root,
     journal: Journal,
@@ -34,6 +35,7 @@ pub struct Controller {
 
 impl Controller {
     pub fn new(
+        source: Source,
         store: &Arc<Store>,
         root: &Root,
         journal: &Journal,
@@ -41,6 +43,7 @@ impl Controller {
     ) -> Result<Self> {
         let anchors = workloads::anchors(store, &store.glance(root)?)?;
         Ok(Self {
+            source,
             known: workloads::list(store, &anchors)?
                 .into_iter()
                 .map(|it| (it.cgroup.id, it))
@@ -58,7 +61,7 @@ impl Controller {
     }
 
     /// A file that cannot be used is fatal only if no policy is pinned.
-    pub fn start(&mut self, policy: Result<Compiled>, watch: &mut CgroupWatch) -> Result<()> {
+    pub fn start(&mut self, policy: Result<Loaded>, watch: &mut CgroupWatch) -> Result<()> {
         if let Err(error) = self.load(policy, watch) {
             if self.store.policy()?.is_none() {
                 return Err(error);
@@ -69,8 +72,8 @@ impl Controller {
         Ok(())
     }
 
-    pub fn reload(&mut self, path: &Path, watch: &mut CgroupWatch) {
-        if let Err(error) = self.load(enforce::load(path, &self.root), watch) {
+    pub fn reload(&mut self, watch: &mut CgroupWatch) {
+        if let Err(error) = self.load(self.source.load(&self.root, Some(&self.store)), watch) {
             self.refuse(&error);
             self.follow(watch);
         }
@@ -92,18 +95,22 @@ impl Controller {
         self.health.read().repairs > before
     }
 
-    fn load(&mut self, policy: Result<Compiled>, watch: &mut CgroupWatch) -> Result<()> {
-        let policy = policy?;
-        let note = policy.note.clone();
+    fn load(&mut self, loaded: Result<Loaded>, watch: &mut CgroupWatch) -> Result<()> {
+        let (policy, model) = loaded?;
+        let hash = policy.note.hash.clone();
+        let earlier = std::mem::replace(&mut self.source.model, model);
         let outcome = self.reconcile(Some(policy), true, watch);
         crate::memory::trim();
         match outcome {
-            Err(error) if self.store.policy()?.as_ref() != Some(&note) => return Err(error),
+            Err(error) if self.store.policy()?.is_none_or(|it| it.hash != hash) => {
+                self.source.model = earlier;
+                return Err(error);
+            }
             // The switch was made, and what failed after it is tried again.
             Err(error) => self.fail(&error),
             Ok(()) => {}
         }
-        say!("loaded the policy {:.12}", note.hash);
+        say!("loaded the policy {hash:.12}");
         self.health.update(|state| state.refusal = None);
         self.journal.policy(Happening::Loaded, None);
         Ok(())
@@ -138,7 +145,12 @@ impl Controller {
             if thorough { writer.observe(&self.root)? } else { writer.glance(&self.root)? };
         let policy = new.or_else(|| observed.policy.clone().map(Compiled::in_force));
         let policy = policy.context("the pinned policy has gone")?;
-        let (plan, warnings) = enforce::plan(&self.root, &observed, &policy, |it| watch.want(it))?;
+        let snapshot = self.source.snapshot(&self.health);
+        let policy = self.source.bring_up_to_date(policy, snapshot.as_deref())?;
+        let (root, mut want) = (&self.root, |cgroup: &Cgroup| watch.want(cgroup));
+        let pods =
+            discovery::pods::select(root, &writer, &policy.note, snapshot.as_deref(), &mut want)?;
+        let (plan, warnings) = enforce::plan(root, &observed, &policy, pods, want)?;
         self.must_revoke |= plan.may_revoke();
         let uncovered = writer.apply(&plan, &policy)?;
         if !plan.steps.is_empty() {

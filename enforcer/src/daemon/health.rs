@@ -14,7 +14,11 @@ pub struct State {
     pub faults: Vec<String>,
     /// From the latest proof.
     pub unproven: Vec<String>,
-    /// When every workload was last proven. `None` until the daemon is ready.
+    /// Why pods and Services may be out of date.
+    pub cluster: Option<String>,
+    /// Whether a proof has passed, or is not wanted.
+    pub ready: bool,
+    /// When every workload was last proven.
     pub proven_at: Option<Timestamp>,
     /// Why the file is not the policy in force.
     pub refusal: Option<String>,
@@ -37,8 +41,9 @@ pub struct Census {
 impl State {
     /// Empty when healthy. A refused file is no problem here, since the last good policy holds.
     pub fn problems(&self) -> Vec<&str> {
-        let starting = self.proven_at.is_none().then_some("enforcement is not proven yet");
-        self.faults.iter().chain(&self.unproven).map(String::as_str).chain(starting).collect()
+        let starting = (!self.ready).then_some("enforcement is not proven yet");
+        let known = self.faults.iter().chain(&self.unproven).chain(&self.cluster);
+        known.map(String::as_str).chain(starting).collect()
     }
 
     fn summary(&self) -> String {
@@ -64,9 +69,9 @@ impl Health {
 
     pub fn update(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.lock();
-        let (was_ready, before) = (state.proven_at.is_some(), state.summary());
+        let (was_ready, before) = (state.ready, state.summary());
         change(&mut state);
-        let (ready, after) = (state.proven_at.is_some(), state.summary());
+        let (ready, after) = (state.ready, state.summary());
         drop(state);
         if after != before {
             let _ = sd_notify::notify(&[NotifyState::Status(&after)]);

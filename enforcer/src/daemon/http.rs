@@ -97,7 +97,7 @@ fn respond(path: &str, metrics: &Source, health: &Health) -> Response<String> {
             Ok(text) => (StatusCode::OK, METRICS, text),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{error:#}\n")),
         },
-        "/readyz" if state.proven_at.is_some() => (StatusCode::OK, TEXT, "ok\n".into()),
+        "/readyz" if state.ready => (StatusCode::OK, TEXT, "ok\n".into()),
         "/healthz" if state.problems().is_empty() => (StatusCode::OK, TEXT, "ok\n".into()),
         "/readyz" | "/healthz" => {
             (StatusCode::SERVICE_UNAVAILABLE, TEXT, state.problems().join("\n") + "\n")

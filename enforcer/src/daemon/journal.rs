@@ -80,7 +80,8 @@ impl Journal {
 
     fn subject(&self, cgroup: &Cgroup, profile: Option<&str>) -> Subject {
         let instance = self.instances.of(cgroup.id);
-        Subject { workload: cgroup.label(), instance, profile: profile.map(str::to_owned) }
+        let pod = self.store.pod(cgroup.id).ok().flatten().map(Into::into);
+        Subject { workload: cgroup.label(), instance, profile: profile.map(str::to_owned), pod }
     }
 
     fn send(

@@ -10,6 +10,7 @@ mod journal;
 mod metrics;
 mod privileges;
 mod prover;
+mod source;
 mod triggers;
 mod watch;
 
@@ -26,11 +27,12 @@ use self::controller::Controller;
 use self::health::Health;
 use self::journal::Journal;
 use self::prover::Prover;
+use self::source::Source;
 use self::triggers::Triggers;
 use crate::audit::Pipeline;
 use crate::audit::sink::Sink;
 use crate::cgroup::Root;
-use crate::enforce;
+use crate::cluster::Watch;
 use crate::kernel::{Lock, Size, StateDir, Store, Writer};
 use crate::text::say;
 
@@ -46,7 +48,10 @@ pub struct Settings {
     pub sinks: Vec<Box<dyn Sink>>,
     pub budget: u32,
     pub metrics: Option<SocketAddr>,
+    /// Zero turns the proof off.
     pub prove_every: Duration,
+    /// This machine's name in a Kubernetes cluster.
+    pub node: Option<String>,
     pub enter_namespaces: bool,
 }
 
@@ -66,12 +71,11 @@ pub fn run(settings: Settings) -> Result<()> {
     let listener = settings.metrics.map(http::Listener::bind).transpose()?;
     privileges::keep_only_what_is_needed(settings.enter_namespaces)?;
 
-    let first = match (enforce::load(path, root), Store::open(&dir)?) {
-        (Err(error), store)
-            if store.as_ref().is_none_or(|it| !matches!(it.policy(), Ok(Some(_)))) =>
-        {
-            return Err(error);
-        }
+    triggers.cluster = settings.node.as_deref().map(Watch::start).transpose()?.map(Arc::new);
+    let source = Source { path: path.clone(), cluster: triggers.cluster.clone(), model: None };
+    let pinned = Store::open(&dir)?.filter(|it| matches!(it.policy(), Ok(Some(_))));
+    let first = match (source.load(root, pinned.as_ref()), pinned) {
+        (Err(error), None) => return Err(error),
         (first, _) => first,
     };
     drop(Writer::open(&dir, Size::Full)?);
@@ -85,10 +89,10 @@ pub fn run(settings: Settings) -> Result<()> {
     }
     let (journal, audit) = Journal::start(pipeline, Arc::clone(&store))?;
 
-    let mut controller = Controller::new(&store, root, &journal, &health)?;
+    let mut controller = Controller::new(source, &store, root, &journal, &health)?;
     let ending = controller.start(first, &mut triggers.cgroups).and_then(|()| {
         let prover = Prover::start(&store, root, &journal, &health, settings.prove_every)?;
-        follow(&mut controller, &mut triggers, &prover, path, &store)
+        follow(&mut controller, &mut triggers, &prover, &store)
     });
     audit.finish();
     match ending? {
@@ -106,7 +110,6 @@ fn follow(
     controller: &mut Controller,
     triggers: &mut Triggers,
     prover: &Prover,
-    path: &std::path::Path,
     store: &Store,
 ) -> Result<Ending> {
     let mut check_at = Instant::now() + CHECK;
@@ -128,7 +131,7 @@ fn follow(
         if fired.hang_up || reload_at.is_some_and(|at| at <= now) {
             reload_at = None;
             triggers.policy.renew();
-            controller.reload(path, &mut triggers.cgroups);
+            controller.reload(&mut triggers.cgroups);
         } else if now >= check_at {
             if controller.check(&mut triggers.cgroups) {
                 prover.prove_now();

@@ -30,9 +30,13 @@ impl Prover {
         health: &Arc<Health>,
         every: Duration,
     ) -> Result<Self> {
+        let (sender, requests) = mpsc::sync_channel(1);
+        if every.is_zero() {
+            health.update(|state| state.ready = true);
+            return Ok(Self(sender));
+        }
         let (store, root, journal, health) =
             (store.clone(), root.clone(), journal.clone(), health.clone());
-        let (sender, requests) = mpsc::sync_channel(1);
         let mut failing = BTreeSet::new();
         let mut round = move || {
             let unproven = match failures(&store, &root) {
@@ -60,6 +64,7 @@ impl Prover {
             let proven = unproven.is_empty();
             health.update(|state| {
                 state.unproven = unproven;
+                state.ready |= proven;
                 state.proven_at = proven.then(jiff::Timestamp::now).or(state.proven_at);
             });
             if proven { every } else { RETRY.min(every) }

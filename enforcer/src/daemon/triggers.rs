@@ -1,7 +1,9 @@
-//! Everything that wakes the daemon: signals, cgroups, host addresses and the policy file.
+//! Everything that wakes the daemon: signals, cgroups, host addresses, the cluster and the
+//! policy file.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -14,12 +16,14 @@ use nix::sys::socket::{
 };
 
 use super::watch::{CgroupWatch, PolicyWatch};
+use crate::cluster::Watch;
 
 pub struct Triggers {
     signals: SignalFd,
     addresses: OwnedFd,
     pub cgroups: CgroupWatch,
     pub policy: PolicyWatch,
+    pub cluster: Option<Arc<Watch>>,
 }
 
 #[derive(Default)]
@@ -27,7 +31,7 @@ pub struct Fired {
     pub stop: bool,
     pub hang_up: bool,
     pub policy: bool,
-    /// A cgroup or an address came or went.
+    /// A cgroup, an address or something in the cluster came or went.
     pub world: bool,
 }
 
@@ -43,6 +47,7 @@ impl Triggers {
             addresses: watch_addresses().context("cannot watch this host's addresses")?,
             cgroups: CgroupWatch::new()?,
             policy: PolicyWatch::new(policy)?,
+            cluster: None,
         })
     }
 
@@ -50,13 +55,15 @@ impl Triggers {
         let sources =
             [self.signals.as_fd(), self.addresses.as_fd(), self.cgroups.fd(), self.policy.fd()];
         let timeout = PollTimeout::try_from(limit + Duration::from_millis(1))?;
-        match poll(&mut sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)), timeout) {
+        let sources = sources.into_iter().chain(self.cluster.as_deref().map(Watch::fd));
+        let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        match poll(&mut sources, timeout) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(error) => return Err(error).context("cannot wait for events"),
         }
         let mut fired = Fired {
             policy: self.policy.changed(),
-            world: self.cgroups.changed(),
+            world: self.cgroups.changed() | self.cluster.as_deref().is_some_and(Watch::changed),
             ..Fired::default()
         };
         while let Some(signal) = self.signals.read_signal()? {

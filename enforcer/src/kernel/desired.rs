@@ -40,7 +40,8 @@ impl Compiled {
     pub fn new(policy: &Policy) -> Result<Self> {
         let compiled = policy.profiles.iter().map(|profile| compile(policy, profile));
         let (profiles, contents) = compiled.collect::<Result<_>>()?;
-        Ok(Self { note: PolicyNote { hash: policy.hash.clone(), profiles }, contents })
+        let note = PolicyNote { hash: policy.hash.clone(), profiles, ..PolicyNote::default() };
+        Ok(Self { note, contents })
     }
 
     pub fn in_force(note: PolicyNote) -> Self {
@@ -58,13 +59,7 @@ fn compile(policy: &Policy, profile: &Profile) -> Result<(ProfileNote, Contents)
         (profile.mode == Mode::Audit, Binding::AUDIT),
         (profile.record == Record::All, Binding::RECORD_ALLOWED),
     ];
-    let note = ProfileNote {
-        name: profile.name.clone(),
-        cgroups: profile.cgroups.iter().map(ToString::to_string).collect(),
-        table: tables::id(&table),
-        revision: tables::short(Sha256::new_with_prefix(&profile.name).chain_update(&policy.hash)),
-        flags: flags.iter().filter(|(set, _)| *set).map(|(_, flag)| flag).sum(),
-    };
+    let id = tables::id(&table);
     let revision = Revision {
         profile: profile.name.clone(),
         policy: policy.hash.clone(),
@@ -72,6 +67,15 @@ fn compile(policy: &Policy, profile: &Profile) -> Result<(ProfileNote, Contents)
         internal_networks: policy.internal_networks.clone(),
         nat64_prefixes: policy.nat64_prefixes.clone(),
         internal_domains: policy.dns.internal_domains.clone(),
+    };
+    let note = ProfileNote {
+        name: profile.name.clone(),
+        cgroups: profile.cgroups.iter().map(ToString::to_string).collect(),
+        pods: profile.pods.clone(),
+        table: id,
+        // Of all its contents, since a Service can change them under one policy.
+        revision: tables::short(Sha256::new_with_prefix(serde_json::to_vec(&revision)?)),
+        flags: flags.iter().filter(|(set, _)| *set).map(|(_, flag)| flag).sum(),
     };
     Ok((note, Contents { table, revision }))
 }

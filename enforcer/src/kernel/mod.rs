@@ -33,7 +33,7 @@ pub use desired::{Compiled, Desired, Selected};
 pub use events::{Captures, Events};
 pub use inspect::{InForce, SocketNotes};
 pub use ledger::{Account, Dropped};
-pub use notes::{PolicyNote, Revision};
+pub use notes::{Containers, PodNote, PolicyNote, Revision};
 pub use object::Size;
 pub use observe::{Covered, Observed};
 pub use oracle::Oracle;

@@ -3,7 +3,7 @@
 //! A note is split into chunks, and its first chunk is written last, so a note is whole or absent.
 //! A note that is in use is rewritten only if it fits in one chunk.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
@@ -14,6 +14,7 @@ use bytemuck::{Pod, Zeroable};
 use enforcer_common::state::{Binding, Tally};
 use ipnet::{IpNet, Ipv6Net};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+use policy::{Cluster, PodSelector};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -34,12 +35,17 @@ pub trait Note: Serialize + DeserializeOwned {
 pub struct PolicyNote {
     pub hash: String,
     pub profiles: Vec<ProfileNote>,
+    /// What the tables were compiled with, for a daemon that starts while the API server is away.
+    #[serde(default)]
+    pub cluster: Cluster,
 }
 
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub struct ProfileNote {
     pub name: String,
     pub cgroups: Vec<String>,
+    #[serde(default)]
+    pub pods: Vec<PodSelector>,
     pub table: u64,
     pub revision: u64,
     pub flags: u32,
@@ -96,6 +102,34 @@ impl CgroupNote {
     pub fn name(&self) -> PathBuf {
         OsString::from_vec(percent_decode_str(&self.name).collect()).into()
     }
+}
+
+/// A pod as it was when it was first selected. Its id is its cgroup's.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub struct PodNote {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub node: String,
+    pub labels: BTreeMap<String, String>,
+}
+
+impl std::fmt::Display for PodNote {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// The names of a pod's containers, by their ids. Its own id is the pod's cgroup's.
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+pub struct Containers(pub BTreeMap<String, String>);
+
+impl Note for PodNote {
+    const KIND: u32 = 6;
+}
+
+impl Note for Containers {
+    const KIND: u32 = 7;
 }
 
 /// How many of a workload's dropped events and DNS packets the audit has accounted for.

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use enforcer_common::state::{Tally, Totals};
 
 use super::maps::{Maps, PINNED};
-use super::notes::{CgroupNote, Notes, PolicyNote, Revision, totals_key};
+use super::notes::{CgroupNote, Containers, Notes, PodNote, PolicyNote, Revision, totals_key};
 use super::object::{self, HOOKS, Hook, Object, Size};
 use super::state_dir::{self, Lock, StateDir};
 use super::sys;
@@ -102,6 +102,14 @@ impl Store {
 
     pub fn cgroup_name(&self, id: u64) -> io::Result<Option<String>> {
         Ok(self.notes.get::<CgroupNote>(id)?.map(|note| note.name().to_string_lossy().into_owned()))
+    }
+
+    pub fn pod(&self, cgroup: u64) -> io::Result<Option<PodNote>> {
+        self.notes.get(cgroup)
+    }
+
+    pub fn container_name(&self, pod: u64, container: &str) -> io::Result<Option<String>> {
+        Ok(self.notes.get::<Containers>(pod)?.and_then(|mut names| names.0.remove(container)))
     }
 
     /// Whether these are still the maps that are pinned.

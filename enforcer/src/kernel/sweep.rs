@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::notes::{CgroupNote, Reported, Revision};
+use super::notes::{CgroupNote, Containers, PodNote, Reported, Revision};
 use super::{Observed, Store, Writer, ring};
 use crate::cgroup::Cgroup;
 
@@ -23,6 +23,7 @@ impl Store {
         // Ids are read before the tree, so that a cgroup made meanwhile is not taken for dead.
         let mut cgroups = self.notes.ids::<CgroupNote>()?;
         cgroups.extend(self.notes.ids::<Reported>()?);
+        cgroups.extend(self.notes.ids::<PodNote>()?);
         cgroups.extend(self.maps.tallies.keys()?);
         // A quarantine may be another layout's.
         if observed.others.is_empty() {
@@ -60,6 +61,19 @@ impl Writer {
         Ok(())
     }
 
+    /// Stores a pod the first time, and its containers whenever they change.
+    pub fn name_pod(&self, id: u64, pod: &PodNote, containers: Option<&Containers>) -> Result<()> {
+        if !self.notes.has::<PodNote>(id)? {
+            self.notes.put(id, pod)?;
+        }
+        match containers {
+            Some(now) if self.notes.get(id)?.as_ref() != Some(now) => {
+                Ok(self.notes.put(id, now)?)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Removes what was garbage `earlier` and still is `now`, once the events up to then are read.
     pub fn sweep(&self, earlier: &Garbage, now: &Garbage) -> Result<()> {
         let mut cgroups = &earlier.cgroups & &now.cgroups;
@@ -83,6 +97,8 @@ impl Writer {
             }
         }
         self.notes.remove::<Reported>(&cgroups)?;
+        self.notes.remove::<Containers>(&cgroups)?;
+        self.notes.remove::<PodNote>(&cgroups)?;
         self.notes.remove::<CgroupNote>(&cgroups)?;
         Ok(self.notes.remove::<Revision>(&(&earlier.revisions & &now.revisions))?)
     }

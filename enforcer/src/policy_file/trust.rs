@@ -8,6 +8,8 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
+use nix::sys::statvfs::{FsFlags, statvfs};
+
 use super::name;
 
 /// The kernel's own limit on the links in one path.
@@ -72,6 +74,7 @@ impl Trust {
             }
             match self.write_access(&here, &entry)? {
                 Some(_) if entry.is_dir() && entry.mode() & libc::S_ISVTX != 0 => shared = true,
+                Some(_) if is_config_map(&here) => shared = false,
                 Some(access) => return because(access),
                 None => shared = false,
             }
@@ -105,6 +108,13 @@ impl Trust {
             acl => Ok(acl?.map(|_| "has an ACL that can grant writing")),
         }
     }
+}
+
+/// The kubelet leaves a ConfigMap's directory open to all, but mounts it read-only everywhere, and
+/// keeps the original where only root can go. Its mark is a link that only root can have made.
+fn is_config_map(directory: &Path) -> bool {
+    statvfs(directory).is_ok_and(|it| it.flags().contains(FsFlags::ST_RDONLY))
+        && fs::symlink_metadata(directory.join("..data")).is_ok_and(|it| it.uid() == 0)
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use super::line::{Kind, Line};
 
 #[derive(Clone, clap::Args)]
 pub struct Filter {
-    /// Only this workload: its cgroup path, the end of that path, or an instance id
+    /// Only this workload: its name as `status` prints it, the end of that name, or an instance id
     #[arg(long, value_name = "W", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub(super) workload: Option<String>,
     /// Only from this time on: 15m, 2h, 3d, a date in UTC, or an RFC 3339 time

@@ -42,6 +42,10 @@ pub struct Line<'a> {
     #[serde(default, borrow)]
     pub instance: Cow<'a, str>,
     #[serde(default, borrow)]
+    namespace: Cow<'a, str>,
+    #[serde(default, borrow)]
+    pod: Cow<'a, str>,
+    #[serde(default, borrow)]
     pub comm: Cow<'a, str>,
     pub pid: Option<u32>,
 
@@ -103,7 +107,11 @@ fn verdict<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Verdict>, D::Er
 
 impl<'a> Line<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
-        if let Ok(line) = serde_json::from_str::<Self>(text) {
+        if let Ok(mut line) = serde_json::from_str::<Self>(text) {
+            // As `status` names a pod. Its cgroup's path tells a person nothing.
+            if !line.pod.is_empty() {
+                line.workload = format!("{}/{}", line.namespace, line.pod).into();
+            }
             return (line.kind != Kind::Connection || line.verdict.is_some()).then_some(line);
         }
         // A type that is unknown here may use a known field's name for another kind of value.

@@ -77,6 +77,10 @@ fn in_child(pipe: RawFd, procs: &CStr, target: &SockaddrIn) -> ! {
             if libc::dup2(pipe, 0) < 0 || libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0) < 0 {
                 break 'steps failed(0);
             }
+            // From a container's cgroup namespace, no cgroup outside it can be joined. If this
+            // fails and that matters, so does the next step.
+            let hosts = libc::open(c"/proc/1/ns/cgroup".as_ptr(), libc::O_RDONLY);
+            libc::setns(hosts, libc::CLONE_NEWCGROUP);
             let procs = libc::open(procs.as_ptr(), libc::O_WRONLY);
             if procs < 0 || libc::write(procs, c"0".as_ptr().cast(), 1) < 0 {
                 break 'steps failed(1);

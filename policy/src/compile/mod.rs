@@ -91,6 +91,7 @@ fn marks<'a>(policy: &Policy, profile: &'a Profile) -> Vec<(Prefix, Mark<'a>)> {
         match rule.to {
             Target::Public => marks.extend(roots.map(|root| (root, Mark::Allow(rule)))),
             Target::Net(net) => marks.push((net.into(), Mark::Allow(rule))),
+            Target::Service(_) => {}
         }
     }
     marks.sort_by_key(|(prefix, _)| *prefix);

@@ -4,6 +4,7 @@
 
 mod large;
 mod outline;
+mod pods;
 mod profile;
 mod reader;
 mod selection;

@@ -1,13 +1,18 @@
 //! One `[profiles.NAME]` table, and the rules in it.
 
+use std::net::SocketAddr;
+
 use toml::Spanned;
 use toml::de::DeString;
 
+use super::pods;
 use super::reader::{Reader, Span, Value, items};
 use super::selection::Selection;
 use crate::checks::{Place, check_profile};
+use crate::syntax::kubernetes::{after_service, service_port};
 use crate::{
-    Classifier, Mode, Ports, Problem, Profile, Protocols, Record, Rule, Workloads, syntax,
+    Classifier, Mode, Ports, Problem, Profile, Protocols, Record, Rule, ServicePort, Workloads,
+    syntax,
 };
 
 pub(super) const HEADER: &str = "start each profile with a header such as `[profiles.agent]`";
@@ -55,21 +60,23 @@ pub(super) fn read(
         record,
         pods,
     ] = reader.fields(table, KEYS);
-    if let Some(pods) = pods {
-        reader.error(pods.span(), Problem::kubernetes());
-    }
-
+    let pods = items(pods).iter().filter_map(|item| pods::read(reader, item)).collect();
     let (cgroups, cgroup_spans) = reader.list(cgroups, str::parse);
-    let (brokers, broker_spans) = reader.list(brokers, |text| Ok(syntax::parse_broker(text)?));
-    let (resolvers, resolver_spans) = reader.list(resolvers, syntax::parse_resolver);
+    let (brokers, broker_spans, broker_services) =
+        endpoints(reader, brokers, None, |text| Ok(syntax::parse_broker(text)?));
+    let (resolvers, resolver_spans, resolver_services) =
+        endpoints(reader, resolvers, Some(53), syntax::parse_resolver);
     let (deny, deny_spans) = reader.list(deny, syntax::network);
     let (allow, allow_spans): (_, Vec<_>) =
         items(allow).iter().flat_map(|item| read_rules(reader, item)).unzip();
     let defaults = Profile::new(name.get_ref().as_ref());
     let profile = Profile {
         cgroups,
+        pods,
         brokers,
         resolvers,
+        broker_services,
+        resolver_services,
         allow,
         deny,
         workloads: reader.keyword(workloads, WORKLOADS).unwrap_or(defaults.workloads),
@@ -99,6 +106,28 @@ pub(super) fn read(
         reader.report(span, finding);
     });
     Some(profile)
+}
+
+/// A list's addresses with the place of each, and its Services.
+fn endpoints(
+    reader: &mut Reader,
+    list: Option<&Value>,
+    default_port: Option<u16>,
+    address: fn(&str) -> Result<SocketAddr, Problem>,
+) -> (Vec<SocketAddr>, Vec<Span>, Vec<ServicePort>) {
+    let (mut addresses, mut spans, mut services) = (Vec::new(), Vec::new(), Vec::new());
+    for item in items(list) {
+        reader.text(item, |text| {
+            if let Some(rest) = after_service(text) {
+                services.push(service_port(rest, default_port)?);
+            } else {
+                addresses.push(address(text)?);
+                spans.push(item.span());
+            }
+            Ok(())
+        });
+    }
+    (addresses, spans, services)
 }
 
 /// The rule that `value` is, or the batch that it stands for.

@@ -61,6 +61,7 @@ fn read_profiles(reader: &mut Reader, profiles: &DeTable, policy: &mut Policy) {
     };
     let fits = reader.within(profiles.len(), MAX_ITEMS, "profiles", "let cgroups share profiles")
         & reader.within(count("allow") + count("deny"), MAX_RULES, "rules", FEWER_NETWORKS)
+        & reader.within(count("pods"), MAX_ITEMS, "pod selectors", "give the pods a common label")
         & reader.within(count("cgroups"), MAX_ITEMS, "cgroups", "select their parents, or use `*`");
     if !fits {
         return;

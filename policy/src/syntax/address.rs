@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 use url::Host;
 
+use super::kubernetes::after_service;
 use super::{decimal, domain};
 use crate::Problem;
 use crate::problem::quote;
@@ -16,7 +17,7 @@ pub(super) fn address(text: &str) -> Result<IpAddr, Problem> {
 
 /// Reads a CIDR, or an address as the network of just itself.
 pub(crate) fn network(text: &str) -> Result<IpNet, Problem> {
-    if text.contains("://") || is_service(text) {
+    if text.contains("://") || after_service(text).is_some() {
         return Err(diagnose(text));
     }
     let Some((first, length)) = text.split_once('/') else {
@@ -39,15 +40,11 @@ pub(crate) fn network(text: &str) -> Result<IpNet, Problem> {
     })
 }
 
-pub(super) fn is_service(text: &str) -> bool {
-    text.strip_prefix("service:").is_some_and(|rest| decimal::<u16>(rest).is_none())
-}
-
 /// Says what the text is, given that it is not an address.
 fn diagnose(text: &str) -> Problem {
     let quoted = quote(text);
-    if is_service(text) {
-        Problem::kubernetes()
+    if after_service(text).is_some() {
+        Problem::misplaced_service()
     } else if text.contains("://") || text.parse::<SocketAddr>().is_ok() {
         Problem::new(
             format!("{quoted} is more than an address"),

@@ -4,6 +4,7 @@
 
 mod address;
 mod endpoint;
+pub(crate) mod kubernetes;
 mod name;
 mod port;
 

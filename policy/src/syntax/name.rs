@@ -5,7 +5,7 @@ use url::Host;
 use crate::Problem;
 use crate::problem::{one_of, quote};
 
-fn is_word(text: &str, punctuation: &[u8]) -> bool {
+pub(super) fn is_word(text: &str, punctuation: &[u8]) -> bool {
     (1..=63).contains(&text.len())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || punctuation.contains(&byte))
 }

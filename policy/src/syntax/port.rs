@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use super::address::is_service;
 use super::decimal;
+use super::kubernetes::after_service;
 use crate::Problem;
 use crate::problem::quote;
 
@@ -30,8 +30,8 @@ pub(crate) fn port_range(text: &str) -> Result<RangeInclusive<u16>, Problem> {
 
 /// Splits `HOST[:PORT]` and takes off brackets. Unbracketed IPv6 is all host.
 pub(crate) fn split_port(text: &str) -> Result<(&str, Option<&str>), Problem> {
-    if is_service(text) {
-        return Err(Problem::kubernetes());
+    if after_service(text).is_some() {
+        return Err(Problem::misplaced_service());
     }
     let Some(rest) = text.strip_prefix('[') else {
         return Ok(match text.split_once(':') {

@@ -9,6 +9,7 @@ mod large;
 mod limits;
 mod mistakes;
 mod precedence;
+mod services;
 mod spellings;
 
 use policy::Policy;

@@ -33,6 +33,8 @@ pub struct Machine {
 pub struct Job<'a> {
     pub name: String,
     pub kernel: &'a Kernel,
+    /// For the tests to read from the kernel's command line.
+    pub boot_option: String,
     /// See [`guest::PLAN`].
     pub plan: Vec<String>,
     /// Each file or directory of the host, and its place below `/payload`.
@@ -56,7 +58,13 @@ impl Machine {
         qemu.args(["-nodefaults", "-nic", "none", "-display", "none", "-m", "4096"])
             .args(["-accel", "tcg", "-cpu", "Nehalem", "-smp", &processors.to_string()])
             .args(["-serial", &format!("file:{}", directory.join("console").display())])
-            .args(["-serial", "stdio", "-append", BOOT_OPTIONS, "-kernel"])
+            .args([
+                "-serial",
+                "stdio",
+                "-append",
+                &format!("{BOOT_OPTIONS} {}", job.boot_option),
+                "-kernel",
+            ])
             .arg(job.kernel.image())
             .arg("-initrd")
             .arg(initramfs)

@@ -5,6 +5,7 @@ mod cases;
 pub mod guest;
 mod image;
 mod kernel;
+pub mod kubernetes;
 mod machine;
 
 use std::path::{Path, PathBuf};
@@ -83,6 +84,7 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
         name: kernel.release.clone(),
         kernel,
         plan: args.plan(place),
+        boot_option: String::new(),
         files: files.clone(),
     });
     let outputs = boot(sh, &root_disk, &jobs.collect::<Vec<_>>())?;

@@ -16,7 +16,7 @@ pub struct Selection<'a> {
     pub children: bool,
     /// The one parent of all `paths`, which the old policy may have selected.
     pub likely_parent: Option<&'a str>,
-    /// Workloads whose paths a policy cannot spell.
+    /// Pods, and workloads whose paths a policy cannot spell.
     pub unspellable: Vec<&'a Name>,
 }
 
@@ -31,7 +31,10 @@ fn is_nameless(path: &str) -> bool {
 
 /// A `*` in a cgroup's name would be a wildcard in a policy, and spaces at its ends are dropped.
 fn is_literal(path: &str) -> bool {
-    !path.contains('*') && path.trim() == path && path.parse::<CgroupPattern>().is_ok()
+    path.starts_with('/')
+        && !path.contains('*')
+        && path.trim() == path
+        && path.parse::<CgroupPattern>().is_ok()
 }
 
 pub fn select(workloads: &[Name]) -> Selection<'_> {

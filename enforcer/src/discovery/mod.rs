@@ -1,5 +1,7 @@
 //! Finds the cgroups that a policy selects. Each result is a whole snapshot.
 
+pub mod pods;
+
 use std::collections::HashMap;
 use std::path::Path;
 
@@ -15,6 +17,15 @@ use crate::text::printable;
 pub struct Selection {
     pub selected: Vec<Selected>,
     pub warnings: Vec<String>,
+}
+
+impl Selection {
+    /// Adds what another source selects, where this one does not.
+    pub fn extend(&mut self, mut other: Self) {
+        other.selected.retain(|new| self.selected.iter().all(|it| it.cgroup.id != new.cgroup.id));
+        self.selected.extend(other.selected);
+        self.warnings.extend(other.warnings);
+    }
 }
 
 /// `watch` is given each cgroup whose children matter, before they are read, so that a watcher

@@ -1,0 +1,48 @@
+{{- define "enforcer.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{/* What the daemon's container and the detaching ones share. */}}
+{{- define "enforcer.container" -}}
+image: {{ include "enforcer.image" . }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+env:
+  - {name: ENFORCER_STATE_DIR, value: /host/bpf/enforcer}
+  - {name: ENFORCER_CGROUP_ROOT, value: /host/cgroup}
+  - name: NODE_NAME
+    valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+  {{- with .Values.extraEnv }}{{ toYaml . | nindent 2 }}{{ end }}
+securityContext:
+  runAsUser: 0
+  readOnlyRootFilesystem: true
+  seccompProfile: {type: RuntimeDefault}
+  {{- with .Values.seLinuxOptions }}
+  seLinuxOptions: {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- if .Values.enterNamespaces }}
+  appArmorProfile: {type: Unconfined}
+  capabilities:
+    drop: [ALL]
+    add: [BPF, NET_ADMIN, PERFMON, DAC_OVERRIDE, SYS_ADMIN, SYS_PTRACE, SYS_CHROOT, SETUID, SETGID]
+  {{- else }}
+  allowPrivilegeEscalation: false
+  capabilities:
+    drop: [ALL]
+    add: [BPF, NET_ADMIN, PERFMON]
+  {{- end }}
+resources: {{- toYaml .Values.resources | nindent 2 }}
+volumeMounts:
+  - {name: policy, mountPath: /etc/enforcer, readOnly: true}
+  - {name: cgroup, mountPath: /host/cgroup, readOnly: {{ not .Values.enterNamespaces }}}
+  # Not at /sys/fs/bpf, where the runtime's AppArmor profile forbids writes.
+  - {name: bpf, mountPath: /host/bpf}
+{{- end }}
+
+{{- define "enforcer.guardedNamespaces" -}}
+matchResources:
+  namespaceSelector:
+    matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: In
+        values: {{ toJson .Values.admission.namespaces }}
+{{- end }}

@@ -1,0 +1,70 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ .Release.Name }}
+  namespace: {{ .Release.Namespace }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: enforcer
+      app.kubernetes.io/instance: {{ .Release.Name }}
+  updateStrategy:
+    rollingUpdate:
+      # A node has one daemon at a time. The kernel enforces in between.
+      maxSurge: 0
+      maxUnavailable: {{ ternary "100%" "10%" .Values.detach }}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: enforcer
+        app.kubernetes.io/instance: {{ .Release.Name }}
+    spec:
+      serviceAccountName: {{ .Release.Name }}
+      # To know the node's own addresses, and to start before the CNI.
+      hostNetwork: true
+      hostPID: {{ .Values.enterNamespaces }}
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      {{- if .Values.detach }}
+      # The pod is ready, and so the rollout done, only once this has succeeded.
+      initContainers:
+        - name: detach
+          args: [detach, --all]
+          {{- include "enforcer.container" . | nindent 10 }}
+      containers:
+        - name: detached
+          args: [detach, --all, --stay]
+          {{- include "enforcer.container" . | nindent 10 }}
+      {{- else }}
+      {{- $host := ternary "127.0.0.1" .Values.metrics.address (eq .Values.metrics.address "0.0.0.0") }}
+      containers:
+        - name: enforcer
+          args:
+            - daemon
+            - --node=$(NODE_NAME)
+            - --metrics={{ .Values.metrics.address }}:{{ .Values.metrics.port }}
+            - {{ ternary "--enter-namespaces" "--prove-every=0" .Values.enterNamespaces }}
+            {{- with .Values.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
+          {{- include "enforcer.container" . | nindent 10 }}
+          ports:
+            - {name: metrics, containerPort: {{ .Values.metrics.port }}}
+          readinessProbe:
+            httpGet: {host: {{ $host | quote }}, port: metrics, path: /healthz}
+            periodSeconds: 3
+            timeoutSeconds: 5
+          # Not /healthz: a restart would not bring an absent API server back.
+          livenessProbe:
+            httpGet: {host: {{ $host | quote }}, port: metrics, path: /readyz}
+            periodSeconds: 20
+            timeoutSeconds: 5
+            failureThreshold: 6
+      {{- end }}
+      volumes:
+        - name: policy
+          configMap: {name: {{ .Release.Name }}}
+        - name: cgroup
+          hostPath: {path: {{ .Values.cgroupRoot }}, type: Directory}
+        - name: bpf
+          hostPath: {path: {{ .Values.bpfMount }}, type: Directory}

@@ -1,0 +1,59 @@
+image:
+  # Where you pushed the image that `cargo xtask package` builds.
+  repository: localhost/enforcer
+  # The chart's appVersion, if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Give yours with `--set-file policy=policy.toml`. A change reloads, and restarts nothing.
+policy: |
+  version = 1
+
+  [profiles.agent]
+  pods = [{ namespace = "agents", labels = { role = "agent" } }]
+  brokers = ["service:agents/broker:3128"]
+
+  [profiles.broker]
+  pods = [{ namespace = "agents", labels = { role = "broker" } }]
+  resolvers = ["service:kube-system/kube-dns"]
+  allow = [{ to = "public", ports = [80, 443], protocols = ["tcp"], label = "web" }]
+
+admission:
+  # Every pod here must have the gate, and no privilege that defeats the boundary.
+  namespaces: [agents]
+  # Adds the gate to those pods. The cluster must serve MutatingAdmissionPolicy.
+  inject: false
+
+# Lets the daemon prove its work by real attempts and abort revoked flows, and lets
+# `enforcer verify` run. It takes the host's PID namespace, CAP_SYS_ADMIN and CAP_SYS_PTRACE.
+enterNamespaces: false
+
+# The first step of uninstalling: removes all enforcement from every node.
+detach: false
+
+# On the node's own network, with no authentication. "0.0.0.0" lets Prometheus in.
+metrics:
+  address: 127.0.0.1
+  port: 9464
+
+# The node's mounts.
+cgroupRoot: /sys/fs/cgroup
+bpfMount: /sys/fs/bpf
+
+extraArgs: []
+extraEnv: []
+# Under SELinux, `{ type: spc_t }`.
+seLinuxOptions: {}
+priorityClassName: system-node-critical
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+resources:
+  requests:
+    cpu: 20m
+    memory: 64Mi
+  limits:
+    # The kernel charges the maps to it too.
+    memory: 512Mi

@@ -1,0 +1,56 @@
+//! Where the daemon's tables come from: the policy file and, on a node, the cluster.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use policy::Policy;
+
+use super::health::Health;
+use crate::cgroup::Root;
+use crate::cluster::{Snapshot, Watch};
+use crate::enforce;
+use crate::kernel::{Compiled, Store};
+use crate::text::say;
+
+/// See [`enforce::load`].
+pub type Loaded = (Compiled, Option<Policy>);
+
+pub struct Source {
+    pub path: PathBuf,
+    pub cluster: Option<Arc<Watch>>,
+    /// The policy in force, with its Services unresolved.
+    pub model: Option<Policy>,
+}
+
+impl Source {
+    /// Until the API server has answered, Services keep the addresses that are pinned.
+    pub fn load(&self, root: &Root, store: Option<&Store>) -> Result<Loaded> {
+        let Some(watch) = &self.cluster else {
+            return enforce::load(&self.path, root, None);
+        };
+        let pinned = store.map(Store::policy).transpose()?.flatten().unwrap_or_default();
+        let snapshot = watch.snapshot();
+        let cluster = snapshot.as_ref().map_or(&pinned.cluster, |it| &it.cluster);
+        enforce::load(&self.path, root, Some(cluster))
+    }
+
+    /// Also tells `health` whether it is current.
+    pub fn snapshot(&self, health: &Health) -> Option<Arc<Snapshot>> {
+        let watch = self.cluster.as_ref()?;
+        let trouble = watch.trouble();
+        health.update(|state| state.cluster = trouble);
+        watch.snapshot()
+    }
+
+    /// The policy, compiled again if a Service or a range that it depends on has changed.
+    pub fn bring_up_to_date(&self, policy: Compiled, now: Option<&Snapshot>) -> Result<Compiled> {
+        match self.model.as_ref().zip(now) {
+            Some((model, now)) if model.relevant(&now.cluster) != policy.note.cluster => {
+                say!("following a change in the cluster's Services or address ranges");
+                enforce::compile_for(&now.cluster, model)
+            }
+            _ => Ok(policy),
+        }
+    }
+}

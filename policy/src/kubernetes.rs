@@ -1,0 +1,170 @@
+//! What a policy can name in a cluster, and how those names become addresses.
+//!
+//! A Service that is not resolved opens nothing, so a policy is safe to compile before or after.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
+use enforcer_common::{Class, TCP, UDP};
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::{Classifier, Policy, Ports, Profile, Protocols, Rule, Target};
+
+/// The pods of a namespace that have all of these labels.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub struct PodSelector {
+    pub namespace: String,
+    pub labels: BTreeMap<String, String>,
+}
+
+impl PodSelector {
+    pub fn matches(&self, namespace: &str, labels: &BTreeMap<String, String>) -> bool {
+        self.namespace == namespace && self.labels.iter().all(|(k, v)| labels.get(k) == Some(v))
+    }
+}
+
+impl fmt::Display for PodSelector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let labels: Vec<_> =
+            self.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        write!(f, "{}{{{}}}", self.namespace, labels.join(","))
+    }
+}
+
+/// A broker or a resolver that is a Service.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct ServicePort {
+    /// `NAMESPACE/NAME`.
+    pub service: String,
+    pub port: u16,
+}
+
+impl fmt::Display for ServicePort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "service:{}:{}", self.service, self.port)
+    }
+}
+
+/// What the API server says.
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+pub struct Cluster {
+    /// By `NAMESPACE/NAME`.
+    pub services: BTreeMap<String, Service>,
+    /// The ranges of its Services and pods.
+    pub networks: Vec<IpNet>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+pub struct Service {
+    /// Its cluster IPs. A headless Service has none.
+    pub addresses: Vec<IpAddr>,
+    /// Each port, with its IP protocol number.
+    pub ports: Vec<(u16, u8)>,
+}
+
+impl Profile {
+    /// The Services that it names.
+    pub fn services(&self) -> impl Iterator<Item = &str> {
+        let endpoints = self.broker_services.iter().chain(&self.resolver_services);
+        let rules = self.allow.iter().filter_map(|rule| match &rule.to {
+            Target::Service(name) => Some(&**name),
+            _ => None,
+        });
+        endpoints.map(|it| &*it.service).chain(rules)
+    }
+}
+
+impl Policy {
+    /// Whether it selects pods or names a Service.
+    pub fn needs_cluster(&self) -> bool {
+        self.profiles.iter().any(|it| !it.pods.is_empty() || it.services().next().is_some())
+    }
+
+    /// The part of `cluster` that can change one of this policy's verdicts.
+    pub fn relevant(&self, cluster: &Cluster) -> Cluster {
+        let names = self.profiles.iter().flat_map(Profile::services);
+        let services = names.filter_map(|name| cluster.services.get_key_value(name));
+        let classes = Classifier::new(self);
+        let mut networks = IpNet::aggregate(&cluster.networks);
+        networks
+            .retain(|net| net.prefix_len() > 0 && classes.around((*net).into()) == Class::PUBLIC);
+        Cluster { services: services.map(|(k, v)| (k.clone(), v.clone())).collect(), networks }
+    }
+
+    /// The policy with addresses in place of Services, and a warning for each that stays closed.
+    pub fn resolve(&self, cluster: &Cluster) -> (Self, Vec<String>) {
+        let cluster = self.relevant(cluster);
+        let mut resolved = self.clone();
+        resolved.internal_networks.extend(&cluster.networks);
+        let mut resolver = Resolver { policy: self, cluster: &cluster, warnings: Vec::new() };
+        resolved.profiles.iter_mut().for_each(|profile| resolver.profile(profile));
+        (resolved, resolver.warnings)
+    }
+}
+
+struct Resolver<'a> {
+    policy: &'a Policy,
+    cluster: &'a Cluster,
+    warnings: Vec<String>,
+}
+
+impl Resolver<'_> {
+    fn profile(&mut self, profile: &mut Profile) {
+        for (named, protocol, found) in [
+            (&mut profile.broker_services, TCP, &mut profile.brokers),
+            (&mut profile.resolver_services, UDP, &mut profile.resolvers),
+        ] {
+            for ServicePort { service, port } in named.drain(..) {
+                let open = self.open(&service, |declared| declared == (port, protocol));
+                found.extend(open.into_iter().map(|(endpoint, _)| endpoint));
+            }
+        }
+        for rule in std::mem::take(&mut profile.allow) {
+            let Target::Service(name) = &rule.to else {
+                profile.allow.push(rule);
+                continue;
+            };
+            let wanted = |(port, protocol)| {
+                rule.protocols.numbers().contains(&protocol)
+                    && rule.ports.ranges().iter().any(|range| range.contains(&port))
+            };
+            profile.allow.extend(self.open(name, wanted).into_iter().map(|(to, protocol)| Rule {
+                to: Target::Net(to.ip().into()),
+                ports: Ports::Only(vec![to.port()..=to.port()]),
+                protocols: if protocol == TCP { Protocols::Tcp } else { Protocols::Udp },
+                label: Some(rule.label.clone().unwrap_or_else(|| rule.to.to_string())),
+            }));
+        }
+    }
+
+    /// Only ports that the Service declares: under IPVS, its other ports lead to the node itself.
+    fn open(&mut self, name: &str, wanted: impl Fn((u16, u8)) -> bool) -> Vec<(SocketAddr, u8)> {
+        let service = self.cluster.services.get(name);
+        let classes = Classifier::new(self.policy);
+        // Whoever can make a Service must not be able to aim it at these.
+        let is_fit = |address: &&IpAddr| {
+            let unfit = [Class::METADATA, Class::UNSPECIFIED, Class::LOOPBACK];
+            !unfit.contains(&classes.around((**address).into()))
+        };
+        let mut open = Vec::new();
+        for Service { addresses, ports } in service.into_iter() {
+            for &(port, protocol) in ports.iter().filter(|declared| wanted(**declared)) {
+                let fit = addresses.iter().filter(is_fit);
+                open.extend(fit.map(|&address| (SocketAddr::new(address, port), protocol)));
+            }
+        }
+        if open.is_empty() {
+            let cause = match service {
+                None => "is not known to exist",
+                Some(it) if !it.addresses.iter().any(|it| is_fit(&it)) => {
+                    "has no usable cluster IP"
+                }
+                Some(_) => "does not have the port that the policy names",
+            };
+            self.warnings.push(format!("the Service {name} {cause}, so it stays closed"));
+        }
+        open
+    }
+}

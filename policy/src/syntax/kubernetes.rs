@@ -1,0 +1,65 @@
+//! The names of Services, namespaces and labels.
+
+use super::name::is_word;
+use super::port::port;
+use crate::problem::quote;
+use crate::{Problem, ServicePort};
+
+/// What follows `service:`, unless that is a port of a host named `service`.
+pub(crate) fn after_service(text: &str) -> Option<&str> {
+    let (prefix, rest) = text.split_once(':')?;
+    let is_port = super::decimal::<u16>(rest.trim_end_matches('/')).is_some();
+    (prefix.eq_ignore_ascii_case("service") && !is_port).then(|| rest.trim())
+}
+
+/// Reads `NAMESPACE/NAME`.
+pub(crate) fn service(text: &str) -> Result<String, Problem> {
+    match text.split_once('/') {
+        Some((namespace, name)) if is_word(namespace, b"-") && is_word(name, b"-") => {
+            Ok(text.to_ascii_lowercase())
+        }
+        _ => Err(Problem::new(
+            format!("{} does not name a Service", quote(text)),
+            "write `service:NAMESPACE/NAME`; an `allow` rule takes its ports in `ports`",
+        )),
+    }
+}
+
+/// Reads `NAMESPACE/NAME[:PORT]`.
+pub(crate) fn service_port(text: &str, default: Option<u16>) -> Result<ServicePort, Problem> {
+    let (name, number) = match text.split_once(':') {
+        Some((name, number)) => (name, Some(port(number)?)),
+        None => (text, default),
+    };
+    let service = service(name)?;
+    let no_port = || {
+        let message = format!("the broker {} has no port", quote(text));
+        Problem::new(message, "write `service:NAMESPACE/NAME:PORT`")
+    };
+    Ok(ServicePort { service, port: number.ok_or_else(no_port)? })
+}
+
+pub(crate) fn namespace(text: &str) -> Result<String, Problem> {
+    is_word(text, b"-").then(|| text.to_ascii_lowercase()).ok_or_else(|| {
+        let help = "write one namespace in full: up to 63 letters, digits or `-`";
+        Problem::new(format!("{} cannot name a namespace", quote(text)), help)
+    })
+}
+
+/// A label that no pod can have would select nothing, in silence.
+pub(crate) fn label_key(text: &str) -> Result<String, Problem> {
+    let (prefix, name) = text.split_once('/').unwrap_or(("-", text));
+    let valid = is_word(name, b"-_.") && prefix.split('.').all(|part| is_word(part, b"-"));
+    pod_label(text, valid)
+}
+
+pub(crate) fn label_value(text: &str) -> Result<String, Problem> {
+    pod_label(text, text.is_empty() || is_word(text, b"-_."))
+}
+
+fn pod_label(text: &str, valid: bool) -> Result<String, Problem> {
+    valid.then(|| text.to_owned()).ok_or_else(|| {
+        let help = "labels match exactly, and have up to 63 letters, digits, `-`, `_` or `.`";
+        Problem::new(format!("{} cannot be part of a pod's label", quote(text)), help)
+    })
+}

@@ -1,0 +1,9 @@
+//! The chart on a real cluster. These tests run only in the guests of `cargo xtask kubernetes`, one
+//! at a time. The first to run sets the cluster up, by following docs/kubernetes.md.
+
+mod admission;
+mod boundary;
+mod cluster;
+mod first_act;
+mod outages;
+mod uninstall;

@@ -1,0 +1,86 @@
+//! Tests the chart on a real one-node cluster, once for each cgroup driver.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+use super::kernel::Kernel;
+use super::machine::Job;
+use super::{boot, image, programs};
+use crate::packages::{self, Purpose};
+use crate::workspace::Built;
+use crate::{conda, package};
+
+const RELEASE: [&str; 3] =
+    ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "kubernetes-helm=4.2.0"];
+const COMMANDS: &str =
+    "kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl helm";
+/// Each driver, and the kernel that it is tried on.
+const NODES: [(&str, &str); 2] = [("cgroupfs", "6.1"), ("systemd", "6.12")];
+const CHART: &str = "deploy/kubernetes/chart";
+/// The plain manifests, and what Helm is told for each.
+const MANIFESTS: [(&str, &str); 2] = [
+    ("deploy/kubernetes/enforcer.yaml", ""),
+    ("deploy/kubernetes/detach.yaml", "--set=detach=true --show-only=templates/daemonset.yaml"),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Test only this cgroup driver
+    #[arg(long, value_parser = NODES.map(|(driver, _)| driver))]
+    driver: Option<String>,
+    /// Fail if the plain manifests are out of date, instead of rendering them again
+    #[arg(long)]
+    check: bool,
+    /// Run only the tests whose names contain one of these
+    #[arg(value_name = "FILTER")]
+    filters: Vec<String>,
+}
+
+pub fn run(sh: &Shell, args: &Args) -> Result<()> {
+    packages::provide(sh, Purpose::Vm)?;
+    let commands = conda::provide(sh, "kubernetes", &RELEASE)?;
+    render(sh, &commands.join("helm"), args.check)?;
+
+    let nodes =
+        NODES.iter().filter(|(driver, _)| args.driver.as_ref().is_none_or(|it| it == driver));
+    let nodes = nodes.map(|(driver, kernel)| Ok((driver, Kernel::provide(sh, kernel)?)));
+    let nodes: Vec<_> = nodes.collect::<Result<_>>()?;
+    let root_disk = image::provide(sh)?;
+    let built = Built::everything(sh)?;
+    let mut files = programs(&built, &["cluster"])?;
+    files.push((package::build(sh, &built)?, "dist".into()));
+    files.push(("deploy".into(), "deploy".into()));
+    files.extend(
+        COMMANDS.split(' ').map(|name| (commands.join(name), format!("kubernetes/{name}"))),
+    );
+
+    let jobs = nodes.iter().map(|(driver, kernel)| Job {
+        name: format!("{driver} driver"),
+        kernel,
+        boot_option: format!("enforcer.driver={driver}"),
+        plan: vec![format!("cluster --test-threads=1 {}", args.filters.join(" "))],
+        files: files.clone(),
+    });
+    boot(sh, &root_disk, &jobs.collect::<Vec<_>>()).map(drop)
+}
+
+fn render(sh: &Shell, helm: &Path, check: bool) -> Result<()> {
+    cmd!(sh, "{helm} lint --quiet --strict {CHART}").run()?;
+    for (file, options) in MANIFESTS {
+        let template = cmd!(sh, "{helm} template enforcer {CHART} --namespace=enforcer");
+        let rendered = template.args(options.split_whitespace()).read()?;
+        // Helm's releases differ in the blank lines between documents.
+        let rendered = rendered.replace("\n\n---", "\n---");
+        let text = format!(
+            "# Rendered from the chart by `cargo xtask kubernetes`.\n{}\n",
+            rendered.trim()
+        );
+        if !sh.read_file(file).is_ok_and(|checked_in| checked_in == text) {
+            ensure!(!check, "{file} is out of date\nhelp: run `cargo xtask kubernetes`");
+            sh.write_file(file, text)?;
+        }
+    }
+    Ok(())
+}
