@@ -27,7 +27,7 @@ jobs:
           init-shell: none
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: .ci/run
-      - run: cargo xtask vm --check
+      - run: cargo xtask vm --check && cargo xtask kubernetes --check
         if: github.event_name == 'schedule'
       - uses: actions/upload-artifact@v4
         with:

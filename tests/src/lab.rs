@@ -26,14 +26,14 @@ pub struct Lab {
     cgroups: Subtree,
     network: Network,
     serial: Cell<u32>,
-    _home: Home,
+    _home: Option<Home>,
 }
 
 impl Lab {
     #[expect(clippy::new_without_default, reason = "it moves the calling thread")]
     pub fn new() -> Self {
         assert!(geteuid().is_root(), "the lab needs root\nhelp: run `cargo xtask test`");
-        let _home = Home::here();
+        let _home = Some(Home::here());
         files::isolate();
         Self { network: Network::new(), cgroups: Subtree::new(), serial: Cell::new(0), _home }
     }
@@ -43,7 +43,7 @@ impl Lab {
     pub fn in_guest() -> Self {
         let network = Network::in_guest();
         files::make_directory(Path::new(files::DIRECTORY));
-        Self { network, cgroups: Subtree::new(), serial: Cell::new(0), _home: Home::here() }
+        Self { network, cgroups: Subtree::new(), serial: Cell::new(0), _home: None }
     }
 
     /// A listener on a free port of `address`, which is put on the lab's internet.

@@ -200,8 +200,8 @@ impl Drop for Diagnosis<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let state = self.0.try_sh(
-                "set +e; journalctl -n 25 -o cat | cut -c -300; tail -n 25 /var/log/pods/enforcer_*/*/*.log
-                 kubectl get pods -A; kubectl events -A --types=Warning | tail -n 15",
+                "set +e; journalctl -p warning -n 10 -o cat | cut -c -300; tail -n 15 /var/log/pods/enforcer_*/*/*.log
+                 kubectl get pods -A; kubectl events -A --types=Warning | grep -v DNS | tail -n 15",
             );
             eprintln!("{}", state.stdout);
         }

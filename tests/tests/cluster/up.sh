@@ -12,7 +12,7 @@ cd $here
 ln -s /payload/kubernetes/* /payload/bin/enforcer /usr/local/bin
 
 serve() {
-    systemd-run --quiet --unit "$(basename "$1")-test" --setenv GOGC=400 \
+    systemd-run --quiet --unit "$(basename "$1")-test" --setenv GOGC=400 --setenv GODEBUG=asyncpreemptoff=1 \
         --property Restart=always --property Delegate=yes --property TimeoutStopSec=1 "$@"
 }
 until_true() {
@@ -46,7 +46,8 @@ cat >/root/.kube/config <<END
 END
 admin=--kubeconfig=/root/.kube/config
 
-serve etcd --data-dir=/run/etcd --unsafe-no-fsync --log-level=error
+serve etcd --data-dir=/run/etcd --unsafe-no-fsync --log-level=error \
+    --heartbeat-interval=1000 --election-timeout=5000
 serve kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=$node \
     --service-cluster-ip-range=$services.0/24 --authorization-mode=RBAC --allow-privileged \
     --client-ca-file=$here/ca.crt --tls-cert-file=$here/all.crt --tls-private-key-file=$here/all.key \
@@ -56,6 +57,8 @@ serve kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=$n
     --feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true \
     --disable-admission-plugins=TaintNodesByCondition --enable-priority-and-fairness=false
 
+# Podman has put its own network there.
+rm -f /etc/cni/net.d/*
 cat >/etc/cni/net.d/pods.conflist <<END
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "isDefaultGateway": true,
  "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "$pods"}}]}
@@ -106,7 +109,7 @@ if [ "$2" != / ]; then
 fi
 
 until_true curl --silent --fail --cacert ca.crt https://$node:6443/readyz
-controllers=daemonset,endpointslice,garbagecollector,root-ca-cert-publisher,serviceaccount
+controllers=daemonset,endpointslice,root-ca-cert-publisher,serviceaccount
 serve kube-controller-manager $admin --leader-elect=false --secure-port=0 \
     --root-ca-file=$here/ca.crt --controllers=$controllers
 serve kube-scheduler $admin --leader-elect=false --secure-port=0

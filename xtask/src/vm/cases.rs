@@ -12,8 +12,13 @@ const PAGE: &str = "docs/kernels.md";
 const HEADER: &str = "| case | what |";
 
 /// The name of the test that a line reports as passed.
-pub fn passed(line: &str) -> Option<&str> {
+fn passed(line: &str) -> Option<&str> {
     line.strip_prefix("test ")?.strip_suffix(" ... ok")?.rsplit("::").next()
+}
+
+/// How many tests a program's last line reports as passed.
+pub fn total(line: &str) -> Option<usize> {
+    line.strip_prefix("test result: ok. ")?.split(' ').next()?.parse().ok()
 }
 
 /// Rewrites the table from each kernel's output, or with `check` fails if that would change it.

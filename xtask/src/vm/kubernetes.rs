@@ -56,14 +56,15 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
         COMMANDS.split(' ').map(|name| (commands.join(name), format!("kubernetes/{name}"))),
     );
 
-    let jobs = nodes.iter().map(|(driver, kernel)| Job {
+    let mut jobs = nodes.iter().map(|(driver, kernel)| Job {
         name: format!("{driver} driver"),
         kernel,
         boot_option: format!("enforcer.driver={driver}"),
         plan: vec![format!("cluster --test-threads=1 {}", args.filters.join(" "))],
         files: files.clone(),
     });
-    boot(sh, &root_disk, &jobs.collect::<Vec<_>>()).map(drop)
+    // One at a time, since an idle control plane takes most of an emulated processor.
+    jobs.try_for_each(|job| boot(sh, &root_disk, &[job]).map(drop))
 }
 
 fn render(sh: &Shell, helm: &Path, check: bool) -> Result<()> {

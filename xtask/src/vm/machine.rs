@@ -118,7 +118,7 @@ fn follow(name: &str, qemu: &mut Child, silence: Duration) -> Result<Vec<String>
             Err(RecvTimeoutError::Disconnected) => bail!("the guest ended without passing"),
         };
         if line == guest::PASSED {
-            let ran = said.iter().any(|line: &String| super::cases::passed(line).is_some());
+            let ran = said.iter().any(|line: &String| super::cases::total(line) > Some(0));
             ensure!(ran, "the guest ran no test");
             return Ok(said);
         }
@@ -144,7 +144,8 @@ mod tests {
 
     #[test]
     fn only_a_guest_that_ran_tests_and_says_so_passes() {
-        let (test, passed) = ("echo 'test a::b ... ok'", format!("echo '{}'", guest::PASSED));
+        let (test, passed) =
+            ("echo 'test result: ok. 1 passed'", format!("echo '{}'", guest::PASSED));
         assert_eq!(outcome(&format!("{test}; {passed}"), SILENCE), Ok(1));
         assert_eq!(outcome(test, SILENCE), Err("the guest ended without passing".into()));
         assert_eq!(outcome(&passed, SILENCE), Err("the guest ran no test".into()));

@@ -112,7 +112,7 @@ fn boot(sh: &Shell, root_disk: &Path, jobs: &[Job<'_>]) -> Result<Vec<Vec<String
     for (job, guest) in jobs.iter().zip(guests.collect::<Vec<_>>()) {
         match guest.join().unwrap_or_else(|_| Err(anyhow!("{} panicked", job.name))) {
             Ok(output) => {
-                let count = output.iter().filter_map(|line| cases::passed(line)).count();
+                let count: usize = output.iter().filter_map(|line| cases::total(line)).sum();
                 println!("{}: {count} tests passed", job.name);
                 outputs.push(output);
             }

@@ -24,11 +24,8 @@ spec:
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
-          has(object.spec.initContainers) ? [] :
-          [JSONPatch{op: 'add', path: '/spec/initContainers', value: []}]
-    - patchType: JSONPatch
-      jsonPatch:
-        expression: >-
+          (has(object.spec.initContainers) ? [] :
+            [JSONPatch{op: 'add', path: '/spec/initContainers', value: []}]) +
           [JSONPatch{op: 'add', path: '/spec/initContainers/0', value: Object.spec.initContainers{
             name: 'gate',
             image: {{ include "enforcer.image" . | squote }},
