@@ -39,6 +39,27 @@ pub struct Binding {
     /// Keys the profile's [`Totals`]. It follows the name, so that they outlast a reload.
     pub profile: u32,
     pub flags: u32,
+    pub shortcut: Shortcut,
+}
+
+/// A profile's first broker, for which nearly all of its traffic is bound, kept where the programs
+/// need no look-up to find it. It is IPv4 and TCP. A zero port means that there is none.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Eq, PartialEq, Pod, Zeroable)]
+pub struct Shortcut {
+    /// In network order.
+    pub address: u32,
+    pub port: u16,
+    pub class: crate::Class,
+    pub padding: u8,
+}
+
+impl Shortcut {
+    #[inline(always)]
+    pub fn leads_to(&self, to: &Destination) -> bool {
+        self.port != 0
+            && to.same(&Destination::new(Address::v4(self.address), self.port, crate::TCP))
+    }
 }
 
 impl Binding {

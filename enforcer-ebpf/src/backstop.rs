@@ -17,13 +17,15 @@ use crate::{capture, global, maps, report};
 /// Also copies DNS answers out, before the process can read them.
 #[inline(always)]
 pub fn incoming(packet: Packet) -> bool {
+    if !packet.is_for_listener() {
+        if packet.memory().is_some_and(|memory| memory.flags & Memory::WATCHED != 0) {
+            global::capture(packet, false);
+        }
+        return true;
+    }
     let Some(socket) = packet.socket() else {
         return true;
     };
-    if socket.state() != LISTEN {
-        capture::packet(packet, socket, Memory::WATCHED);
-        return true;
-    }
     // Using the storage is also what makes the kernel create it, when this hook is attached.
     let Some(scope) = Scope::current().filter(|scope| scope.anchor != 0) else {
         return true;
@@ -56,7 +58,14 @@ fn may_answer(scope: &Scope, packet: Packet, socket: Socket) -> bool {
 
 #[inline(always)]
 pub fn outgoing(packet: Packet) -> bool {
-    let (Some(scope), Some(socket)) = (Scope::current(), packet.socket()) else {
+    let Some(scope) = Scope::current() else {
+        return false;
+    };
+    // Whatever socket it comes from, this packet goes nowhere but to the broker.
+    if !scope.any_quarantine && packet.takes(&scope.binding.shortcut) {
+        return true;
+    }
+    let Some(socket) = packet.socket() else {
         return false;
     };
     let (plain, memory) = (packet.is_plain(), socket.memory());
@@ -73,13 +82,13 @@ pub fn outgoing(packet: Packet) -> bool {
     // A reset tells the other end that a flow is over, so that it does not wait.
     let passes = plain && socket.transport() == TCP && packet.is_bare_reset()
         || global::rejudge(packet, &scope, plain);
-    if passes {
-        capture::packet(packet, socket, Memory::QUERYING);
+    if passes && socket.memory().is_some_and(|memory| memory.flags & Memory::QUERYING != 0) {
+        global::capture(packet, true);
     }
     passes
 }
 
-/// The path of nearly every packet: its flow passed in this generation, or goes to a broker.
+/// The path of nearly every other packet: its flow passed in this generation, or goes to a broker.
 #[inline(always)]
 fn is_settled(scope: &Scope, socket: Socket, memory: Option<&Memory>) -> bool {
     let state = socket.state();

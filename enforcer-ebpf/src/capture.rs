@@ -10,9 +10,8 @@ use enforcer_common::{Destination, Reason};
 use crate::context::{Subject, now};
 use crate::maps::{self, CAPTURES};
 use crate::packet::Packet;
+use crate::report;
 use crate::scope::Scope;
-use crate::socket::Socket;
-use crate::{global, report};
 
 const DNS_PORT: u16 = 53;
 
@@ -29,14 +28,6 @@ pub fn aim(memory: &mut Memory, to: &Destination, reason: Reason, pid: u32) {
     if to.port == DNS_PORT || reason == Reason::RESOLVER {
         memory.flags |= Memory::QUERYING | Memory::WATCHED;
         memory.asker = pid;
-    }
-}
-
-/// Copies the packet if its socket has the flag: `QUERYING` on the way out, `WATCHED` on the way in.
-#[inline(always)]
-pub fn packet(packet: Packet, socket: Socket, flag: u32) {
-    if socket.memory().is_some_and(|memory| memory.flags & flag != 0) {
-        global::capture(packet, flag == Memory::QUERYING);
     }
 }
 

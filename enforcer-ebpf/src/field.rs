@@ -40,6 +40,13 @@ macro_rules! socket_field {
     };
 }
 
+/// The start or the end of a packet's bytes.
+macro_rules! pointer_field {
+    ($pointer:expr, $struct:ident.$field:ident) => {
+        $crate::field::load!($pointer, $struct.$field + 0, "u32") as *const u8
+    };
+}
+
 /// An IPv6 address.
 macro_rules! address {
     ($pointer:expr, $struct:ident.$field:ident) => {
@@ -52,4 +59,4 @@ macro_rules! address {
     };
 }
 
-pub(crate) use {address, field, load, socket_field};
+pub(crate) use {address, field, load, pointer_field, socket_field};

@@ -4,20 +4,21 @@
 
 use core::mem::MaybeUninit;
 
-use aya_ebpf::bindings::__sk_buff;
+use aya_ebpf::bindings::{__sk_buff, bpf_sock};
 use aya_ebpf::helpers::generated::{
     bpf_get_socket_cookie, bpf_sk_fullsock, bpf_skb_ancestor_cgroup_id, bpf_skb_cgroup_id,
     bpf_skb_load_bytes,
 };
 use aya_ebpf::programs::SkBuffContext;
 use bytemuck::Pod;
+use enforcer_common::state::{Memory, Shortcut};
 use enforcer_common::{Address, Destination, TCP};
 
 use crate::context::Subject;
-use crate::field::{field, socket_field};
-use crate::global;
+use crate::field::{field, pointer_field, socket_field};
 use crate::report::Report;
-use crate::socket::Socket;
+use crate::socket::{LISTEN, Socket};
+use crate::{global, maps};
 
 const IPV4_WITHOUT_OPTIONS: u8 = 0x45;
 const HOP_BY_HOP: u8 = 0;
@@ -58,6 +59,40 @@ impl Packet {
             let full = bpf_sk_fullsock(common);
             (!full.is_null()).then(|| Socket::new(full, self.0.cast()))
         }
+    }
+
+    /// These two need no full socket, which spares every incoming packet a call.
+    #[inline(always)]
+    pub fn is_for_listener(self) -> bool {
+        let common = socket_field!(self.0, __sk_buff.__bindgen_anon_2);
+        !common.is_null() && field!(common, bpf_sock.state) == LISTEN
+    }
+
+    #[inline(always)]
+    pub fn memory(self) -> Option<&'static mut Memory> {
+        let common = socket_field!(self.0, __sk_buff.__bindgen_anon_2);
+        // SAFETY: these hooks run only on full sockets, and the helper checks that again.
+        (!common.is_null()).then(|| unsafe { maps::memory(common.cast(), false) })?
+    }
+
+    /// Whether this is plain IPv4 and TCP to the shortcut's address and port.
+    #[inline(always)]
+    pub fn takes(self, shortcut: &Shortcut) -> bool {
+        let start: *const u8 = pointer_field!(self.0, __sk_buff.data);
+        let end: *const u8 = pointer_field!(self.0, __sk_buff.data_end);
+        if start.wrapping_add(24) > end {
+            return false;
+        }
+        // SAFETY: the first 24 bytes are there, and the programs may read them unaligned.
+        let (version, protocol, address, port) = unsafe {
+            let (address, port) = (start.add(16).cast::<u32>(), start.add(22).cast::<u16>());
+            (*start, *start.add(9), address.read_volatile(), port.read_volatile())
+        };
+        version == IPV4_WITHOUT_OPTIONS
+            && protocol == TCP
+            && address == shortcut.address
+            && u16::from_be(port) == shortcut.port
+            && port != 0
     }
 
     /// The ancestor of the socket's cgroup at a depth, or zero past the cgroup itself.

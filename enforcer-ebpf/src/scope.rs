@@ -87,6 +87,10 @@ impl Scope {
         if to.protocol == 0 && !facts.quarantined {
             return Decision::because(Reason::SOCKET_TYPE);
         }
+        let shortcut = &self.binding.shortcut;
+        if !facts.quarantined && !facts.reply && shortcut.leads_to(to) {
+            return Decision { class: shortcut.class, ..Decision::because(Reason::BROKER) };
+        }
         global::judge(self.binding.table, to, facts)
     }
 }

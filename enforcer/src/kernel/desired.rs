@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
-use enforcer_common::state::Binding;
+use enforcer_common::state::{Binding, Shortcut};
+use enforcer_common::{Class, Facts, Reason};
 use policy::{Mode, Policy, Profile, Record, Table, Workloads};
 use sha2::{Digest, Sha256};
 
@@ -73,9 +74,20 @@ fn compile(policy: &Policy, profile: &Profile) -> Result<(ProfileNote, Contents)
         cgroups: profile.cgroups.iter().map(ToString::to_string).collect(),
         pods: profile.pods.clone(),
         table: id,
+        shortcut: shortcut(&table).map_or(0, bytemuck::cast),
         // Of all its contents, since a Service can change them under one policy.
         revision: tables::short(Sha256::new_with_prefix(serde_json::to_vec(&revision)?)),
         flags: flags.iter().filter(|(set, _)| *set).map(|(_, flag)| flag).sum(),
     };
     Ok((note, Contents { table, revision }))
+}
+
+/// Only where the table alone settles the decision, and no packet needs copying for the DNS audit.
+fn shortcut(table: &Table) -> Option<Shortcut> {
+    let (broker, _) = table.endpoints.first()?;
+    let decision = table.judge(broker, Facts::default(), &[]);
+    let may_become_host = [Class::PUBLIC, Class::INTERNAL].contains(&decision.class);
+    let fits = decision.reason == Reason::BROKER && broker.address.is_v4() && broker.port != 53;
+    let (address, port, class) = (broker.address.0[3], broker.port, decision.class);
+    (fits && !may_become_host).then_some(Shortcut { address, port, class, padding: 0 })
 }

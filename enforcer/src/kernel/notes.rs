@@ -49,6 +49,8 @@ pub struct ProfileNote {
     pub table: u64,
     pub revision: u64,
     pub flags: u32,
+    /// The bytes of a [`enforcer_common::state::Shortcut`].
+    pub shortcut: u64,
 }
 
 impl ProfileNote {
@@ -58,7 +60,13 @@ impl ProfileNote {
 
     pub fn binding(&self) -> Binding {
         let profile = totals_key(&self.name);
-        Binding { table: self.table, revision: self.revision, profile, flags: self.flags }
+        Binding {
+            table: self.table,
+            revision: self.revision,
+            profile,
+            flags: self.flags,
+            shortcut: bytemuck::cast(self.shortcut),
+        }
     }
 }
 
