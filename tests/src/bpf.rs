@@ -3,7 +3,8 @@
 #![expect(unsafe_code, reason = "the `bpf` system call has no wrapper in libc")]
 
 use std::ffi::CString;
-use std::fs::File;
+use std::fs::{self, File};
+use std::net::Ipv4Addr;
 use std::num::NonZeroUsize;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -14,10 +15,13 @@ use nix::unistd::{SysconfVar, sysconf};
 
 use crate::Errno;
 
+const MAP_CREATE: i32 = 0;
+const MAP_UPDATE_ELEM: i32 = 2;
 const MAP_GET_NEXT_KEY: i32 = 4;
 const OBJ_GET: i32 = 7;
 const OBJ_GET_INFO_BY_FD: i32 = 15;
 const PROG_QUERY: i32 = 16;
+const ENABLE_STATS: i32 = 32;
 const LINK_DETACH: i32 = 34;
 
 /// # Safety
@@ -37,7 +41,7 @@ pub unsafe fn open<T>(command: i32, attributes: &mut T) -> Result<OwnedFd, Errno
     unsafe { call(command, attributes).map(|fd| OwnedFd::from_raw_fd(fd as i32)) }
 }
 
-fn pinned(pin: &Path) -> OwnedFd {
+pub fn pinned(pin: &Path) -> OwnedFd {
     let path = CString::new(pin.as_os_str().as_bytes()).expect("a path");
     // SAFETY: the path outlives the call.
     unsafe { open(OBJ_GET, &mut [path.as_ptr() as u64]) }
@@ -47,6 +51,42 @@ fn pinned(pin: &Path) -> OwnedFd {
 /// Two 32-bit fields that share a word, on a little-endian machine.
 fn word(fd: &impl AsRawFd, second: u32) -> u64 {
     fd.as_raw_fd() as u64 | u64::from(second) << 32
+}
+
+/// A number that the kernel shows about a map, a program or a link.
+pub fn detail(object: &OwnedFd, name: &str) -> Option<u64> {
+    let details = fs::read_to_string(format!("/proc/self/fdinfo/{}", object.as_raw_fd())).ok()?;
+    details.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.trim().parse().ok())
+}
+
+/// Makes the kernel time every program, until this is dropped.
+pub struct RunTimes(#[expect(dead_code, reason = "the open descriptor is the switch")] OwnedFd);
+
+impl RunTimes {
+    pub fn start() -> Self {
+        // SAFETY: there is no pointer.
+        Self(unsafe { open(ENABLE_STATS, &mut [0_u32]) }.expect("turn the statistics on"))
+    }
+
+    /// A program's nanoseconds and runs so far.
+    pub fn of(&self, program: &OwnedFd) -> (u64, u64) {
+        detail(program, "run_time_ns").zip(detail(program, "run_cnt")).expect("a program")
+    }
+}
+
+/// A trie of these networks, each with its prefix length.
+pub fn trie_of(networks: &[(Ipv4Addr, u32)]) -> OwnedFd {
+    let (trie, no_prealloc) = (11, 1);
+    let mut shape = [trie, 8, 8, networks.len() as u32, no_prealloc];
+    // SAFETY: there is no pointer.
+    let map = unsafe { open(MAP_CREATE, &mut shape) }.expect("make a trie");
+    for (network, length) in networks {
+        let key = [*length, u32::from_ne_bytes(network.octets())];
+        let key = key.as_ptr() as u64;
+        // SAFETY: the key has the size of the map's keys, and serves as its value too.
+        unsafe { call(MAP_UPDATE_ELEM, &mut [word(&map, 0), key, key]) }.expect("fill a trie");
+    }
+    map
 }
 
 /// Detaches a link and leaves its pin, as `bpftool link detach` does.

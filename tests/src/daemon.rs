@@ -154,11 +154,18 @@ impl Daemon {
 
     /// Sends SIGTERM, which must end it with success, and gives its complete log.
     #[track_caller]
-    pub fn stop(mut self) -> Records {
+    pub fn stop(self) -> Records {
+        let log = self.log.clone();
+        self.end();
+        whole_lines(&log)
+    }
+
+    /// The same, for a log that is too large to hold.
+    #[track_caller]
+    pub fn end(mut self) {
         self.signal(Signal::SIGTERM);
         let status = self.await_exit();
         assert!(status.success(), "the daemon ended with {status}");
-        self.records()
     }
 
     /// Sends SIGKILL, and gives whatever it had logged.
@@ -187,9 +194,7 @@ impl Daemon {
 
     /// The whole lines of its log so far.
     pub fn records(&self) -> Records {
-        let bytes = fs::read(&self.log).unwrap_or_default();
-        let text = String::from_utf8_lossy(&bytes);
-        Records::parse(text.rsplit_once('\n').map_or("", |(whole, _)| whole))
+        whole_lines(&self.log)
     }
 
     /// Polls the log until `done` accepts it.
@@ -240,6 +245,11 @@ impl Daemon {
         let reached = || (self.metric(series) == value).then_some(());
         eventually(&format!("{series} to be {value}"), reached);
     }
+}
+
+fn whole_lines(log: &Path) -> Records {
+    let bytes = fs::read(log).unwrap_or_default();
+    Records::parse(String::from_utf8_lossy(&bytes).rsplit_once('\n').map_or("", |(whole, _)| whole))
 }
 
 impl Drop for Daemon {

@@ -36,8 +36,10 @@ mod lab;
 mod listener;
 mod network;
 mod origin;
+pub mod peers;
 mod pins;
 mod probe;
+mod program;
 mod prometheus;
 mod records;
 mod redirect;
@@ -46,6 +48,7 @@ mod squid;
 mod wait;
 pub mod wire;
 
+pub use bpf::RunTimes;
 pub use cgroup::Cgroup;
 pub use collector::{Answer, Collector, Export};
 pub use commands::{Outcome, Profile, Status, Workload, hash};

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use crate::{Cgroup, Lab, bpf};
@@ -49,6 +50,21 @@ impl Lab {
     /// Marks every event as read, as a daemon would. Names are kept while an unread one needs them.
     pub fn discard_events(&self) {
         bpf::empty_ring(&self.layout().join("maps/EVENTS"));
+    }
+
+    /// One hook's program.
+    pub fn program(&self, hook: &str) -> OwnedFd {
+        let pins = below(&self.layout().join("programs"));
+        bpf::pinned(pins.iter().find(|pin| pin.ends_with(hook)).expect("a pinned program"))
+    }
+
+    /// The bytes that the kernel counts for the maps and the programs.
+    pub fn kernel_memory(&self) -> u64 {
+        let pins = ["maps", "programs"].map(|kind| below(&self.layout().join(kind))).concat();
+        let pins = pins.into_iter().chain([self.state_dir().join("quarantined")]);
+        pins.filter(|pin| !pin.is_dir())
+            .filter_map(|pin| bpf::detail(&bpf::pinned(&pin), "memlock"))
+            .sum()
     }
 
     pub fn footprint(&self) -> Footprint {

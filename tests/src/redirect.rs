@@ -1,18 +1,12 @@
 //! Another tool's socket load balancer, in miniature: programs on the parent of each run's cgroup
 //! that swap one destination for another inside `connect` and `sendmsg`, as Cilium does.
 
-#![expect(unsafe_code, reason = "the `bpf` system call has no wrapper in libc")]
-
-use std::fs::File;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, OwnedFd};
 
 use crate::address::mapped;
-use crate::{Cgroup, Lab, bpf};
+use crate::program::{Attached, EXIT, Instruction, SET, attach, op};
+use crate::{Cgroup, Lab};
 
-const PROG_LOAD: i32 = 5;
-const LINK_CREATE: i32 = 28;
-const CGROUP_SOCK_ADDR: u32 = 18;
 /// The attach types of `connect` and `sendmsg`.
 const HOOKS_V4: [u32; 2] = [10, 14];
 const HOOKS_V6: [u32; 2] = [11, 15];
@@ -25,7 +19,7 @@ const USER_PORT: i16 = 24;
 /// The rewrite lasts until this is dropped.
 #[must_use]
 pub struct Redirect {
-    _links: Vec<OwnedFd>,
+    _links: Vec<Attached>,
 }
 
 impl Lab {
@@ -36,24 +30,14 @@ impl Lab {
 
     /// The same, for whatever is in `cgroup`.
     pub fn redirect_in(&self, cgroup: &Cgroup, from: SocketAddr, to: SocketAddr) -> Redirect {
-        let cgroup = File::open(cgroup.path()).expect("open a cgroup");
         let mut programs = vec![(HOOKS_V6, assemble(mapped(from), mapped(to)))];
         if from.is_ipv4() {
             programs.push((HOOKS_V4, assemble(from, to)));
         }
         let links =
-            programs.iter().flat_map(|(hooks, code)| hooks.map(|h| attach(code, h, &cgroup)));
+            programs.iter().flat_map(|(hooks, code)| hooks.map(|h| attach(code, h, cgroup)));
         Redirect { _links: links.collect() }
     }
-}
-
-/// `struct bpf_insn`, on a little-endian machine.
-#[repr(C)]
-struct Instruction {
-    code: u8,
-    registers: u8,
-    offset: i16,
-    immediate: u32,
 }
 
 /// If every word of the destination is that of `from`, stores those of `to`. It always allows.
@@ -61,15 +45,7 @@ fn assemble(from: SocketAddr, to: SocketAddr) -> Vec<Instruction> {
     const LOAD: u8 = 0x61;
     const STORE: u8 = 0x63;
     const SKIP_UNLESS_EQUAL: u8 = 0x56;
-    const SET: u8 = 0xb4;
-    const EXIT: u8 = 0x95;
     let (result, context, scratch) = (0, 1, 2);
-    let op = |code, target: u8, source: u8, offset, immediate| Instruction {
-        code,
-        registers: source << 4 | target,
-        offset,
-        immediate,
-    };
 
     let mut code = Vec::new();
     let end = 4 * words(from).len();
@@ -92,29 +68,4 @@ fn words(endpoint: SocketAddr) -> Vec<(i16, u32)> {
     };
     let address = octets.as_chunks().0.iter().copied().map(u32::from_ne_bytes);
     (start..).step_by(4).zip(address).chain([(USER_PORT, endpoint.port().to_be().into())]).collect()
-}
-
-fn attach(code: &[Instruction], hook: u32, cgroup: &File) -> OwnedFd {
-    #[repr(C)]
-    struct Load {
-        kind: u32,
-        length: u32,
-        code: u64,
-        license: u64,
-        unused: [u32; 11],
-        hook: u32,
-    }
-    let mut load = Load {
-        kind: CGROUP_SOCK_ADDR,
-        length: code.len() as u32,
-        code: code.as_ptr() as u64,
-        license: c"MIT".as_ptr() as u64,
-        unused: [0; 11],
-        hook,
-    };
-    // SAFETY: both pointers in `load` are to data that outlives the call.
-    let program = unsafe { bpf::open(PROG_LOAD, &mut load) }.expect("load the rewriting program");
-    let mut link = [program.as_raw_fd() as u32, cgroup.as_raw_fd() as u32, hook, 0];
-    // SAFETY: `link` holds no pointer.
-    unsafe { bpf::open(LINK_CREATE, &mut link) }.expect("attach the rewriting program")
 }

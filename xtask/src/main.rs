@@ -2,6 +2,7 @@
 //!
 //! Each command installs what it lacks, so that it works on a fresh Debian machine with Rust.
 
+mod bench;
 mod conda;
 mod container_image;
 mod demo;
@@ -40,6 +41,8 @@ enum Task {
     Kubernetes(vm::kubernetes::Args),
     /// Build the .deb, the tarball and the container image into target/dist
     Package,
+    /// Measure the cost beside other filters, on a quiet machine
+    Bench(bench::Args),
     /// Check formatting, and run clippy, shellcheck and actionlint
     Lint,
     /// Rebuild the checked-in eBPF objects
@@ -71,6 +74,7 @@ fn run(task: Task) -> Result<()> {
         Task::Vm(args) => vm::run(&sh()?, &args),
         Task::Kubernetes(args) => vm::kubernetes::run(&sh()?, &args),
         Task::Package => package::run(&sh()?),
+        Task::Bench(args) => bench::run(&sh()?, &args),
         Task::Lint => lint::run(&sh()?),
         Task::Ebpf { check } => ebpf::run(&sh()?, check),
         Task::Guest => vm::guest::run(),

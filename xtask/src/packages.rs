@@ -25,8 +25,9 @@ pub enum Purpose {
     Test,
     Demo,
     Vm,
+    Bench,
 }
-use Purpose::{Demo, Lint, Test, Vm};
+use Purpose::{Bench, Demo, Lint, Test, Vm};
 
 struct Package {
     name: &'static str,
@@ -41,9 +42,9 @@ const PACKAGES: &[Package] = &[
     tool("curl", "curl", &[Test, Demo]),
     tool("e2fsprogs", "mke2fs", &[Vm]),
     tool("git", "git", &[Lint, Test]),
-    tool("iproute2", "ip", &[Test, Demo]),
+    tool("iproute2", "ip", &[Test, Demo, Bench]),
     tool("kmod", "depmod", &[Vm]),
-    tool("nftables", "nft", &[Test]),
+    tool("nftables", "nft", &[Test, Bench]),
     tool("npm", "npm", &[Test]),
     tool("openssl", "openssl", &[Test]),
     tool("python3", "python3", &[Test, Demo]),

@@ -41,10 +41,22 @@ impl<'a> Root<'a> {
         if self.sudo { cmd!(self.sh, "sudo env") } else { cmd!(self.sh, "env") }.args(words).quiet()
     }
 
-    /// Whether one of our programs succeeds, in an environment that sudo makes no difference to.
-    ///
-    /// `SUDO_UID` or a proxy variable would change what `enforcer run` does in a test.
+    /// Whether one of our programs succeeds.
     pub fn passes(&self, program: &Path, arguments: &[String]) -> Result<bool> {
+        let status = self.own(program, arguments).status();
+        Ok(status.with_context(|| format!("cannot start {}", program.display()))?.success())
+    }
+
+    /// The output of one of our programs, which must succeed.
+    pub fn read(&self, program: &Path, arguments: &[String]) -> Result<String> {
+        let output = self.own(program, arguments).stderr(Stdio::inherit()).output()?;
+        ensure!(output.status.success(), "{} failed", program.display());
+        Ok(String::from_utf8(output.stdout)?)
+    }
+
+    /// In an environment that sudo makes no difference to. `SUDO_UID` or a proxy variable would
+    /// change what `enforcer run` does in a test.
+    fn own(&self, program: &Path, arguments: &[String]) -> Command {
         let passed_on = env::vars_os().filter_map(|(name, value)| {
             let (name, value) = (name.to_str()?, value.to_str()?);
             let wanted = PASSED_ON.iter().any(|prefix| name.starts_with(prefix));
@@ -53,9 +65,6 @@ impl<'a> Root<'a> {
         let path = format!("PATH={}", host::SYSTEM_PATH);
         let mut command = Command::from(self.tool(&["--ignore-environment", &path]));
         command.args(passed_on).arg(program).args(arguments).stdin(Stdio::null());
-        Ok(command
-            .status()
-            .with_context(|| format!("cannot start {}", program.display()))?
-            .success())
+        command
     }
 }

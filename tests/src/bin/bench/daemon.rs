@@ -1,0 +1,98 @@
+//! What the daemon itself costs: its pace, and its memory.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::time::Duration;
+use std::{env, process, thread};
+
+use enforcer_tests::wire::Request;
+use enforcer_tests::{Daemon, Lab, Record, address};
+
+use crate::figures::table;
+use crate::policies;
+use crate::worker::{Load, Worker, warm_up};
+
+const CONNECTS: u32 = 500_000;
+const WORKLOADS: u32 = 1000;
+
+pub fn costs() -> String {
+    let rows = [pace(), memory(1), memory(WORKLOADS)].concat();
+    table(&["what", "measured"], rows.into_iter().map(|(what, figure)| vec![what, figure]))
+}
+
+/// A field of `/proc/PID/status`, in MiB.
+pub fn mebibytes(daemon: &Daemon, field: &str) -> f64 {
+    let status =
+        fs::read_to_string(format!("/proc/{}/status", daemon.pid())).expect("a live daemon");
+    let value = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1));
+    value.and_then(|it| it.parse::<f64>().ok()).expect("a size") / 1024.0
+}
+
+/// The ring buffers count as resident twice over, though they are the kernel's and are counted there.
+fn mapped_rings(daemon: &Daemon) -> f64 {
+    let maps = fs::read_to_string(format!("/proc/{}/smaps", daemon.pid())).expect("a live daemon");
+    let resident =
+        |ring: &str| ring.split_once("Rss:")?.1.split_whitespace().next()?.parse::<f64>().ok();
+    maps.split("bpf-map").skip(1).filter_map(resident).sum::<f64>() / 1024.0
+}
+
+/// The sum of `count` for each type of record, read a line at a time.
+pub fn totals(log: &Path) -> BTreeMap<String, u64> {
+    let mut totals = BTreeMap::from(["connection", "lost"].map(|kind| (kind.to_owned(), 0)));
+    for line in BufReader::new(File::open(log).expect("open the log")).lines() {
+        let record: Record = serde_json::from_str(&line.expect("read the log")).expect("a record");
+        let kind = record.text("type").expect("a type").to_owned();
+        *totals.entry(kind).or_default() += record.number("count").unwrap_or(1);
+    }
+    totals
+}
+
+fn pace() -> Vec<(String, String)> {
+    let lab = Lab::new();
+    let cgroup = lab.cgroup_root().child("agents/0");
+    lab.set_policy(&policies::ours(10, 0, "all"));
+    // On a disk: the lab's own directory is in memory.
+    let log = env::temp_dir().join(format!("enforcer-bench-{}.jsonl", process::id()));
+    let daemon = lab.launch().log(&log).arg("--record-budget=0").arg("--log-max-size=0").start();
+    let each = Worker::start(&lab, &cgroup).time(Load::ConnectDistinct, CONNECTS);
+    daemon.end();
+    let totals = totals(&log);
+    fs::remove_file(log).expect("remove the log");
+    // The worker also has one lasting connection.
+    assert_eq!(totals["connection"] + totals["lost"], u64::from(CONNECTS + warm_up(CONNECTS) + 1));
+    let figure = format!("{:.0} a second, {} lost", 1e9 / each, totals["lost"]);
+    vec![(format!("distinct records to a file, over {CONNECTS} connects at full speed"), figure)]
+}
+
+fn memory(workloads: u32) -> Vec<(String, String)> {
+    let lab = Lab::new();
+    let cgroups: Vec<_> =
+        (0..workloads).map(|it| lab.cgroup_root().child(&format!("agents/{it}"))).collect();
+    lab.set_policy(&policies::ours(10, 0, "all"));
+    let daemon = lab.launch().log("/dev/null").start();
+    let (state, field) = if workloads == 1 {
+        thread::sleep(Duration::from_secs(5));
+        ("idle", "VmRSS")
+    } else {
+        let to = (address::PRIVATE_V4, 0).into();
+        let mut probes: Vec<_> = cgroups.iter().map(|cgroup| lab.probe_in(cgroup)).collect();
+        thread::scope(|scope| {
+            for probe in &mut probes {
+                scope.spawn(|| {
+                    assert_eq!(probe.ask(Request::Scan { to, times: 20_000 }), Ok(20_000))
+                });
+            }
+        });
+        ("at its peak, with 1,000 workloads flooding", "VmHWM")
+    };
+    let kernel = lab.kernel_memory() as f64 / f64::from(1 << 20);
+    vec![
+        (
+            format!("the daemon's resident memory, {state}"),
+            format!("{:.1} MiB", mebibytes(&daemon, field) - mapped_rings(&daemon)),
+        ),
+        ("its maps and programs in the kernel, then".into(), format!("{kernel:.1} MiB")),
+    ]
+}

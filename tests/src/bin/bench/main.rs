@@ -1,0 +1,51 @@
+//! The benchmark and the soak, in the lab. `cargo xtask bench` starts it, and docs/performance.md
+//! explains what it measures.
+
+mod daemon;
+mod figures;
+mod policies;
+mod rows;
+mod set_up;
+mod soak;
+mod traffic;
+mod worker;
+
+use std::env;
+
+use anyhow::{Result, bail};
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::unistd::Pid;
+
+/// Measures, and gives one Markdown table.
+type Part = fn() -> String;
+const PARTS: [(&str, Part); 5] = [
+    ("traffic", traffic::beside_peers),
+    ("programs", traffic::run_times),
+    ("outside", traffic::outside),
+    ("daemon", daemon::costs),
+    ("set-up", set_up::times),
+];
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["worker", cgroup] => worker::serve(cgroup)?,
+        ["soak", seconds] => soak::run(seconds.parse()?),
+        [name] => match PARTS.iter().find(|(known, _)| *known == name) {
+            Some((_, measure)) => print!("{}", measure()),
+            None => bail!("there is no part {name}"),
+        },
+        _ => bail!("start this as `cargo xtask bench`"),
+    }
+    Ok(())
+}
+
+/// The load has the first processor to itself, and all else the second.
+const LOAD_CORE: usize = 0;
+const OTHER_CORE: usize = 1;
+
+/// Binds a process, or with 0 this thread, and what it starts from then on.
+fn bind(pid: u32, core: usize) {
+    let (mut set, pid) = (CpuSet::new(), Pid::from_raw(pid.cast_signed()));
+    set.set(core).and_then(|()| sched_setaffinity(pid, &set)).expect("have processors 0 and 1");
+}

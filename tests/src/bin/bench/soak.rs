@@ -1,0 +1,94 @@
+//! Churn, reloads, kills and floods together. Nothing may leak, grow or go uncounted.
+
+use std::time::{Duration, Instant};
+use std::{env, fs, process, thread};
+
+use enforcer_tests::Protocol::{Tcp, Udp};
+use enforcer_tests::wire::Request;
+use enforcer_tests::{EPERM, GREETING, Lab, Probe, address, eventually};
+
+use crate::daemon::{mebibytes, totals};
+
+const FLOOD: u32 = 5000;
+const CHILDREN: u32 = 8;
+/// The allocator's own slack.
+const GROWTH_MIB: f64 = 1.0;
+
+pub fn run(seconds: u64) {
+    let lab = Lab::new();
+    let (broker, site) = (lab.local(address::LOOPBACK_V4), lab.remote(address::PUBLIC_V4));
+    let policy = |round: u64| {
+        format!(
+            "version = 1\n[profiles.agent]\ncgroups = ['/agents']\nworkloads = 'children'\n\
+             brokers = ['{}']\nallow = [{{ to = '10.9.0.0/16', ports = [{}] }}]\n",
+            broker.address(),
+            1 + round % 1000
+        )
+    };
+    let steady = lab.cgroup_root().child("agents/steady");
+    lab.set_policy(&policy(0));
+    let log = env::temp_dir().join(format!("enforcer-soak-{}.jsonl", process::id()));
+    let launch =
+        || lab.launch().log(&log).arg("--log-max-size=0").arg("--record-budget=200").start();
+    let (mut daemon, mut agent) = (launch(), lab.probe_in(&steady));
+    let lasting = agent.socket(Tcp, broker.address());
+    assert_eq!(agent.connect(lasting, broker.address()), Ok(()));
+    let (to, allowed) = (site.address(), broker.address());
+    let work = |probe: &mut Probe| {
+        assert_eq!(probe.ask(Request::Scan { to, times: FLOOD }), Ok(FLOOD));
+        assert_eq!(probe.flood(Udp, to, FLOOD), [(EPERM as i32, FLOOD)].into());
+        assert_eq!(probe.reach(Tcp, to), Err(EPERM));
+        assert_eq!(probe.reach(Tcp, allowed), Ok(()));
+    };
+    work(&mut agent);
+    let before = lab.footprint();
+
+    // Kills end halfway, so that one daemon lives long enough to show any growth.
+    let (started, length) = (Instant::now(), Duration::from_secs(seconds));
+    let (mut rounds, mut kills, mut sizes) = (0, 0, Vec::new());
+    while started.elapsed() < length {
+        rounds += 1;
+        let cgroups: Vec<_> = (0..CHILDREN)
+            .map(|it| lab.cgroup_root().child(&format!("agents/{rounds}-{it}")))
+            .collect();
+        let mut probes: Vec<_> = cgroups.iter().map(|cgroup| lab.probe_in(cgroup)).collect();
+        daemon = thread::scope(|scope| {
+            for probe in probes.iter_mut().chain([&mut agent]) {
+                scope.spawn(|| work(probe));
+            }
+            lab.set_policy(&policy(rounds));
+            thread::sleep(Duration::from_millis(rounds * 37 % 100));
+            if started.elapsed() > length / 2 {
+                sizes.push(mebibytes(&daemon, "RssAnon"));
+                return daemon;
+            }
+            // Dropping it kills it.
+            drop(daemon);
+            kills += 1;
+            launch()
+        });
+        assert_eq!(agent.exchange(lasting), Ok(()));
+        probes.into_iter().for_each(Probe::finish);
+        cgroups.iter().for_each(|cgroup| eventually("a cgroup to go", || cgroup.remove().ok()));
+        thread::sleep(Duration::from_millis(250));
+    }
+
+    eventually("the kernel's state to shrink back", || (lab.footprint() == before).then_some(()));
+    daemon.end();
+    let (totals, works) = (totals(&log), 1 + rounds * u64::from(CHILDREN + 1));
+    fs::remove_file(log).expect("remove the log");
+    let attempts = 1 + works * u64::from(2 * FLOOD + 2);
+    assert_eq!(totals["connection"] + totals["lost"], attempts);
+    assert!(site.received().is_empty());
+    let flows = broker.received().tcp;
+    assert_eq!((flows.len() as u64, flows[0].len()), (1 + works, rounds as usize * GREETING.len()));
+    let peak = |part: &[f64]| part.iter().copied().fold(0.0, f64::max);
+    let (earlier, later) = sizes.split_at(sizes.len() / 2);
+    let (earlier, later) = (peak(earlier), peak(later));
+    assert!(later <= earlier + GROWTH_MIB, "the heap grew from {earlier:.1} to {later:.1} MiB");
+    println!(
+        "{rounds} reloads, {kills} kills, {} workloads and {attempts} attempts: none leaked, and all \
+         are counted. The heap peaked at {earlier:.1} MiB, and then at {later:.1} MiB.",
+        rounds * u64::from(CHILDREN)
+    );
+}
