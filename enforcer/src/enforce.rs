@@ -33,6 +33,9 @@ pub fn load(
     if !loaded.warnings.is_empty() {
         say!("the policy has warnings\n{}", loaded.warnings.trim_end());
     }
+    for profile in loaded.policy.profiles.iter().filter(|it| !it.allow_hosts.is_empty()) {
+        say!("warning: `allow_hosts` of the profile {} works only under `run`", profile.name);
+    }
     for profile in compiled.note.profiles.iter().filter(|profile| profile.is_audit()) {
         say!("AUDIT MODE: the profile {} denies nothing", profile.name);
     }

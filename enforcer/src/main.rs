@@ -4,6 +4,7 @@ mod audit;
 mod cgroup;
 mod cli;
 mod cluster;
+mod companion;
 mod daemon;
 mod discovery;
 mod dns;

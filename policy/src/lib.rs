@@ -21,6 +21,7 @@ mod problem;
 pub mod reference;
 mod rule;
 mod schema;
+mod site;
 mod syntax;
 mod table;
 
@@ -34,5 +35,6 @@ pub use parse::{MAX_POLICY_BYTES, MAX_RULES, Parsed, parse};
 pub use problem::Problem;
 pub use rule::{Ports, Protocols, Rule, Target};
 pub use schema::PolicyFile;
+pub use site::{Hosts, Site, host_name};
 pub use syntax::{BrokerError, parse_broker, parse_resolver};
 pub use table::{BlockEntry, GrantEntry, Table, rule_name};

@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use ipnet::{IpNet, Ipv6Net};
 
 use crate::problem::{one_of, quote};
-use crate::{CgroupPattern, PodSelector, Problem, Rule, ServicePort};
+use crate::{CgroupPattern, PodSelector, Problem, Rule, ServicePort, Site};
 
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
 pub struct Policy {
@@ -55,6 +55,8 @@ pub struct Profile {
     pub broker_services: Vec<ServicePort>,
     pub resolver_services: Vec<ServicePort>,
     pub allow: Vec<Rule>,
+    /// For the broker that `run` starts. They open nothing in the kernel.
+    pub allow_hosts: Vec<Site>,
     pub deny: Vec<IpNet>,
     pub own_loopback: bool,
     pub inbound: bool,
@@ -75,6 +77,7 @@ impl Profile {
             broker_services: Vec::new(),
             resolver_services: Vec::new(),
             allow: Vec::new(),
+            allow_hosts: Vec::new(),
             deny: Vec::new(),
             own_loopback: false,
             inbound: true,

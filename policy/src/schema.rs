@@ -52,6 +52,8 @@ struct Profile {
     resolvers: Option<List<String>>,
     /// What else may be reached.
     allow: Option<List<Rule>>,
+    /// The sites of the broker that `enforcer run` starts, such as `pypi.org` or `*.pypi.org`.
+    allow_hosts: Option<List<String>>,
     /// Addresses or CIDRs that nothing opens.
     deny: Option<List<String>>,
     /// Whether a workload may reach its own loopback listeners.

@@ -23,6 +23,7 @@
 
 pub mod address;
 mod bpf;
+pub mod broker;
 mod cgroup;
 mod collector;
 mod commands;
@@ -44,6 +45,7 @@ mod prometheus;
 mod records;
 mod redirect;
 mod run;
+pub mod site;
 mod squid;
 mod wait;
 pub mod wire;

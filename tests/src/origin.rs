@@ -36,7 +36,7 @@ impl Origin {
         Self::start(lab, address, files, None)
     }
 
-    /// Serves with a new self-signed certificate for its address.
+    /// Serves with a new self-signed certificate for its address and for `site.test`.
     pub fn https(lab: &Lab, address: SocketAddr, files: &Path) -> Self {
         // Made first, so that all may read the certificate whatever the umask.
         let certificate = lab.write(&lab.unique("certificate.pem"), "");
@@ -44,8 +44,8 @@ impl Origin {
         // In a proxy's tunnel to a bare address, npm checks the certificate against `localhost`.
         let request = format!(
             "req -x509 -days 1 -subj /CN=lab -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 \
-             -addext keyUsage=digitalSignature,keyCertSign \
-             -addext subjectAltName=IP:{},DNS:localhost",
+             -addext basicConstraints=CA:FALSE \
+             -addext subjectAltName=IP:{},DNS:localhost,DNS:site.test",
             address.ip()
         );
         let mut openssl = lab.command(tool("openssl", "openssl"));

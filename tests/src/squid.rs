@@ -70,6 +70,10 @@ impl Squid {
         squid
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
     /// Returns once it has to look every name up again. A second is the least that it keeps one.
     pub fn outlast_its_names(&self) {
         thread::sleep(Duration::from_millis(1100));

@@ -11,7 +11,7 @@ use crate::workspace::Built;
 
 const PAGE: &str = "docs/performance.md";
 const CHART: &str = "docs/performance.svg";
-const PARTS: [&str; 5] = ["traffic", "programs", "outside", "daemon", "set-up"];
+const PARTS: [&str; 6] = ["traffic", "programs", "outside", "daemon", "set-up", "broker"];
 /// The chart's rows and columns, as the table of `traffic` names them.
 const BARS: [&str; 6] = [
     "empty programs",

@@ -12,11 +12,13 @@ use crate::workspace::Built;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const STARTER_POLICY: &str = "deploy/policy.toml";
+const STARTER_BROKER: &str = "deploy/broker.toml";
 /// Each file or directory, and its place below the prefix.
-const FILES: [(&str, &str); 8] = [
+const FILES: [(&str, &str); 9] = [
     ("deploy/systemd/system", "lib/systemd/system"),
     ("deploy/systemd/examples", "share/enforcer/examples"),
     (STARTER_POLICY, "share/enforcer/examples/policy.toml"),
+    (STARTER_BROKER, "share/enforcer/examples/broker.toml"),
     ("deploy/monitoring", "share/enforcer/monitoring"),
     ("docs", "share/doc/enforcer/docs"),
     ("README.md", "share/doc/enforcer/README.md"),
@@ -42,6 +44,7 @@ pub fn build(sh: &Shell, built: &Built) -> Result<PathBuf> {
     let root = stage.path().join("root");
     fill_prefix(sh, &built.binary("enforcer")?, &root.join("usr"))?;
     copy(sh, STARTER_POLICY, &root.join("etc/enforcer/policy.toml"))?;
+    copy(sh, STARTER_BROKER, &root.join("etc/enforcer/broker.toml"))?;
     copy(sh, "deploy/debian", &root.join("DEBIAN"))?;
     // Whatever the caller's umask: the daemon refuses a policy that its group can write.
     cmd!(sh, "chmod --recursive u=rwX,go=rX {root}").quiet().run()?;

@@ -26,8 +26,10 @@ pub enum Purpose {
     Demo,
     Vm,
     Bench,
+    /// The broker's tests, which no guest runs.
+    Broker,
 }
-use Purpose::{Bench, Demo, Lint, Test, Vm};
+use Purpose::{Bench, Broker, Demo, Lint, Test, Vm};
 
 struct Package {
     name: &'static str,
@@ -48,6 +50,7 @@ const PACKAGES: &[Package] = &[
     tool("npm", "npm", &[Test]),
     tool("openssl", "openssl", &[Test]),
     tool("python3", "python3", &[Test, Demo]),
+    tool("python3-pip", "pip3", &[Broker]),
     tool("shellcheck", "shellcheck", &[Lint]),
     tool("strace", "strace", &[Test]),
     tool("sudo", "sudo", &[Test]),
@@ -55,7 +58,7 @@ const PACKAGES: &[Package] = &[
     server("mmdebstrap", "mmdebstrap", &[Vm]),
     server("prometheus", "prometheus", &[Test]),
     server("qemu-system-x86", QEMU, &[Vm]),
-    server("squid", "squid", &[Test, Demo]),
+    server("squid", "squid", &[Test, Demo, Bench]),
 ];
 
 const fn tool(name: &'static str, command: &'static str, purposes: &'static [Purpose]) -> Package {

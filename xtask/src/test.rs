@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use xshell::Shell;
 
+use crate::host;
 use crate::packages::{self, Purpose};
 use crate::protocols::{self, Protocol};
 use crate::root::Root;
@@ -11,7 +12,8 @@ use crate::workspace::{self, Built};
 /// Runs the tests whose names contain one of `filters`, or all if there is none.
 pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
     packages::provide(sh, Purpose::Test)?;
-    let kernel_tests = Built::everything(sh)?.test("kernel")?;
+    packages::provide(sh, Purpose::Broker)?;
+    let built = Built::everything(sh)?;
     // Terse, or every privileged test would be listed as ignored just before it runs.
     let options = ["--no-fail-fast", "--", "--format=terse"];
     workspace::cargo(sh, "test")?.args(options).args(filters).run()?;
@@ -21,9 +23,17 @@ pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
     // Where cargo would start them.
     let _inside = sh.push_dir("tests");
     let skips = missing.iter().map(Protocol::skip);
-    let arguments = [&["--ignored".to_owned()], &skips.collect::<Vec<_>>()[..], filters].concat();
-    let passed = root.passes(&kernel_tests, &arguments)?;
+    let mut arguments =
+        [&["--ignored".to_owned()], &skips.collect::<Vec<_>>()[..], filters].concat();
+    let option = "process.allowedNodeEnvironmentFlags.has('--use-env-proxy')";
+    let old_node = host::system(sh, "node").args(["--print", option]).read()? != "true";
+    arguments.extend(old_node.then(|| "--skip=needs_node22::".to_owned()));
+    let passed = root.passes(&built.test("kernel")?, &arguments)?
+        & root.passes(&built.test("broker")?, &arguments)?;
+    if old_node {
+        println!("NOT RUN: the tests in `needs_node22` need Node 22.21 or later");
+    }
     missing.iter().for_each(Protocol::announce);
-    ensure!(passed, "the kernel tests failed");
+    ensure!(passed, "the privileged tests failed");
     Ok(())
 }

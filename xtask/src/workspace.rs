@@ -55,6 +55,7 @@ impl Built {
         self.messages
             .iter()
             .filter(|message| message["target"]["name"] == name)
+            .filter(|message| message["target"]["kind"][0] != "lib")
             .filter(|message| message["profile"]["test"] == test)
             .find_map(|message| message["executable"].as_str())
             .map(PathBuf::from)

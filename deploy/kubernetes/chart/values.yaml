@@ -25,6 +25,25 @@ admission:
   # Adds the gate to those pods. The cluster must serve MutatingAdmissionPolicy.
   inject: false
 
+# The bundled broker, as the Service that the default policy names. Its namespace must exist.
+broker:
+  enabled: false
+  name: broker
+  namespace: agents
+  replicas: 1
+  config: |
+    version = 1
+    listen = "0.0.0.0:3128"
+
+    [tenants.agents]
+    allow_hosts = ["example.com"]
+  # A Secret whose keys appear as files beside the configuration: tokens, credentials, and the
+  # `ca_file` that /fetch and tools need, since the image holds no certificates.
+  secret: ""
+  resources:
+    requests: {cpu: 20m, memory: 32Mi}
+    limits: {memory: 512Mi}
+
 # Lets the daemon prove its work by real attempts and abort revoked flows, and lets
 # `enforcer verify` run. It takes the host's PID namespace, CAP_SYS_ADMIN and CAP_SYS_PTRACE.
 enterNamespaces: false

@@ -15,9 +15,11 @@ mod outlet;
 mod pipeline;
 mod queue;
 pub mod record;
+mod requests;
 mod scribe;
 pub mod sink;
 
+pub use self::requests::RequestLog;
 pub use lookups::DnsTotals;
 pub use names::Instances;
 pub use outlet::Gauges;

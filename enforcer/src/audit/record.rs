@@ -67,6 +67,8 @@ impl Entry {
 pub enum Body {
     /// A decision about one attempt, or about several that were the same.
     Connection(Connection),
+    /// A decision of the bundled broker.
+    Request(Box<Request>),
     /// A DNS query of a workload, with its answer.
     Dns(Box<Dns>),
     /// A name that gave a prohibited address. One incident has one record.
@@ -136,6 +138,26 @@ pub struct Connection {
     pub origin: Arc<Origin>,
     #[serde(flatten)]
     pub process: Option<Process>,
+}
+
+#[derive(Clone, Debug, JsonSchema, Serialize)]
+pub struct Request {
+    #[serde(flatten)]
+    pub decision: broker::Decision,
+    /// Under `run`, the command's profile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
+    /// Under `run`, the command's workload.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload: Option<String>,
+}
+
+impl Request {
+    /// Many clients ask without their token first, so that refusal is no news.
+    pub fn is_denial(&self) -> bool {
+        self.decision.verdict == "deny"
+            && !["unauthenticated", "cancelled"].contains(&&*self.decision.reason)
+    }
 }
 
 // Where an attempt came from.

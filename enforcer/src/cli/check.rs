@@ -80,10 +80,11 @@ fn summarise(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
     row(out, "resolvers", &profile.resolvers)?;
     row(out, "resolvers", &profile.resolver_services)?;
     row(out, "allow", &profile.allow)?;
+    row(out, "under run", &profile.allow_hosts)?;
     row(out, "also", also.iter().filter(|(on, _)| *on).map(|(_, what)| what))?;
     row(out, "deny", profile.deny.iter().map(|net| Target::Net(*net)))?;
     let addresses = profile.brokers.len() + profile.resolvers.len() + profile.allow.len();
-    if addresses + profile.services().count() == 0 {
+    if addresses + profile.allow_hosts.len() + profile.services().count() == 0 {
         row(out, "allow", ["no destination outside the workload"])?;
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! The command line. Each command has a file, with its flags and what it prints.
 
 mod apply;
+mod broker;
 mod check;
 mod daemon;
 mod detach;
@@ -107,6 +108,8 @@ enum Command {
     Release(quarantine::Args),
     /// Remove enforcement. Nothing else does
     Detach(detach::Args),
+    /// Serve as the broker: an HTTP proxy, a fetch service and named tools
+    Broker(broker::Args),
     /// Print the JSON Schema of the records or of the policy
     Schema(schema::Args),
     /// Print the completion script for a shell
@@ -131,6 +134,7 @@ pub fn main() -> ExitCode {
         Command::Quarantine(args) => quarantine::quarantine(args, &places),
         Command::Release(args) => quarantine::release(args, &places),
         Command::Detach(args) => detach::run(args, &places),
+        Command::Broker(args) => broker::run(args),
         Command::Schema(args) => schema::run(args),
         Command::Completions { shell } => manual::completions(shell),
         Command::Manual { directory } => manual::pages(&directory),

@@ -2,18 +2,21 @@
 
 use std::ffi::OsString;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
-use std::process::{ExitCode, ExitStatus};
+use std::os::unix::process::CommandExt;
+use std::path::{self, Path, PathBuf};
+use std::process::{Command, ExitCode, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use enforcer_common::Verdict;
-use policy::{BrokerError, Mode, Policy, Profile, Rule, Workloads};
+use ipnet::IpNet;
+use policy::{BrokerError, Mode, Policy, Profile, Rule, Site, Workloads};
 
 use super::{Budget, Places};
 use crate::audit::sink::{LogFile, Sink, Terminal};
 use crate::audit::{Pipeline, TICK};
+use crate::companion::{Companion, Requests};
 use crate::enclosure::Enclosure;
 use crate::kernel::StateDir;
 use crate::policy_file::{self, Trust};
@@ -32,6 +35,9 @@ pub struct Args {
     /// The profile to use, if the policy has several
     #[arg(long, value_name = "NAME", requires = "policy")]
     profile: Option<String>,
+    /// Start the bundled broker, and let it visit this: `pypi.org`, `*.pypi.org` or `public`
+    #[arg(long, value_name = "SITE", conflicts_with = "broker")]
+    allow_host: Vec<Site>,
     /// Allow an HTTP proxy, and point the proxy variables at it. A name is resolved once
     #[arg(long, value_name = "HOST:PORT")]
     broker: Vec<String>,
@@ -66,6 +72,8 @@ pub struct Args {
     fail_on_deny: bool,
     #[arg(long, hide = true)]
     caller_env: Option<u32>,
+    #[arg(long, hide = true)]
+    internal_network: Vec<IpNet>,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -78,7 +86,7 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     }
     let account = Account::choose(args.user.as_deref())?;
     let environment = sandbox::caller_environment(args.caller_env)?;
-    let policy = policy(&args, &account)?;
+    let mut policy = policy(&args, &account)?;
     let mut sinks: Vec<Box<dyn Sink>> = Vec::new();
     if let Some(path) = &args.log {
         sinks.push(Box::new(LogFile::shared(path)?));
@@ -87,26 +95,41 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
         sinks.push(Box::new(Terminal::default()));
     }
 
+    let wants_broker = !policy.profiles[0].allow_hosts.is_empty();
+    let companion = wants_broker.then(|| Companion::start(sibling(&args, places)?, &policy));
+    let mut companion = companion.transpose().context("cannot start the broker")?;
+    let brokers = &mut policy.profiles[0].brokers;
+    brokers.splice(..0, companion.as_ref().map(|it| it.address));
+    let login = companion.as_ref().map(|it| format!("agent:{}@", it.token)).unwrap_or_default();
+    let broker = brokers.first().map(|address| format!("http://{login}{address}"));
+
     let enclosure = Enclosure::create(&StateDir::create(&places.state_dir)?, &root, &policy)?;
     let store = Arc::new(enclosure.store()?);
     let launch = Launch {
         command: args.command,
         account,
         environment,
-        brokers: policy.profiles[0].brokers.clone(),
+        broker,
         own_loopback: policy.profiles[0].own_loopback,
         cgroup: enclosure.cgroup.path.clone(),
         allow_sockets: args.allow_socket,
     };
+    let mut requests = Requests::new(&policy.profiles[0].name, &enclosure.cgroup)?;
     // The sinks' threads start after the fork. What happens meanwhile waits in the ring buffer.
     let outcome = launch.spawn().map(|child| {
         let mut audit =
             Pipeline::start(Arc::clone(&store), root, sinks, args.budget.record_budget)?;
-        anyhow::Ok((supervise(child, &enclosure, &mut audit)?, audit))
+        companion.as_mut().map(Companion::listen).transpose()?;
+        let tick = || {
+            audit.tick();
+            audit.send(requests.describe(companion.iter().flat_map(Companion::decisions)));
+        };
+        anyhow::Ok((supervise(child, &enclosure, tick)?, audit))
     });
     if let Err(error) = enclosure.close() {
         say!("warning: {error:#}; it stays confined until the next run cleans up");
     }
+    let last = companion.map(Companion::finish).unwrap_or_default();
     let (status, audit) = match outcome {
         Ok(ended) => ended?,
         Err(error) => {
@@ -115,12 +138,14 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
         }
     };
 
+    audit.send(requests.describe(last));
     if !audit.finish(None) {
         say!("warning: the log is incomplete");
     }
     let refused = [Verdict::DENY, Verdict::WOULD_DENY].map(|verdict| usize::from(verdict.0));
     let tallies = store.tallies()?;
     let denied: u64 = tallies.iter().flat_map(|(_, it)| refused.map(|at| it.verdicts[at])).sum();
+    let denied = denied + requests.denied;
     if args.fail_on_deny && denied > 0 && status.success() {
         say!("failing for --fail-on-deny: the policy refused {denied} attempts");
         return Ok(ExitCode::FAILURE);
@@ -128,11 +153,28 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     Ok(sandbox::exit_like(status))
 }
 
-fn supervise(mut child: Child, enclosure: &Enclosure, audit: &mut Pipeline) -> Result<ExitStatus> {
+/// Another `enforcer run`, in the same instance and with the same log.
+fn sibling(args: &Args, places: &Places) -> Result<Command> {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("enforcer").args(["run", "--state-dir"]).arg(path::absolute(&places.state_dir)?);
+    command.arg("--cgroup-root").arg(places.root()?.top()?.path);
+    match &args.log {
+        Some(log) if log == Path::new("-") => command.arg("--log=-"),
+        Some(log) => command.arg("--log").arg(path::absolute(log)?),
+        None => command.stdout(Stdio::null()),
+    };
+    Ok(command)
+}
+
+fn supervise(
+    mut child: Child,
+    enclosure: &Enclosure,
+    mut tick: impl FnMut(),
+) -> Result<ExitStatus> {
     let mut refreshed = Instant::now();
     loop {
         let ended = child.wait(TICK)?;
-        audit.tick();
+        tick();
         if let Some(status) = ended {
             return Ok(status);
         }
@@ -172,6 +214,8 @@ fn policy(args: &Args, account: &Account) -> Result<Policy> {
     profile.brokers.splice(..0, brokers);
     profile.resolvers.extend(&args.resolver);
     profile.allow.extend(args.allow.iter().cloned());
+    profile.allow_hosts.extend(args.allow_host.iter().cloned());
+    policy.internal_networks.extend(&args.internal_network);
     profile.own_loopback |= args.own_loopback;
     profile.workloads = Workloads::One;
     if args.audit {

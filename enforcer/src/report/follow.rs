@@ -138,6 +138,11 @@ fn describe(line: &Line) -> Option<String> {
             let times = times.unwrap_or_default();
             format!("{verdict:<10} {target}: {reason}{class}{comm}{pid}{workload}{times}")
         }
+        Kind::Request => {
+            let (method, name) = (Name::new(&line.method), Name::new(&line.name));
+            let (verdict, tenant) = (line.request_verdict()?, part(" for ", &line.tenant));
+            format!("{verdict:<10} {method} {name} at the broker: {reason}{tenant}{workload}")
+        }
         Kind::Dns => {
             let answers = line.answers.iter().map(|it| format!(" {}", it.address));
             format!(

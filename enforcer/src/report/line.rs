@@ -17,6 +17,7 @@ use super::words::Name;
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Connection,
+    Request,
     Dns,
     Rebinding,
     Policy,
@@ -63,6 +64,11 @@ pub struct Line<'a> {
     pub name: Cow<'a, str>,
     #[serde(default = "one")]
     pub count: u64,
+
+    #[serde(default, borrow)]
+    pub tenant: Cow<'a, str>,
+    #[serde(default, borrow)]
+    pub method: Cow<'a, str>,
 
     #[serde(default)]
     pub rebinding: bool,
@@ -122,6 +128,11 @@ impl<'a> Line<'a> {
     /// The kernel's verdict, which a `connection` record has and no other.
     pub fn verdict(&self) -> Option<Verdict> {
         self.verdict.filter(|_| self.kind == Kind::Connection)
+    }
+
+    /// The broker's verdict, which a `request` record has.
+    pub fn request_verdict(&self) -> Option<Verdict> {
+        self.verdict.filter(|_| self.kind == Kind::Request)
     }
 
     /// The destination and protocol number, if a policy could name them.

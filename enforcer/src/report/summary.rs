@@ -2,6 +2,8 @@
 //!
 //! The totals and the trend are exact whatever the tables had to drop.
 
+use std::collections::HashMap;
+
 use enforcer_common::Verdict;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -71,7 +73,26 @@ pub struct Event {
     pub message: Name,
 }
 
+/// What was asked of the broker.
+#[derive(Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
+pub struct Visit {
+    pub verdict: &'static str,
+    pub reason: Name,
+    pub method: Name,
+    pub name: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    pub tenant: Name,
+    pub instance: Name,
+    /// Filled in at the end, if the log has that instance's own records.
+    #[serde(skip_serializing_if = "Name::is_empty")]
+    pub workload: Name,
+}
+
 pub struct Summary {
+    requests: Tally<Visit>,
+    /// Each instance's workload.
+    instances: HashMap<String, Name>,
     span: Option<(Timestamp, Timestamp)>,
     totals: Counts,
     trend: Trend,
@@ -95,6 +116,7 @@ pub struct Report {
     pub rebindings: Listing<Incident, Timeline>,
     pub workloads: Listing<Workload, Counts>,
     pub destinations: Listing<Target, Counts>,
+    pub requests: Listing<Visit>,
     pub causes: Listing<Cause, Example>,
     pub denied: Listing<Attempt>,
     pub would_deny: Listing<Attempt>,
@@ -104,6 +126,8 @@ pub struct Report {
 impl Summary {
     pub fn new() -> Self {
         Self {
+            requests: Tally::new(MANY),
+            instances: HashMap::new(),
             span: None,
             totals: Counts::default(),
             trend: Trend::new(),
@@ -123,6 +147,29 @@ impl Summary {
         self.incidents.add(line);
         match line.kind {
             Kind::Connection | Kind::Lost => self.decisions(line),
+            Kind::Request => {
+                let verdict = line.request_verdict().map_or("", Verdict::name);
+                let [reason, method, name, tenant, instance, workload] = [
+                    &line.reason,
+                    &line.method,
+                    &line.name,
+                    &line.tenant,
+                    &line.instance,
+                    &line.workload,
+                ]
+                .map(|it| Name::new(it));
+                let visit = Visit {
+                    verdict,
+                    reason,
+                    method,
+                    name,
+                    port: line.port,
+                    tenant,
+                    instance,
+                    workload,
+                };
+                self.requests.add((&line.tenant, verdict), visit, line);
+            }
             Kind::Policy if !ROUTINE.contains(&&*line.event) => {
                 let [event, workload, message] =
                     [&line.event, &line.workload, &line.message].map(|it| Name::new(it));
@@ -141,6 +188,13 @@ impl Summary {
                 [&line.workload, &line.profile, &line.host].map(|it| Name::new(it));
             let key = Workload { workload, profile, host };
             self.workloads.add(&line.profile, key, line).add(counts);
+        }
+        if line.reason == "broker"
+            && line.instance.len() <= 64
+            && self.instances.len() < MANY
+            && !self.instances.contains_key(&*line.instance)
+        {
+            self.instances.insert(line.instance.to_string(), Name::new(&line.workload));
         }
         let Some(verdict) = line.verdict() else {
             return;
@@ -162,7 +216,17 @@ impl Summary {
     }
 
     pub fn finish(self, log: Soundness, top: usize) -> Report {
+        let mut requests = self.requests.top(top);
+        for visit in
+            requests.rows.iter_mut().map(|row| &mut row.key).filter(|it| it.workload.is_empty())
+        {
+            if let Some(workload) = visit.instance.verbatim().and_then(|it| self.instances.get(it))
+            {
+                visit.workload = workload.clone();
+            }
+        }
         Report {
+            requests,
             first: self.span.map(|(first, _)| first),
             last: self.span.map(|(_, last)| last),
             totals: self.totals,

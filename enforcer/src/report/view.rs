@@ -22,6 +22,7 @@ impl fmt::Display for Report {
             self.rebindings.to_string(),
             self.workloads(),
             self.destinations(),
+            self.requests(),
             self.causes(),
             attempts("Denied", &self.denied),
             attempts("Would deny: audit mode let these through", &self.would_deny),
@@ -57,6 +58,7 @@ impl Report {
             self.events.warning("policy events"),
             self.rebindings.warning("rebindings"),
             self.workloads.warning("workloads"),
+            self.requests.warning("requests"),
             self.destinations.warning("destinations"),
             self.causes.warning("reasons"),
             self.denied.warning("distinct denials"),
@@ -100,6 +102,17 @@ impl Report {
         });
         let head = ["DESTINATION", "CLASS", ">ALLOWED", ">DENIED", ">WOULD DENY"];
         section("Top destinations", head, rows, self.destinations.unshown)
+    }
+
+    fn requests(&self) -> String {
+        let rows = self.requests.rows.iter().map(|Row { key, count, .. }| {
+            let port = key.port.map(|port| format!(":{port}")).unwrap_or_default();
+            let who = if key.workload.is_empty() { &key.tenant } else { &key.workload };
+            let request = format!("{} {}{port}", key.method, key.name);
+            [number(*count), key.verdict.into(), request, key.reason.to_string(), who.to_string()]
+        });
+        let head = [">COUNT", "VERDICT", "REQUEST", "REASON", "WORKLOAD OR TENANT"];
+        section("Requests to the broker", head, rows, self.requests.unshown)
     }
 
     /// Only where the lists of denials are partial, since it repeats them otherwise.

@@ -3,7 +3,6 @@
 //! This is a convenience. A command that ignores these variables is denied by the kernel.
 
 use std::ffi::{OsStr, OsString};
-use std::net::SocketAddr;
 
 use super::Account;
 
@@ -39,24 +38,24 @@ pub(super) fn name_account(environment: &mut Environment, account: &Account) {
 
 pub(super) fn point_at_broker(
     environment: &mut Environment,
-    broker: Option<SocketAddr>,
+    url: Option<&str>,
     own_loopback: bool,
 ) {
-    let url = broker.map(|broker| format!("http://{broker}"));
     environment.retain_mut(|(key, value)| {
         let name = key.to_string_lossy().to_ascii_lowercase().replace('-', "_");
         if NPM_PROXIES.contains(&name.as_str()) {
-            return url.as_ref().map(|url| *value = url.into()).is_some();
+            return url.map(|url| *value = url.into()).is_some();
         }
         !PROXIES.contains(&name.as_str()) && !BYPASSES.contains(&name.as_str())
     });
 
     let Some(url) = url else { return };
     let bypass = own_loopback.then_some(("no_proxy", LOOPBACK_NAMES));
-    for (name, value) in PROXIES.into_iter().map(|name| (name, url.as_str())).chain(bypass) {
+    for (name, value) in PROXIES.into_iter().map(|name| (name, url)).chain(bypass) {
         set(environment, name, value);
         set(environment, &name.to_ascii_uppercase(), value);
     }
+    set(environment, "ENFORCER_BROKER", url);
     set(environment, "NODE_USE_ENV_PROXY", "1");
 }
 
@@ -80,7 +79,7 @@ mod tests {
     #[test]
     fn npm_is_redirected_only_where_the_caller_had_set_it() {
         let mut environment = callers();
-        point_at_broker(&mut environment, "[::1]:3128".parse().ok(), false);
+        point_at_broker(&mut environment, Some("http://[::1]:3128"), false);
         assert_eq!(lookup(&environment, "NPM_CONFIG_HTTPS_PROXY").unwrap(), "http://[::1]:3128");
         for absent in ["npm_config_proxy", "npm_config_noproxy", "NO_PROXY", "Http_Proxy"] {
             assert_eq!(lookup(&environment, absent), None);

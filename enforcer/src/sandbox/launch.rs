@@ -6,7 +6,6 @@
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
-use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -25,8 +24,8 @@ pub struct Launch {
     pub command: Vec<OsString>,
     pub account: Account,
     pub environment: Vec<(OsString, OsString)>,
-    /// The proxy variables name the first.
-    pub brokers: Vec<SocketAddr>,
+    /// The URL for the proxy variables.
+    pub broker: Option<String>,
     pub own_loopback: bool,
     /// The directory of a cgroup that is already covered.
     pub cgroup: PathBuf,
@@ -68,7 +67,7 @@ impl Launch {
     /// Signals stay blocked from here on, so that none cuts the caller's clean-up short.
     pub fn spawn(mut self) -> Result<Child, SpawnError> {
         environment::name_account(&mut self.environment, &self.account);
-        let broker = self.brokers.first().copied();
+        let broker = self.broker.as_deref();
         environment::point_at_broker(&mut self.environment, broker, self.own_loopback);
 
         ensure_one_thread()?;

@@ -95,7 +95,8 @@ fn the_schema_and_the_parser_agree_on_shapes() {
         ("allow = [{ to = 'public', ports = [65536] }]", false),
         ("allow = [{ ports = [443] }]", false),
         ("inbound = 'yes'", false),
-        ("pods = []", false),
+        ("pods = [{ namespace = 'a', labels = { b = 'c' } }]", true),
+        ("pods = [{ labels = {} }]", false),
         ("[profiles.'a b']", false),
     ];
     for (body, is_valid) in cases {

@@ -27,7 +27,7 @@ fn bad_lines_are_counted_and_the_first_is_placed() {
 #[test]
 fn unknown_types_and_fields_are_ignored() {
     let report = Desk::with(log([
-        with(attempt(BROKER), json!({ "pod": { "name": "p" } })),
+        with(attempt(BROKER), json!({ "gadget": { "name": "p" } })),
         json!({ "type": "future", "count": "many", "port": [1] }),
         with(attempt(BROKER), json!({ "type": "request" })),
         attempt(BROKER),

@@ -18,7 +18,7 @@ use crate::{
 pub(super) const HEADER: &str = "start each profile with a header such as `[profiles.agent]`";
 const RULE: &str = "write a rule such as `{ to = \"public\", ports = [443] }`";
 
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 12] = [
     "cgroups",
     "workloads",
     "brokers",
@@ -30,6 +30,7 @@ const KEYS: [&str; 11] = [
     "mode",
     "record",
     "pods",
+    "allow_hosts",
 ];
 const RULE_KEYS: [&str; 4] = ["to", "ports", "protocols", "label"];
 const WORKLOADS: &[(&str, Workloads)] =
@@ -59,6 +60,7 @@ pub(super) fn read(
         mode,
         record,
         pods,
+        allow_hosts,
     ] = reader.fields(table, KEYS);
     let pods = items(pods).iter().filter_map(|item| pods::read(reader, item)).collect();
     let (cgroups, cgroup_spans) = reader.list(cgroups, str::parse);
@@ -79,6 +81,7 @@ pub(super) fn read(
         resolver_services,
         allow,
         deny,
+        allow_hosts: reader.list(allow_hosts, str::parse).0,
         workloads: reader.keyword(workloads, WORKLOADS).unwrap_or(defaults.workloads),
         own_loopback: reader.boolean(own_loopback).unwrap_or(defaults.own_loopback),
         inbound: reader.boolean(inbound).unwrap_or(defaults.inbound),

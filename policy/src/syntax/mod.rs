@@ -11,7 +11,7 @@ mod port;
 pub(crate) use address::network;
 pub use endpoint::{BrokerError, parse_broker, parse_resolver};
 pub(crate) use name::{domain, keyword, label, profile_name};
-pub(crate) use port::{port_range, split_port};
+pub(crate) use port::{port, port_range, split_port};
 
 /// Reads plain decimal digits. A leading zero is refused, since some programs read it as octal.
 fn decimal<T: std::str::FromStr>(text: &str) -> Option<T> {

@@ -7,7 +7,7 @@ use super::kubernetes::after_service;
 use crate::Problem;
 use crate::problem::quote;
 
-pub(super) fn port(text: &str) -> Result<u16, Problem> {
+pub(crate) fn port(text: &str) -> Result<u16, Problem> {
     decimal(text).filter(|port| *port != 0).ok_or_else(|| {
         Problem::new(format!("{} is not a port", quote(text)), "write a number from 1 to 65535")
     })

@@ -67,7 +67,10 @@ fn the_manual_leads_from_the_package_to_a_confined_agent() {
     });
     assert_eq!(site.visits().requests, ["GET /"]);
     assert_eq!(service.visits().connections, 0);
-    host.await_record("the broker's visit", &[("unit", "broker.service"), ("name", "example.com")]);
+    host.await_record(
+        "the broker's visit",
+        &[("unit", "enforcer-broker.service"), ("name", "example.com")],
+    );
 
     // The examples leave no way around the boundary, which shows only while they run.
     host.sh("sed -i 's/^ExecStart=.*/ExecStart=sleep 600/' /etc/systemd/system/agent.service
@@ -77,7 +80,7 @@ fn the_manual_leads_from_the_package_to_a_confined_agent() {
     });
     let proof = host.sh("enforcer verify --strict");
     assert!(proof.contains("agent.service") && proof.contains("brokers.slice"), "{proof}");
-    host.sh("systemctl disable --now agent broker; rm /etc/systemd/system/{agent,broker}.service");
+    host.sh("systemctl disable --now agent enforcer-broker; rm /etc/systemd/system/agent.service");
 }
 
 #[test]

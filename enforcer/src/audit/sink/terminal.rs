@@ -29,6 +29,7 @@ impl Sink for Terminal {
             let line = match record.body {
                 Body::Connection(it) if it.verdict != "allow" => self.line(it),
                 Body::Rebinding(it) => self.alarm(it),
+                Body::Request(it) if it.is_denial() => self.refusal(&it.decision),
                 _ => None,
             };
             line.inspect(|line| say!("{line}"));
@@ -53,6 +54,27 @@ impl Terminal {
         };
         let line = format!("DNS rebinding: {} {how} {address} ({class})", printable(name));
         (self.shown.len() < MAX_LINES && self.shown.insert(line.clone())).then_some(line)
+    }
+
+    fn refusal(&mut self, refused: &broker::Decision) -> Option<String> {
+        let cause = refused.message.as_deref().unwrap_or(&refused.reason);
+        let mut line = format!(
+            "the broker refused {} {}: {cause}",
+            refused.method,
+            refused.name.as_deref().unwrap_or("a call")
+        );
+        if let (Some(name), Some(port)) = (&refused.name, refused.port)
+            && ["host_not_allowed", "port_not_allowed", "plain_http"].contains(&&*refused.reason)
+        {
+            line += &match port {
+                443 => format!("; hint: --allow-host {name} opens it"),
+                80 => format!("; hint: --allow-host http://{name} opens it"),
+                _ => format!("; hint: --allow-host {name}:{port} opens it, for HTTPS"),
+            };
+        }
+        let is_new = self.shown.len() < MAX_LINES && self.shown.insert(line.clone());
+        self.unshown += u64::from(!is_new);
+        is_new.then(|| printable(&line).into_owned())
     }
 
     fn line(&mut self, denial: &Connection) -> Option<String> {

@@ -23,9 +23,8 @@ pub fn costs() -> String {
 }
 
 /// A field of `/proc/PID/status`, in MiB.
-pub fn mebibytes(daemon: &Daemon, field: &str) -> f64 {
-    let status =
-        fs::read_to_string(format!("/proc/{}/status", daemon.pid())).expect("a live daemon");
+pub fn mebibytes(pid: u32, field: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).expect("a live daemon");
     let value = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1));
     value.and_then(|it| it.parse::<f64>().ok()).expect("a size") / 1024.0
 }
@@ -91,7 +90,7 @@ fn memory(workloads: u32) -> Vec<(String, String)> {
     vec![
         (
             format!("the daemon's resident memory, {state}"),
-            format!("{:.1} MiB", mebibytes(&daemon, field) - mapped_rings(&daemon)),
+            format!("{:.1} MiB", mebibytes(daemon.pid(), field) - mapped_rings(&daemon)),
         ),
         ("its maps and programs in the kernel, then".into(), format!("{kernel:.1} MiB")),
     ]

@@ -4,6 +4,7 @@
 mod daemon;
 mod figures;
 mod policies;
+mod proxies;
 mod rows;
 mod set_up;
 mod soak;
@@ -18,12 +19,13 @@ use nix::unistd::Pid;
 
 /// Measures, and gives one Markdown table.
 type Part = fn() -> String;
-const PARTS: [(&str, Part); 5] = [
+const PARTS: [(&str, Part); 6] = [
     ("traffic", traffic::beside_peers),
     ("programs", traffic::run_times),
     ("outside", traffic::outside),
     ("daemon", daemon::costs),
     ("set-up", set_up::times),
+    ("broker", proxies::beside_squid),
 ];
 
 fn main() -> Result<()> {

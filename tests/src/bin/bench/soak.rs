@@ -59,7 +59,7 @@ pub fn run(seconds: u64) {
             lab.set_policy(&policy(rounds));
             thread::sleep(Duration::from_millis(rounds * 37 % 100));
             if started.elapsed() > length / 2 {
-                sizes.push(mebibytes(&daemon, "RssAnon"));
+                sizes.push(mebibytes(daemon.pid(), "RssAnon"));
                 return daemon;
             }
             // Dropping it kills it.
@@ -73,7 +73,13 @@ pub fn run(seconds: u64) {
         thread::sleep(Duration::from_millis(250));
     }
 
-    eventually("the kernel's state to shrink back", || (lab.footprint() == before).then_some(()));
+    // Two notes may be new: the idle side's policy, and the steady workload's account of its losses.
+    let room = |map: &str| before.entries[map] + if map == "NOTES" { 2 } else { 0 };
+    eventually(&format!("the kernel's state to shrink back to {:?}", before.entries), || {
+        let now = lab.footprint();
+        let within = now.entries.iter().all(|(map, count)| *count <= room(map));
+        (within && now.pins == before.pins).then_some(())
+    });
     daemon.end();
     let (totals, works) = (totals(&log), 1 + rounds * u64::from(CHILDREN + 1));
     fs::remove_file(log).expect("remove the log");

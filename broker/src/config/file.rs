@@ -1,0 +1,96 @@
+//! The configuration as it is written. An unknown key is an error.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use ipnet::IpNet;
+use serde::Deserialize;
+
+use crate::tools::Kind;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct File {
+    pub version: u32,
+    #[serde(default = "usual_address")]
+    pub listen: SocketAddr,
+    pub upstream: Option<String>,
+    pub ca_file: Option<PathBuf>,
+    #[serde(default)]
+    pub internal_networks: Vec<IpNet>,
+    #[serde(default)]
+    pub allow_networks: Vec<IpNet>,
+    #[serde(default)]
+    pub limits: Limits,
+    pub tenants: BTreeMap<String, Tenant>,
+}
+
+fn usual_address() -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, 3128).into()
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub connect_seconds: NonZeroU32,
+    pub total_seconds: NonZeroU32,
+    pub redirects: u8,
+    pub compressed_bytes: usize,
+    pub bytes: usize,
+    pub content_types: Vec<String>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let types = ["text/*", "application/json", "application/xml", "*+json", "*+xml"];
+        Self {
+            connect_seconds: const { NonZeroU32::new(10).expect("not zero") },
+            total_seconds: const { NonZeroU32::new(60).expect("not zero") },
+            redirects: 0,
+            compressed_bytes: 5 << 20,
+            bytes: 10 << 20,
+            content_types: types.map(String::from).into(),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tenant {
+    pub token_file: Option<PathBuf>,
+    pub allow_hosts: Vec<String>,
+    pub allow: Vec<Rule>,
+    pub credentials: BTreeMap<String, Credential>,
+    pub tools: BTreeMap<String, Tool>,
+    pub concurrency: Option<NonZeroU32>,
+    pub requests_per_second: Option<NonZeroU32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    pub host: String,
+    pub methods: Option<Vec<String>>,
+    pub paths: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Credential {
+    pub file: PathBuf,
+    pub header: Option<String>,
+    pub prefix: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tool {
+    pub origin: String,
+    pub method: String,
+    pub path: String,
+    #[serde(default)]
+    pub arguments: BTreeMap<String, Kind>,
+    pub credential: Option<Credential>,
+}

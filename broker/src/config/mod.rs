@@ -1,0 +1,162 @@
+//! The broker's configuration, checked whole before anything listens.
+
+mod file;
+
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use hyper::Method;
+use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
+use ipnet::IpNet;
+use policy::{Hosts, Site};
+use url::Url;
+
+pub use self::file::Limits;
+use crate::decide::Rule;
+use crate::tenants::Tenant;
+use crate::tools::Tool;
+
+pub const MAX_CONFIG_BYTES: usize = 4 << 20;
+const SHORTEST_TOKEN: usize = 16;
+
+pub struct Config {
+    pub listen: SocketAddr,
+    pub internal_networks: Vec<IpNet>,
+    pub allow_networks: Vec<IpNet>,
+    pub(crate) upstream: Option<Url>,
+    pub(crate) ca_file: Option<PathBuf>,
+    pub(crate) limits: Limits,
+    pub(crate) tenants: Vec<Tenant>,
+}
+
+/// A header that the broker adds, and that the agent never sees.
+pub struct Credential {
+    pub header: HeaderName,
+    pub value: HeaderValue,
+    pub secret: String,
+}
+
+impl Config {
+    /// Files that it names are read now, from `directory`. In those names,
+    /// `$CREDENTIALS_DIRECTORY` is systemd's.
+    pub fn parse(text: &str, directory: &Path) -> Result<Self> {
+        ensure!(text.len() <= MAX_CONFIG_BYTES, "it is larger than {} MiB", MAX_CONFIG_BYTES >> 20);
+        let file: file::File = toml::from_str(text)?;
+        ensure!(file.version == 1, "unknown version {}\nhelp: write `version = 1`", file.version);
+        let read = |(name, it): (String, _)| {
+            tenant(&name, it, directory).with_context(|| format!("in the tenant {name:?}"))
+        };
+        let tenants: Vec<_> = file.tenants.into_iter().map(read).collect::<Result<_>>()?;
+        ensure!(
+            tenants.iter().map(|it| it.token).collect::<BTreeSet<_>>().len() == tenants.len(),
+            "two tenants have the same token, or none\nhelp: give each a `token_file` of its own"
+        );
+        Ok(Self {
+            listen: file.listen,
+            internal_networks: file.internal_networks,
+            allow_networks: file.allow_networks,
+            upstream: file.upstream.as_deref().map(upstream).transpose()?,
+            ca_file: file.ca_file.map(|file| directory.join(file)),
+            limits: file.limits,
+            tenants,
+        })
+    }
+
+    /// One tenant with these sites, on a free loopback port. A site that is an address is opened.
+    pub fn of_sites(sites: Vec<Site>, token: &str) -> Self {
+        let address = |site: &Site| match site.hosts {
+            Hosts::Address(address) => Some(IpNet::from(address)),
+            _ => None,
+        };
+        let allow_networks = sites.iter().filter_map(address).collect();
+        let mut tenant = Tenant::new("run", Some(token), None, None);
+        tenant.rules.extend(sites.into_iter().map(Rule::from));
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            internal_networks: Vec::new(),
+            allow_networks,
+            upstream: None,
+            ca_file: None,
+            limits: Limits::default(),
+            tenants: vec![tenant],
+        }
+    }
+}
+
+fn upstream(text: &str) -> Result<Url> {
+    // The text may hold a password, so no message repeats it.
+    let url = Url::parse(text.trim()).ok().filter(|url| url.scheme() == "http");
+    url.context("`upstream` is not an http URL\nhelp: write `http://HOST:PORT`")
+}
+
+fn tenant(name: &str, file: file::Tenant, directory: &Path) -> Result<Tenant> {
+    let token = file.token_file.map(|file| secret(&file, directory)).transpose()?;
+    ensure!(
+        token.as_ref().is_none_or(|token| token.len() >= SHORTEST_TOKEN),
+        "the token has under {SHORTEST_TOKEN} characters\nhelp: make one with `openssl rand -hex 16`"
+    );
+    let mut tenant =
+        Tenant::new(name, token.as_deref(), file.concurrency, file.requests_per_second);
+    for site in file.allow_hosts {
+        tenant.rules.push(site.parse::<Site>()?.into());
+    }
+    for file::Rule { host, methods, paths } in file.allow {
+        ensure!(
+            [&methods, &paths].into_iter().flatten().all(|list| !list.is_empty()),
+            "an empty list could mean all or none\nhelp: leave the key out to mean all"
+        );
+        let paths = paths.unwrap_or_default();
+        ensure!(paths.iter().all(|path| path.starts_with('/')), "a path does not start with `/`");
+        let methods = methods.iter().flatten().map(|it| method(it)).collect::<Result<_>>()?;
+        tenant.rules.push(Rule { site: host.parse()?, methods, paths });
+    }
+    for (site, it) in file.credentials {
+        tenant.credentials.push((origin(&site)?, credential(it, directory)?));
+    }
+    for (name, it) in file.tools {
+        let tool = || {
+            let credential = it.credential.map(|it| credential(it, directory)).transpose()?;
+            Tool::new(origin(&it.origin)?, method(&it.method)?, it.path, it.arguments, credential)
+        };
+        tenant.tools.insert(name.clone(), tool().with_context(|| format!("in the tool {name:?}"))?);
+    }
+    Ok(tenant)
+}
+
+fn method(text: &str) -> Result<Method> {
+    text.trim().to_ascii_uppercase().parse().with_context(|| format!("{text:?} is not a method"))
+}
+
+fn origin(text: &str) -> Result<Site> {
+    let site: Site = text.parse()?;
+    let is_one = matches!(site.hosts, Hosts::Name(_) | Hosts::Address(_));
+    ensure!(is_one, "{site} is more than one origin\nhelp: name one host");
+    Ok(site)
+}
+
+fn credential(file: file::Credential, directory: &Path) -> Result<Credential> {
+    let secret = secret(&file.file, directory)?;
+    let header = file.header.map_or(Ok(AUTHORIZATION), |name| name.trim().parse())?;
+    let usual = if header == AUTHORIZATION { "Bearer " } else { "" };
+    let value = format!("{}{secret}", file.prefix.as_deref().unwrap_or(usual));
+    let mut value = HeaderValue::try_from(value).context("the credential cannot be a header")?;
+    value.set_sensitive(true);
+    Ok(Credential { header, value, secret })
+}
+
+fn secret(file: &Path, directory: &Path) -> Result<String> {
+    let path = match file.strip_prefix("$CREDENTIALS_DIRECTORY") {
+        Ok(name) => {
+            Path::new(&std::env::var("CREDENTIALS_DIRECTORY").context("$CREDENTIALS_DIRECTORY")?)
+                .join(name)
+        }
+        Err(_) => directory.join(file),
+    };
+    let text = std::fs::read_to_string(&path)
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    let secret = text.trim_start_matches('\u{feff}').trim();
+    ensure!(!secret.is_empty(), "{} is empty", path.display());
+    Ok(secret.to_owned())
+}

@@ -1,0 +1,220 @@
+//! Reaches a site: looks its name up once, checks every address, and connects to one of those.
+
+use std::net::IpAddr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hickory_resolver::TokioResolver;
+use hickory_resolver::config::LookupIpStrategy;
+use http_body_util::{BodyExt, Empty};
+use hyper::body::Incoming;
+use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
+use hyper::{Request, Response};
+use hyper_util::rt::TokioIo;
+use percent_encoding::percent_decode_str;
+use policy::{Classifier, Policy};
+use rustls::crypto::ring;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use url::{Host, Position, Url};
+
+use crate::config::Config;
+use crate::decide::{Addresses, Target};
+use crate::record::Entry;
+use crate::refusal::{Reason, Refusal, unreachable};
+use crate::server::Body;
+
+/// How long one address has before the next is tried beside it.
+const HEAD_START: Duration = Duration::from_millis(250);
+const MOST_TRIED: usize = 8;
+/// The most that a site's status line and headers may take.
+const MAX_HEAD_BYTES: usize = 128 << 10;
+
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+pub struct Dialer {
+    /// A broker that has an upstream, or only addresses to visit, can do without one.
+    resolver: Result<TokioResolver, String>,
+    addresses: Addresses,
+    upstream: Option<Url>,
+    own_roots: Vec<CertificateDer<'static>>,
+    /// Made on first use, since a proxy that only tunnels needs no certificates.
+    tls: OnceLock<Result<TlsConnector, rustls::Error>>,
+    patience: Duration,
+}
+
+impl Dialer {
+    pub fn new(config: &Config, host: Vec<IpAddr>) -> Result<Self> {
+        let resolver = TokioResolver::builder_tokio().and_then(|mut builder| {
+            builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
+            builder.build()
+        });
+        let mut own_roots = Vec::new();
+        if let Some(file) = &config.ca_file {
+            let read = CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
+            own_roots = read.with_context(|| format!("cannot read {}", file.display()))?;
+            anyhow::ensure!(!own_roots.is_empty(), "{} has no PEM certificate", file.display());
+        }
+        let site =
+            Policy { internal_networks: config.internal_networks.clone(), ..Policy::default() };
+        let opened = config.allow_networks.clone();
+        Ok(Self {
+            resolver: resolver.map_err(|error| format!("cannot use /etc/resolv.conf: {error}")),
+            addresses: Addresses { classes: Classifier::new(&site), host, opened },
+            upstream: config.upstream.clone(),
+            own_roots,
+            tls: OnceLock::new(),
+            patience: Duration::from_secs(config.limits.connect_seconds.get().into()),
+        })
+    }
+
+    /// A stream to the site, or for plain HTTP to the upstream proxy.
+    pub async fn open(
+        &self,
+        target: &Target,
+        entry: &mut Entry,
+    ) -> Result<Box<dyn Stream>, Refusal> {
+        entry.allow();
+        let opened = timeout(self.patience, async {
+            // Behind an upstream, names are that proxy's to look up and to check.
+            let unresolved = self.upstream.is_some() && matches!(target.host, Host::Domain(_));
+            let found = if unresolved { Vec::new() } else { self.look_up(&target.host).await? };
+            self.addresses.check(&found).map_err(|(address, refusal)| {
+                entry.decision.address = Some(address);
+                refusal
+            })?;
+            if let Some(upstream) = &self.upstream {
+                return self.through(upstream, target).await;
+            }
+            let stream = connect(&found, target.port).await?;
+            entry.decision.address = stream.peer_addr().ok().map(|peer| peer.ip().to_canonical());
+            Ok(Box::new(stream) as Box<dyn Stream>)
+        });
+        opened.await.map_err(|_| Reason::Timeout.because("connecting took too long"))?
+    }
+
+    /// Sends one request on a connection of its own, which ends when the answer is dropped.
+    pub async fn send(
+        &self,
+        target: &Target,
+        url: &Url,
+        mut request: Request<Body>,
+        entry: &mut Entry,
+    ) -> Result<Response<Incoming>, Refusal> {
+        let (authority, mut uri) = (target.authority(), url[Position::BeforePath..].to_owned());
+        if let Some(upstream) = self.upstream.as_ref().filter(|_| target.plain) {
+            uri = format!("http://{authority}{uri}");
+            request.headers_mut().extend(authorization(upstream));
+        }
+        *request.uri_mut() = uri.parse().map_err(|error| Reason::BadRequest.because(error))?;
+        request.headers_mut().insert(HOST, authority.try_into().map_err(unreachable)?);
+
+        let mut stream = self.open(target, entry).await?;
+        if !target.plain {
+            let name = target.host.to_string().trim_matches(['[', ']']).to_owned();
+            let handshake =
+                self.tls()?.connect(ServerName::try_from(name).map_err(unreachable)?, stream);
+            let done = timeout(self.patience, handshake).await;
+            let done =
+                done.map_err(|_| Reason::Timeout.because("the TLS handshake took too long"))?;
+            stream = Box::new(done.context("TLS failed").map_err(unreachable)?);
+        }
+        exchange(stream, request).await.map_err(unreachable)
+    }
+
+    async fn look_up(&self, host: &Host) -> Result<Vec<IpAddr>, Refusal> {
+        match host {
+            Host::Ipv4(address) => Ok(vec![(*address).into()]),
+            Host::Ipv6(address) => Ok(vec![(*address).into()]),
+            Host::Domain(name) => {
+                let resolver =
+                    self.resolver.as_ref().map_err(|it| Reason::Unreachable.because(it))?;
+                // With the dot, no search domain can make another name of it.
+                let found = resolver.lookup_ip(format!("{name}.")).await;
+                let unknown = |_| Reason::Unreachable.because(format!("cannot look up {name}"));
+                Ok(found.map_err(unknown)?.iter().collect())
+            }
+        }
+    }
+
+    async fn through(&self, upstream: &Url, target: &Target) -> Result<Box<dyn Stream>, Refusal> {
+        let host = upstream.host().context("the upstream has no host").map_err(unreachable)?;
+        let found = self.look_up(&host.to_owned()).await?;
+        let stream = connect(&found, upstream.port().unwrap_or(80)).await?;
+        if target.plain {
+            return Ok(Box::new(stream));
+        }
+        let tunnel = async {
+            let authority = format!("{}:{}", target.host, target.port);
+            let request = Request::connect(&authority).header(HOST, &authority);
+            let mut request = request.body(Empty::new().map_err(|never| match never {}).boxed())?;
+            request.headers_mut().extend(authorization(upstream));
+            let answer = exchange(Box::new(stream), request).await?;
+            anyhow::ensure!(
+                answer.status().is_success(),
+                "the upstream proxy said {}",
+                answer.status()
+            );
+            Ok(TokioIo::new(hyper::upgrade::on(answer).await?))
+        };
+        Ok(Box::new(tunnel.await.map_err(unreachable)?))
+    }
+
+    fn tls(&self) -> Result<&TlsConnector, Refusal> {
+        let make = || {
+            let mut roots = RootCertStore::empty();
+            let system = rustls_native_certs::load_native_certs().certs;
+            roots.add_parsable_certificates(system.into_iter().chain(self.own_roots.clone()));
+            #[expect(
+                deprecated,
+                reason = "it lacks post-quantum key exchange, but is far lighter to build"
+            )]
+            let builder = ClientConfig::builder_with_provider(ring::default_provider().into());
+            let builder = builder.with_safe_default_protocol_versions()?;
+            Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()).into())
+        };
+        self.tls.get_or_init(make).as_ref().map_err(|error| unreachable(error.clone()))
+    }
+}
+
+/// The first of the addresses to answer.
+async fn connect(addresses: &[IpAddr], port: u16) -> Result<TcpStream, Refusal> {
+    let mut waiting = addresses.iter().copied().take(MOST_TRIED);
+    let (mut attempts, mut failure) = (JoinSet::new(), anyhow!("the name has no address"));
+    loop {
+        if let Some(address) = waiting.next() {
+            attempts.spawn(TcpStream::connect((address, port)));
+        }
+        match timeout(HEAD_START, attempts.join_next()).await {
+            Ok(Some(Ok(Ok(stream)))) => {
+                return stream.set_nodelay(true).map(|()| stream).map_err(unreachable);
+            }
+            Ok(Some(Ok(Err(error)))) => failure = anyhow!(error).context("cannot connect"),
+            Ok(None) => return Err(unreachable(failure)),
+            Ok(Some(Err(_))) | Err(_) => {}
+        }
+    }
+}
+
+async fn exchange(stream: Box<dyn Stream>, request: Request<Body>) -> Result<Response<Incoming>> {
+    let mut builder = hyper::client::conn::http1::Builder::new();
+    let handshake = builder.max_buf_size(MAX_HEAD_BYTES).handshake(TokioIo::new(stream));
+    let (mut sender, connection) = handshake.await?;
+    tokio::spawn(connection.with_upgrades());
+    Ok(sender.send_request(request).await?)
+}
+
+fn authorization(upstream: &Url) -> Option<(hyper::header::HeaderName, HeaderValue)> {
+    let pair = format!("{}:{}", upstream.username(), upstream.password()?);
+    let encoded = BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&pair)));
+    Some((PROXY_AUTHORIZATION, format!("Basic {encoded}").try_into().ok()?))
+}

@@ -1,0 +1,67 @@
+//! The proxy for requests that it can read: plain HTTP, or an https URL sent without a tunnel.
+
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::header::{CONNECTION, HeaderMap};
+use hyper::{Request, Response};
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::decide;
+use crate::dial::Dialer;
+use crate::record::Entry;
+use crate::refusal::Refusal;
+use crate::server::Body;
+use crate::tenants::Tenant;
+
+const HOP_BY_HOP: [&str; 8] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+
+pub async fn send(
+    dialer: &Dialer,
+    tenant: &Tenant,
+    mut request: Request<Incoming>,
+    entry: &mut Entry,
+) -> Result<Response<Incoming>, Refusal> {
+    let url = decide::parse(&request.uri().to_string(), None)?;
+    entry.aim(&url);
+    let target = decide::decide(&tenant.rules, Some(request.method()), &url)?;
+    strip(request.headers_mut());
+    let mut response = dialer.send(&target, &url, request.map(BodyExt::boxed), entry).await?;
+    strip(response.headers_mut());
+    entry.answered(response.status().as_u16());
+    Ok(response)
+}
+
+/// Passes the answer on. Its record is written, and its place freed, when the body ends.
+pub fn relay(
+    response: Response<Incoming>,
+    mut entry: Entry,
+    place: OwnedSemaphorePermit,
+) -> Response<Body> {
+    response.map(|body| {
+        let counted = body.map_frame(move |frame| {
+            // Named whole, or the closure would take only the field.
+            let (entry, _place) = (&mut entry, &place);
+            entry.decision.bytes += frame.data_ref().map_or(0, |data| data.len() as u64);
+            frame
+        });
+        counted.boxed()
+    })
+}
+
+fn strip(headers: &mut HeaderMap) {
+    let listed = headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok());
+    let listed: Vec<_> =
+        listed.flat_map(|list| list.split(',')).map(|it| it.trim().to_owned()).collect();
+    for name in listed.iter().map(String::as_str).chain(HOP_BY_HOP) {
+        headers.remove(name);
+    }
+}

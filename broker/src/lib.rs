@@ -1,0 +1,23 @@
+//! The application layer: an HTTP proxy, a fetch service and named tools, behind one decision.
+//!
+//! Nothing that enforces depends on this crate. It assumes that it has bugs, and is meant to run
+//! confined by the kernel.
+
+#![forbid(unsafe_code)]
+
+mod body;
+mod config;
+mod decide;
+mod dial;
+mod fetch;
+mod forward;
+mod record;
+mod refusal;
+mod server;
+mod tenants;
+mod tools;
+mod tunnel;
+
+pub use config::{Config, MAX_CONFIG_BYTES};
+pub use record::{Decision, Log};
+pub use server::Broker;

@@ -1,0 +1,121 @@
+//! One record for each decision. It is written when its request ends, however that ends.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::refusal::{Reason, Refusal};
+
+const MAX_TEXT_BYTES: usize = 512;
+
+/// Takes each record. While it blocks, so does the broker, so nothing passes unrecorded.
+pub type Log = Arc<dyn Fn(Decision) + Send + Sync>;
+
+// The fields of a `request` record. Their doc comments are published in its JSON Schema.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+pub struct Decision {
+    /// Whether the broker's rules let it through.
+    #[schemars(extend("enum" = ["allow", "deny"]))]
+    pub verdict: String,
+    /// `allow_rule`, or why it was refused or failed.
+    pub reason: String,
+    /// How it came in.
+    #[schemars(extend("enum" = ["proxy", "fetch", "tool"]))]
+    pub via: String,
+    /// The tenant whose token it had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
+    /// The agent's instance. Except under `run`, it is the user name that came with the token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance: Option<String>,
+    /// The tool that was called.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    /// The HTTP method.
+    pub method: String,
+    /// The host that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The port that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    /// The path, without its query, which may hold a secret. A tunnel shows none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    /// The address that was connected to, or refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<IpAddr>,
+    /// The site's HTTP status, or else the broker's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    /// The bytes of the answer's body, or those that came back through a tunnel.
+    pub bytes: u64,
+    /// The cause, for a person.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+/// A record in the making. Dropping it writes it, as `cancelled` unless it was settled.
+pub struct Entry {
+    pub decision: Decision,
+    log: Log,
+}
+
+/// As much of an agent's text as a record takes.
+pub fn clipped(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_TEXT_BYTES)].to_owned()
+}
+
+impl Entry {
+    pub fn new(log: &Log, via: &str, method: &str) -> Self {
+        let decision = Decision {
+            verdict: "deny".into(),
+            reason: Reason::Cancelled.name(),
+            via: via.into(),
+            method: clipped(method),
+            ..Decision::default()
+        };
+        Self { decision, log: Arc::clone(log) }
+    }
+
+    pub fn aim(&mut self, url: &Url) {
+        self.decision.name = url.host_str().map(|host| clipped(host.trim_end_matches('.')));
+        self.decision.port = url.port_or_known_default();
+        self.decision.path = (self.decision.method != "CONNECT").then(|| clipped(url.path()));
+    }
+
+    /// The rules have passed it, whatever happens to it next.
+    pub fn allow(&mut self) {
+        self.decision.verdict = "allow".into();
+    }
+
+    pub fn answered(&mut self, status: u16) {
+        (self.decision.reason, self.decision.status) = ("allow_rule".into(), Some(status));
+    }
+
+    pub fn refuse(&mut self, Refusal { reason, message }: &Refusal) {
+        if reason.is_denial() {
+            self.decision.verdict = "deny".into();
+        }
+        (self.decision.reason, self.decision.message) = (reason.name(), Some(clipped(message)));
+        self.decision.status.get_or_insert(reason.status().as_u16());
+    }
+
+    /// Writes this hop of a redirect, and becomes the next.
+    pub fn follow(&mut self, method: &str) {
+        let mut next = Self::new(&self.log, &self.decision.via, method);
+        let Decision { tenant, instance, tool, .. } = self.decision.clone();
+        (next.decision.tenant, next.decision.instance, next.decision.tool) =
+            (tenant, instance, tool);
+        *self = next;
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        (self.log)(std::mem::take(&mut self.decision));
+    }
+}

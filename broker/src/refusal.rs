@@ -1,0 +1,95 @@
+//! Why a request got no answer from its site, in a form that a model can act on.
+
+use std::fmt::Display;
+
+use hyper::StatusCode;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    BadRequest,
+    Unauthenticated,
+    RateLimit,
+    ConcurrencyLimit,
+    Scheme,
+    Userinfo,
+    IpLiteral,
+    HostNotAllowed,
+    PortNotAllowed,
+    PlainHttp,
+    MethodNotAllowed,
+    PathNotAllowed,
+    TunnelNotAllowed,
+    ProhibitedClass,
+    ServerName,
+    ForbiddenHeader,
+    UnknownTool,
+    BadArgument,
+    TooManyRedirects,
+    RedirectLoop,
+    TooLarge,
+    ContentType,
+    /// These three are failures, and not the policy's doing.
+    Unreachable,
+    Timeout,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Refusal {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Reason {
+    pub fn because(self, message: impl Display) -> Refusal {
+        Refusal { reason: self, message: format!("{message:#}") }
+    }
+
+    pub fn name(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().to_owned()
+    }
+
+    pub fn is_denial(self) -> bool {
+        !matches!(self, Self::Unreachable | Self::Timeout | Self::Cancelled)
+    }
+
+    pub fn status(self) -> StatusCode {
+        match self {
+            Self::BadRequest | Self::BadArgument => StatusCode::BAD_REQUEST,
+            Self::Unauthenticated => StatusCode::PROXY_AUTHENTICATION_REQUIRED,
+            Self::UnknownTool => StatusCode::NOT_FOUND,
+            Self::RateLimit | Self::ConcurrencyLimit => StatusCode::TOO_MANY_REQUESTS,
+            Self::Unreachable | Self::Cancelled => StatusCode::BAD_GATEWAY,
+            Self::Timeout => StatusCode::GATEWAY_TIMEOUT,
+            _ => StatusCode::FORBIDDEN,
+        }
+    }
+
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::RateLimit | Self::ConcurrencyLimit | Self::Unreachable | Self::Timeout => {
+                "Wait a moment, and try again."
+            }
+            Self::BadRequest
+            | Self::BadArgument
+            | Self::UnknownTool
+            | Self::ForbiddenHeader
+            | Self::Userinfo
+            | Self::Unauthenticated => "Correct the request, and send it again.",
+            Self::Scheme | Self::PlainHttp => "Use an https URL.",
+            Self::IpLiteral => "Use the site's name.",
+            Self::TunnelNotAllowed => "Send the request to the broker's POST /fetch.",
+            Self::TooLarge | Self::ContentType => {
+                "Ask for a smaller resource, or one that is text."
+            }
+            _ => "Trying again will not help. Do without this, or ask the user to allow it.",
+        }
+    }
+}
+
+/// For `map_err`, on whatever goes wrong between the broker and a site.
+pub fn unreachable(error: impl Into<anyhow::Error>) -> Refusal {
+    Reason::Unreachable.because(error.into())
+}

@@ -1,0 +1,103 @@
+//! `enforcer broker`: the bundled broker, alone or on behalf of `run`.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::{Context, Result};
+use broker::{Broker, Config, Log, MAX_CONFIG_BYTES};
+use ipnet::IpNet;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use policy::Site;
+use sd_notify::NotifyState;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::audit::RequestLog;
+use crate::audit::sink::{LogFile, Rotation};
+use crate::companion::Message;
+use crate::text::say;
+use crate::{host, policy_file};
+
+const ROTATION: Rotation = Rotation { max_bytes: 100 << 20, keep: 9 };
+const MOST_THREADS: usize = 4;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The broker's configuration
+    #[arg(long, value_name = "FILE", default_value = "/etc/enforcer/broker.toml")]
+    config: PathBuf,
+    /// Append records to this file, as JSON Lines. `-` is standard output
+    #[arg(long, value_name = "FILE", default_value = "-")]
+    log: PathBuf,
+    /// Validate the configuration, and exit
+    #[arg(long)]
+    check: bool,
+    /// These two are how `run` starts it. See [`crate::companion`].
+    #[arg(long, hide = true)]
+    for_site: Vec<Site>,
+    #[arg(long, hide = true)]
+    internal_network: Vec<IpNet>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    if !args.for_site.is_empty() {
+        let token = io::stdin().lines().next().context("no token was given")??;
+        let mut config = Config::of_sites(args.for_site, &token);
+        config.internal_networks = args.internal_network;
+        // Its input ends when `run` does, however that happens.
+        thread::spawn(|| {
+            let _ = io::copy(&mut io::stdin(), &mut io::sink());
+            nix::sys::signal::kill(nix::unistd::getpid(), nix::sys::signal::SIGTERM)
+        });
+        let log = Arc::new(|decision| Message::Request(Box::new(decision)).send());
+        serve(config, log, |address| Message::Listening(address).send())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let name = policy_file::name(&args.config);
+    let config = read(&args.config).with_context(|| format!("cannot use {name}"))?;
+    if args.check {
+        println!("{name} is valid");
+        return Ok(ExitCode::SUCCESS);
+    }
+    let (log, writer) = RequestLog::start(LogFile::exclusive(&args.log, Some(ROTATION))?)?;
+    serve(config, log, |address| {
+        say!("the broker is listening on {address}");
+        let _ = sd_notify::notify(&[NotifyState::Ready]);
+    })?;
+    writer.finish();
+    Ok(ExitCode::SUCCESS)
+}
+
+fn read(path: &Path) -> Result<Config> {
+    let mut text = String::new();
+    File::open(path)?.take(MAX_CONFIG_BYTES as u64 + 1).read_to_string(&mut text)?;
+    Config::parse(&text, path.parent().unwrap_or(path))
+}
+
+/// Returns on SIGINT or SIGTERM, once every open request has its record.
+fn serve(config: Config, log: Log, ready: impl FnOnce(SocketAddr)) -> Result<()> {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    let threads = thread::available_parallelism()?.get().min(MOST_THREADS);
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    runtime.block_on(async {
+        let [interrupt, terminate] = [SignalKind::interrupt(), SignalKind::terminate()].map(signal);
+        let (mut interrupt, mut terminate, address) = (interrupt?, terminate?, config.listen);
+        let broker = Broker::new(config, host::addresses()?, log)?;
+        let listener = TcpListener::bind(address).await;
+        let listener = listener.with_context(|| format!("cannot listen on {address}"))?;
+        ready(listener.local_addr()?);
+        tokio::select! {
+            Err(error) = tokio::spawn(broker.serve(listener)) => Err(error.into()),
+            _ = interrupt.recv() => Ok(()),
+            _ = terminate.recv() => Ok(()),
+        }
+    })
+}

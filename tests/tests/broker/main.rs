@@ -1,0 +1,12 @@
+//! The bundled broker, against the lab's own servers. These need root for the lab alone, and depend
+//! on no one kernel, so the virtual machines leave them out.
+
+mod addresses;
+mod clients;
+mod fetch;
+mod needs_node22;
+mod proxy;
+mod tenants;
+mod tools;
+mod under_run;
+mod web;
