@@ -10,7 +10,7 @@ use std::io;
 use enforcer_common::event::Event;
 use serde::{Deserialize, Serialize};
 
-use super::notes::{Note, Reported};
+use super::notes::{Kind, Note, Reported};
 use super::{Store, ring};
 
 /// What one sink has delivered.
@@ -29,11 +29,11 @@ struct Drops {
 }
 
 impl Note for Account {
-    const KIND: u32 = 6;
+    const KIND: Kind = Kind::Account;
 }
 
 impl Note for Drops {
-    const KIND: u32 = 7;
+    const KIND: Kind = Kind::Drops;
 }
 
 /// Events and DNS packets of one workload that found no room.

@@ -26,8 +26,21 @@ const CHUNK_BYTES: usize = 768;
 /// Room for the largest policy's labels twice over, beside a name for every workload.
 const MAX_CHUNKS: u32 = 1 << 16;
 
+/// These numbers are pinned with the notes, so each keeps its meaning.
+pub enum Kind {
+    Policy = 1,
+    Revision = 2,
+    Table = 3,
+    Cgroup = 4,
+    Reported = 5,
+    Account = 6,
+    Drops = 7,
+    Pod = 8,
+    Containers = 9,
+}
+
 pub trait Note: Serialize + DeserializeOwned {
-    const KIND: u32;
+    const KIND: Kind;
 }
 
 /// The policy on one side, with all that is needed to cover a new cgroup. Its id is the side.
@@ -133,11 +146,11 @@ impl std::fmt::Display for PodNote {
 pub struct Containers(pub BTreeMap<String, String>);
 
 impl Note for PodNote {
-    const KIND: u32 = 6;
+    const KIND: Kind = Kind::Pod;
 }
 
 impl Note for Containers {
-    const KIND: u32 = 7;
+    const KIND: Kind = Kind::Containers;
 }
 
 /// How many of a workload's dropped events and DNS packets the audit has accounted for.
@@ -152,23 +165,23 @@ impl Reported {
 }
 
 impl Note for Reported {
-    const KIND: u32 = 5;
+    const KIND: Kind = Kind::Reported;
 }
 
 impl Note for PolicyNote {
-    const KIND: u32 = 1;
+    const KIND: Kind = Kind::Policy;
 }
 
 impl Note for Revision {
-    const KIND: u32 = 2;
+    const KIND: Kind = Kind::Revision;
 }
 
 impl Note for TableNote {
-    const KIND: u32 = 3;
+    const KIND: Kind = Kind::Table;
 }
 
 impl Note for CgroupNote {
-    const KIND: u32 = 4;
+    const KIND: Kind = Kind::Cgroup;
 }
 
 #[repr(C)]
@@ -201,7 +214,7 @@ impl Notes {
     pub fn get<N: Note>(&self, id: u64) -> io::Result<Option<N>> {
         let mut bytes = Vec::new();
         for chunk in 0.. {
-            let Some(part) = self.0.get(&Key { id, kind: N::KIND, chunk })? else {
+            let Some(part) = self.0.get(&Key { id, kind: N::KIND as u32, chunk })? else {
                 break;
             };
             bytes.extend_from_slice(part.bytes.as_flattened());
@@ -213,7 +226,7 @@ impl Notes {
     }
 
     pub fn has<N: Note>(&self, id: u64) -> io::Result<bool> {
-        Ok(self.0.get(&Key { id, kind: N::KIND, chunk: 0 })?.is_some())
+        Ok(self.0.get(&Key { id, kind: N::KIND as u32, chunk: 0 })?.is_some())
     }
 
     pub fn put<N: Note>(&self, id: u64, note: &N) -> io::Result<()> {
@@ -224,14 +237,20 @@ impl Notes {
         for (index, part) in bytes.chunks(CHUNK_BYTES).enumerate().rev() {
             let mut chunk = Chunk { total: bytes.len() as u32, ..Chunk::zeroed() };
             chunk.bytes.as_flattened_mut()[..part.len()].copy_from_slice(part);
-            self.0.set(&Key { id, kind: N::KIND, chunk: index as u32 }, &chunk)?;
+            self.0.set(&Key { id, kind: N::KIND as u32, chunk: index as u32 }, &chunk)?;
         }
         Ok(())
     }
 
     /// The ids that have any chunk, so that a half-written note can be found and removed.
     pub fn ids<N: Note>(&self) -> io::Result<BTreeSet<u64>> {
-        Ok(self.0.keys()?.iter().filter(|key| key.kind == N::KIND).map(|key| key.id).collect())
+        Ok(self
+            .0
+            .keys()?
+            .iter()
+            .filter(|key| key.kind == N::KIND as u32)
+            .map(|key| key.id)
+            .collect())
     }
 
     pub fn is_half_full(&self) -> io::Result<bool> {
@@ -243,10 +262,10 @@ impl Notes {
             return Ok(());
         }
         for &id in ids {
-            self.0.remove(&Key { id, kind: N::KIND, chunk: 0 })?;
+            self.0.remove(&Key { id, kind: N::KIND as u32, chunk: 0 })?;
         }
         // One at a time, since a key that is listed while others change may be listed twice.
-        let doomed = |key: &&Key| key.kind == N::KIND && ids.contains(&key.id);
+        let doomed = |key: &&Key| key.kind == N::KIND as u32 && ids.contains(&key.id);
         self.0.keys()?.iter().filter(doomed).try_for_each(|key| self.0.remove(key))
     }
 }
