@@ -1,15 +1,18 @@
-//! The application layer: an HTTP proxy, a fetch service and named tools, behind one decision.
+//! The application layer: an HTTP proxy, a fetch service, named tools and a redactor.
 //!
 //! Nothing that enforces depends on this crate. It assumes that it has bugs, and is meant to run
 //! confined by the kernel.
 
 #![forbid(unsafe_code)]
 
+mod answers;
 mod body;
+mod calls;
 mod config;
 mod decide;
 mod dial;
 mod fetch;
+mod files;
 mod forward;
 mod record;
 mod refusal;

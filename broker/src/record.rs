@@ -1,5 +1,6 @@
 //! One record for each decision. It is written when its request ends, however that ends.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -23,7 +24,7 @@ pub struct Decision {
     /// `allow_rule`, or why it was refused or failed.
     pub reason: String,
     /// How it came in.
-    #[schemars(extend("enum" = ["proxy", "fetch", "tool"]))]
+    #[schemars(extend("enum" = ["proxy", "fetch", "tool", "redact"]))]
     pub via: String,
     /// The tenant whose token it had.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -34,7 +35,7 @@ pub struct Decision {
     /// The tool that was called.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
-    /// The HTTP method.
+    /// The HTTP method, or `READ` or `WRITE` for a file.
     pub method: String,
     /// The host that was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -53,6 +54,12 @@ pub struct Decision {
     pub status: Option<u16>,
     /// The bytes of the answer's body, or those that came back through a tunnel.
     pub bytes: u64,
+    /// How many replacements each rule of the redactor made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub redactions: Option<BTreeMap<String, u64>>,
+    /// The reply's `X-Sanitize-Checksum`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checksum: Option<String>,
     /// The cause, for a person.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
@@ -61,6 +68,8 @@ pub struct Decision {
 /// A record in the making. Dropping it writes it, as `cancelled` unless it was settled.
 pub struct Entry {
     pub decision: Decision,
+    /// Whether the reply is to carry a checksum.
+    pub is_signed: bool,
     log: Log,
 }
 
@@ -78,7 +87,7 @@ impl Entry {
             method: clipped(method),
             ..Decision::default()
         };
-        Self { decision, log: Arc::clone(log) }
+        Self { decision, is_signed: false, log: Arc::clone(log) }
     }
 
     pub fn aim(&mut self, url: &Url) {
@@ -110,6 +119,7 @@ impl Entry {
         let Decision { tenant, instance, tool, .. } = self.decision.clone();
         (next.decision.tenant, next.decision.instance, next.decision.tool) =
             (tenant, instance, tool);
+        next.is_signed = self.is_signed;
         *self = next;
     }
 }

@@ -1,6 +1,7 @@
-//! Why a request got no answer from its site, in a form that a model can act on.
+//! Why a request got no answer, in a form that a model can act on.
 
 use std::fmt::Display;
+use std::io;
 
 use hyper::StatusCode;
 use serde::Serialize;
@@ -30,7 +31,14 @@ pub enum Reason {
     RedirectLoop,
     TooLarge,
     ContentType,
-    /// These three are failures, and not the policy's doing.
+    PathBlocked,
+    SpecialFile,
+    HardLink,
+    Binary,
+    Withheld,
+    /// The rest are failures, and not the policy's doing.
+    NotFound,
+    FileError,
     Unreachable,
     Timeout,
     Cancelled,
@@ -52,14 +60,19 @@ impl Reason {
     }
 
     pub fn is_denial(self) -> bool {
-        !matches!(self, Self::Unreachable | Self::Timeout | Self::Cancelled)
+        !matches!(
+            self,
+            Self::NotFound | Self::FileError | Self::Unreachable | Self::Timeout | Self::Cancelled
+        )
     }
 
     pub fn status(self) -> StatusCode {
         match self {
             Self::BadRequest | Self::BadArgument => StatusCode::BAD_REQUEST,
             Self::Unauthenticated => StatusCode::PROXY_AUTHENTICATION_REQUIRED,
-            Self::UnknownTool => StatusCode::NOT_FOUND,
+            Self::UnknownTool | Self::NotFound => StatusCode::NOT_FOUND,
+            Self::Binary => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            Self::FileError => StatusCode::INTERNAL_SERVER_ERROR,
             Self::RateLimit | Self::ConcurrencyLimit => StatusCode::TOO_MANY_REQUESTS,
             Self::Unreachable | Self::Cancelled => StatusCode::BAD_GATEWAY,
             Self::Timeout => StatusCode::GATEWAY_TIMEOUT,
@@ -75,10 +88,12 @@ impl Reason {
             Self::BadRequest
             | Self::BadArgument
             | Self::UnknownTool
+            | Self::NotFound
             | Self::ForbiddenHeader
             | Self::Userinfo
             | Self::Unauthenticated => "Correct the request, and send it again.",
             Self::Scheme | Self::PlainHttp => "Use an https URL.",
+            Self::Binary => "Send text, in UTF-8.",
             Self::IpLiteral => "Use the site's name.",
             Self::TunnelNotAllowed => "Send the request to the broker's POST /fetch.",
             Self::TooLarge | Self::ContentType => {
@@ -86,6 +101,19 @@ impl Reason {
             }
             _ => "Trying again will not help. Do without this, or ask the user to allow it.",
         }
+    }
+}
+
+/// For what goes wrong with a file.
+impl From<io::Error> for Refusal {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound};
+        let reason = match error.kind() {
+            NotFound | NotADirectory => Reason::NotFound,
+            InvalidFilename | InvalidInput => Reason::BadArgument,
+            _ => Reason::FileError,
+        };
+        reason.because(error.kind())
     }
 }
 

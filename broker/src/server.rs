@@ -1,4 +1,4 @@
-//! Accepts connections, and sends each request down one of the three ways in.
+//! Accepts connections, and sends each request to the proxy or to a route of our own.
 
 use std::convert::Infallible;
 use std::net::IpAddr;
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use http_body_util::combinators::BoxBody;
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderValue};
@@ -15,24 +15,23 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::calls::{self, Call};
 use crate::config::Config;
 use crate::dial::Dialer;
-use crate::record::{Entry, Log, clipped};
+use crate::record::{Entry, Log};
 use crate::refusal::{Reason, Refusal};
 use crate::tunnel::Tunnel;
-use crate::{fetch, forward, tenants, tunnel};
+use crate::{forward, tenants, tunnel};
 
 /// Beside tunnels, which count against their tenants.
 const MAX_CONNECTIONS: usize = 4096;
 const MAX_HEAD_BYTES: usize = 64 << 10;
-const MAX_CALL_BYTES: usize = 1 << 20;
 /// For a request's head, and again for a call's body.
-const PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(crate) type Body = BoxBody<Bytes, hyper::Error>;
 
@@ -45,7 +44,7 @@ pub struct Broker {
 enum Outcome {
     Tunnel(Tunnel),
     Forwarded(Response<Incoming>),
-    Answer(Value),
+    Answer(Response<String>),
 }
 
 impl Broker {
@@ -93,21 +92,29 @@ impl Broker {
         let via = match is_call {
             false => "proxy",
             true if request.uri().path().starts_with("/tools/") => "tool",
+            true if request.uri().path() == calls::REDACT => "redact",
             true => "fetch",
         };
         let mut entry = Entry::new(&self.log, via, request.method().as_str());
-        Ok(match self.attempt(request, is_call, &mut entry).await {
+        entry.is_signed = via == "redact";
+        let mut response = match self.attempt(request, is_call, &mut entry).await {
             Ok((Outcome::Tunnel(tunnel), place)) => {
                 tokio::spawn(tunnel.run(entry, place));
-                Response::new(full(""))
+                return Ok(Response::new(full("")));
             }
-            Ok((Outcome::Forwarded(response), place)) => forward::relay(response, entry, place),
-            Ok((Outcome::Answer(answer), _)) => json_response(&answer),
+            Ok((Outcome::Forwarded(response), place)) => {
+                return Ok(forward::relay(response, entry, place));
+            }
+            Ok((Outcome::Answer(response), _)) => response,
             Err(refusal) => {
                 entry.refuse(&refusal);
                 refuse(&refusal, is_call)
             }
-        })
+        };
+        if let Some(sanitizer) = self.config.sanitizer.as_ref().filter(|_| entry.is_signed) {
+            sanitizer.sign(&mut response, &mut entry);
+        }
+        Ok(response.map(full))
     }
 
     async fn attempt(
@@ -122,70 +129,30 @@ impl Broker {
         let token = token.or(headers.get(header::PROXY_AUTHORIZATION));
         let tenant = tenants::identify(&config.tenants, token, entry)?;
         let place = tenant.admit(Instant::now())?;
-        if request.method() == Method::CONNECT {
-            return Ok((
-                Outcome::Tunnel(tunnel::open(dialer, tenant, request, entry).await?),
-                place,
-            ));
-        }
-        if !is_call {
-            return Ok((
-                Outcome::Forwarded(forward::send(dialer, tenant, request, entry).await?),
-                place,
-            ));
-        }
-
-        let route = request.uri().path().to_owned();
-        let errand = match (request.method(), route.strip_prefix("/tools/")) {
-            // A page in a browser can reach a loopback port too, and always says where it is from.
-            _ if request.headers().contains_key(header::ORIGIN) => {
-                return Err(Reason::ForbiddenHeader.because("a web page may not call the broker"));
-            }
-            (&Method::POST, None) if route == "/fetch" => {
-                read_json::<fetch::Asked>(request).await?.errand(tenant, entry)?
-            }
-            (&Method::POST, Some(name)) => {
-                entry.decision.tool = Some(clipped(name));
-                let names = || Vec::from_iter(tenant.tools.keys().cloned()).join(", ");
-                let unknown = || Reason::UnknownTool.because(format!("the tools are: {}", names()));
-                tenant.tools.get(name).ok_or_else(unknown)?.errand(read_json(request).await?)?
-            }
-            _ => {
-                return Err(
-                    Reason::BadRequest.because("the routes are POST /fetch and POST /tools/NAME")
-                );
-            }
+        let outcome = if request.method() == Method::CONNECT {
+            Outcome::Tunnel(tunnel::open(dialer, tenant, request, entry).await?)
+        } else if is_call {
+            Outcome::Answer(Call { config, dialer, tenant, entry }.answer(request).await?)
+        } else {
+            Outcome::Forwarded(forward::send(dialer, tenant, request, entry).await?)
         };
-        entry.decision.method = clipped(errand.method.as_str());
-        Ok((Outcome::Answer(errand.run(dialer, &config.limits, entry).await?), place))
+        Ok((outcome, place))
     }
-}
-
-async fn read_json<T: DeserializeOwned>(request: Request<Incoming>) -> Result<T, Refusal> {
-    let bad = |cause: &dyn std::fmt::Display| {
-        Reason::BadRequest
-            .because(format!("the body must be JSON of up to {MAX_CALL_BYTES} bytes: {cause}"))
-    };
-    let body =
-        tokio::time::timeout(PATIENCE, Limited::new(request.into_body(), MAX_CALL_BYTES).collect());
-    let bytes = body.await.map_err(|error| bad(&error))?.map_err(|error| bad(&error))?.to_bytes();
-    serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes })
-        .map_err(|error| bad(&error))
 }
 
 pub(crate) fn full(text: impl Into<Bytes>) -> Body {
     Full::new(text.into()).map_err(|never| match never {}).boxed()
 }
 
-fn json_response(value: &Value) -> Response<Body> {
-    let mut response = Response::new(full(format!("{value}\n")));
+pub(crate) fn json_response(value: &Value) -> Response<String> {
+    let mut response = Response::new(format!("{value}\n"));
     response
         .headers_mut()
         .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
 }
 
-fn refuse(Refusal { reason, message }: &Refusal, is_call: bool) -> Response<Body> {
+fn refuse(Refusal { reason, message }: &Refusal, is_call: bool) -> Response<String> {
     let body = json!({ "error": reason, "message": message, "advice": reason.advice() });
     let mut response = json_response(&body);
     *response.status_mut() = reason.status();

@@ -13,6 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::config::Credential;
 use crate::decide::Rule;
+use crate::files::FileTool;
 use crate::record::{Entry, clipped};
 use crate::refusal::{Reason, Refusal};
 use crate::tools::Tool;
@@ -28,11 +29,22 @@ pub struct Tenant {
     pub token: Option<[u8; 32]>,
     pub rules: Vec<Rule>,
     pub credentials: Vec<(Site, Credential)>,
-    pub tools: BTreeMap<String, Tool>,
+    pub tools: BTreeMap<String, Named>,
     places: Arc<Semaphore>,
     interval: Duration,
     /// When it would be done, had each of its requests waited for its turn.
     busy_until: Mutex<Instant>,
+}
+
+pub struct Named {
+    pub work: Work,
+    /// Whether its results pass through the redactor.
+    pub redact: bool,
+}
+
+pub enum Work {
+    Web(Box<Tool>),
+    File(Arc<FileTool>),
 }
 
 impl Tenant {

@@ -30,7 +30,7 @@ pub use class::{Classifier, classify};
 pub use compile::compile;
 pub use diagnostics::Diagnostics;
 pub use kubernetes::{Cluster, PodSelector, Service, ServicePort};
-pub use model::{Dns, Mode, Policy, Profile, Record, Workloads};
+pub use model::{Dns, Files, Mode, Policy, Profile, Record, Workloads};
 pub use parse::{MAX_POLICY_BYTES, MAX_RULES, Parsed, parse};
 pub use problem::Problem;
 pub use rule::{Ports, Protocols, Rule, Target};

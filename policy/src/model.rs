@@ -5,6 +5,7 @@
 //! length, as it was written; they are never matched.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use ipnet::{IpNet, Ipv6Net};
 
@@ -57,6 +58,8 @@ pub struct Profile {
     pub allow: Vec<Rule>,
     /// For the broker that `run` starts. They open nothing in the kernel.
     pub allow_hosts: Vec<Site>,
+    /// For `run` too. Without it, files are not confined.
+    pub files: Option<Files>,
     pub deny: Vec<IpNet>,
     pub own_loopback: bool,
     pub inbound: bool,
@@ -78,6 +81,7 @@ impl Profile {
             resolver_services: Vec::new(),
             allow: Vec::new(),
             allow_hosts: Vec::new(),
+            files: None,
             deny: Vec::new(),
             own_loopback: false,
             inbound: true,
@@ -85,6 +89,14 @@ impl Profile {
             record: Record::All,
         }
     }
+}
+
+/// The only files that a command may use. A path may be relative, or start with `~`.
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+pub struct Files {
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    pub hide: Vec<PathBuf>,
 }
 
 /// Whether a selected cgroup is one workload, or each of its children is.

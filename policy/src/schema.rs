@@ -54,6 +54,8 @@ struct Profile {
     allow: Option<List<Rule>>,
     /// The sites of the broker that `enforcer run` starts, such as `pypi.org` or `*.pypi.org`.
     allow_hosts: Option<List<String>>,
+    /// Confines the files of a command under `enforcer run`. All that it does not name is closed.
+    files: Option<Files>,
     /// Addresses or CIDRs that nothing opens.
     deny: Option<List<String>>,
     /// Whether a workload may reach its own loopback listeners.
@@ -68,6 +70,18 @@ struct Profile {
     /// Which decisions get a record.
     #[schemars(extend("enum" = ["all", "denied"], "default" = "all"))]
     record: Option<String>,
+}
+
+/// Files and folders. A path may start with `~/`, or be relative to the working directory.
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+struct Files {
+    /// What may be read and executed.
+    read: Option<List<String>>,
+    /// What may be changed too.
+    write: Option<List<String>>,
+    /// What is closed, within those.
+    hide: Option<List<String>>,
 }
 
 /// Selects pods.

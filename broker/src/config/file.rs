@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use ipnet::IpNet;
 use serde::Deserialize;
 
+use crate::files::Intent;
 use crate::tools::Kind;
 
 #[derive(Deserialize)]
@@ -24,7 +25,18 @@ pub struct File {
     pub allow_networks: Vec<IpNet>,
     #[serde(default)]
     pub limits: Limits,
+    pub redact: Option<Redact>,
     pub tenants: BTreeMap<String, Tenant>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Redact {
+    pub key_file: PathBuf,
+    #[serde(default)]
+    pub disable: Vec<String>,
+    #[serde(default)]
+    pub rules: BTreeMap<String, String>,
 }
 
 fn usual_address() -> SocketAddr {
@@ -84,13 +96,16 @@ pub struct Credential {
     pub prefix: Option<String>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Tool {
-    pub origin: String,
-    pub method: String,
-    pub path: String,
-    #[serde(default)]
+    pub origin: Option<String>,
+    pub method: Option<String>,
+    pub path: Option<String>,
     pub arguments: BTreeMap<String, Kind>,
     pub credential: Option<Credential>,
+    pub file: Option<Intent>,
+    pub allowed_paths: Vec<PathBuf>,
+    pub blocked_paths: Vec<String>,
+    pub redact: bool,
 }

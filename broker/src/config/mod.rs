@@ -5,17 +5,21 @@ mod file;
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use hyper::Method;
 use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
 use ipnet::IpNet;
 use policy::{Hosts, Site};
+use redact::{Key, Redactor};
 use url::Url;
 
 pub use self::file::Limits;
+use crate::answers::Sanitizer;
 use crate::decide::Rule;
-use crate::tenants::Tenant;
+use crate::files::FileTool;
+use crate::tenants::{Named, Tenant, Work};
 use crate::tools::Tool;
 
 pub const MAX_CONFIG_BYTES: usize = 4 << 20;
@@ -28,6 +32,7 @@ pub struct Config {
     pub(crate) upstream: Option<Url>,
     pub(crate) ca_file: Option<PathBuf>,
     pub(crate) limits: Limits,
+    pub(crate) sanitizer: Option<Arc<Sanitizer>>,
     pub(crate) tenants: Vec<Tenant>,
 }
 
@@ -53,7 +58,14 @@ impl Config {
             tenants.iter().map(|it| it.token).collect::<BTreeSet<_>>().len() == tenants.len(),
             "two tenants have the same token, or none\nhelp: give each a `token_file` of its own"
         );
+        ensure!(
+            file.redact.is_some()
+                || !tenants.iter().flat_map(|it| it.tools.values()).any(|it| it.redact),
+            "a tool has `redact = true`, and there is no key\nhelp: add a [redact] table with a `key_file`"
+        );
+        let sanitizer = file.redact.map(|it| sanitizer(it, directory).context("in [redact]"));
         Ok(Self {
+            sanitizer: sanitizer.transpose()?,
             listen: file.listen,
             internal_networks: file.internal_networks,
             allow_networks: file.allow_networks,
@@ -80,6 +92,7 @@ impl Config {
             upstream: None,
             ca_file: None,
             limits: Limits::default(),
+            sanitizer: None,
             tenants: vec![tenant],
         }
     }
@@ -116,13 +129,38 @@ fn tenant(name: &str, file: file::Tenant, directory: &Path) -> Result<Tenant> {
         tenant.credentials.push((origin(&site)?, credential(it, directory)?));
     }
     for (name, it) in file.tools {
-        let tool = || {
-            let credential = it.credential.map(|it| credential(it, directory)).transpose()?;
-            Tool::new(origin(&it.origin)?, method(&it.method)?, it.path, it.arguments, credential)
-        };
-        tenant.tools.insert(name.clone(), tool().with_context(|| format!("in the tool {name:?}"))?);
+        let tool = tool(it, directory).with_context(|| format!("in the tool {name:?}"))?;
+        tenant.tools.insert(name, tool);
     }
     Ok(tenant)
+}
+
+fn tool(it: file::Tool, directory: &Path) -> Result<Named> {
+    let has_paths = !(it.allowed_paths.is_empty() && it.blocked_paths.is_empty());
+    let has_request = it.credential.is_some() || !it.arguments.is_empty();
+    let work = match (it.file, it.origin, it.method, it.path) {
+        (None, Some(site), Some(verb), Some(path)) if !has_paths => {
+            let credential = it.credential.map(|it| credential(it, directory)).transpose()?;
+            Work::Web(
+                Tool::new(origin(&site)?, method(&verb)?, path, it.arguments, credential)?.into(),
+            )
+        }
+        (Some(intent), None, None, None) if !has_request => {
+            let folder = |path| std::path::absolute(directory.join(path));
+            let allowed: Vec<_> = it.allowed_paths.iter().map(folder).collect::<Result<_, _>>()?;
+            Work::File(FileTool::new(intent, &allowed, &it.blocked_paths)?.into())
+        }
+        _ => bail!(
+            "its keys are those of neither kind of tool\n\
+             help: give it `origin`, `method` and `path`, or else `file` and `allowed_paths`"
+        ),
+    };
+    Ok(Named { work, redact: it.redact })
+}
+
+fn sanitizer(file: file::Redact, directory: &Path) -> Result<Arc<Sanitizer>> {
+    let key = Key::new(&secret(&file.key_file, directory)?)?;
+    Ok(Sanitizer { redactor: Redactor::new(&file.disable, file.rules)?, key }.into())
 }
 
 fn method(text: &str) -> Result<Method> {

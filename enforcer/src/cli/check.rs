@@ -81,6 +81,14 @@ fn summarise(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
     row(out, "resolvers", &profile.resolver_services)?;
     row(out, "allow", &profile.allow)?;
     row(out, "under run", &profile.allow_hosts)?;
+    if let Some(files) = &profile.files {
+        row(out, "files", ["confined, under run"])?;
+        for (heading, paths) in
+            [("read", &files.read), ("write", &files.write), ("hide", &files.hide)]
+        {
+            row(out, heading, paths.iter().map(|path| path.display()))?;
+        }
+    }
     row(out, "also", also.iter().filter(|(on, _)| *on).map(|(_, what)| what))?;
     row(out, "deny", profile.deny.iter().map(|net| Target::Net(*net)))?;
     let addresses = profile.brokers.len() + profile.resolvers.len() + profile.allow.len();

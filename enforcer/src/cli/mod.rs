@@ -8,6 +8,7 @@ mod detach;
 mod explain;
 mod manual;
 mod quarantine;
+mod redact;
 mod report;
 mod run;
 mod schema;
@@ -110,6 +111,8 @@ enum Command {
     Detach(detach::Args),
     /// Serve as the broker: an HTTP proxy, a fetch service and named tools
     Broker(broker::Args),
+    /// Replace the secrets in an answer, from standard input to standard output
+    Redact(redact::Args),
     /// Print the JSON Schema of the records or of the policy
     Schema(schema::Args),
     /// Print the completion script for a shell
@@ -135,6 +138,7 @@ pub fn main() -> ExitCode {
         Command::Release(args) => quarantine::release(args, &places),
         Command::Detach(args) => detach::run(args, &places),
         Command::Broker(args) => broker::run(args),
+        Command::Redact(args) => redact::run(args),
         Command::Schema(args) => schema::run(args),
         Command::Completions { shell } => manual::completions(shell),
         Command::Manual { directory } => manual::pages(&directory),

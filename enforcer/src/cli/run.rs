@@ -56,6 +56,15 @@ pub struct Args {
     /// Run as this user: NAME, UID or UID:GID [default: the caller, or nobody for root]
     #[arg(long, value_name = "USER")]
     user: Option<String>,
+    /// Let it read this. With --read, --write or --hide, all else is closed but the system's programs
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Let it read and change this
+    #[arg(long, value_name = "PATH")]
+    write: Vec<PathBuf>,
+    /// Close this, within what it may read or write
+    #[arg(long, value_name = "PATH")]
+    hide: Vec<PathBuf>,
     /// Leave this Unix socket of the host within reach
     #[arg(long, value_name = "PATH")]
     allow_socket: Vec<PathBuf>,
@@ -112,6 +121,7 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
         broker,
         own_loopback: policy.profiles[0].own_loopback,
         cgroup: enclosure.cgroup.path.clone(),
+        files: policy.profiles[0].files.clone(),
         allow_sockets: args.allow_socket,
     };
     let mut requests = Requests::new(&policy.profiles[0].name, &enclosure.cgroup)?;
@@ -215,6 +225,12 @@ fn policy(args: &Args, account: &Account) -> Result<Policy> {
     profile.resolvers.extend(&args.resolver);
     profile.allow.extend(args.allow.iter().cloned());
     profile.allow_hosts.extend(args.allow_host.iter().cloned());
+    if [&args.read, &args.write, &args.hide].iter().any(|paths| !paths.is_empty()) {
+        let files = profile.files.get_or_insert_default();
+        files.read.extend_from_slice(&args.read);
+        files.write.extend_from_slice(&args.write);
+        files.hide.extend_from_slice(&args.hide);
+    }
     policy.internal_networks.extend(&args.internal_network);
     profile.own_loopback |= args.own_loopback;
     profile.workloads = Workloads::One;

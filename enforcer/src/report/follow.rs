@@ -139,7 +139,7 @@ fn describe(line: &Line) -> Option<String> {
             format!("{verdict:<10} {target}: {reason}{class}{comm}{pid}{workload}{times}")
         }
         Kind::Request => {
-            let (method, name) = (Name::new(&line.method), Name::new(&line.name));
+            let (method, name) = (Name::new(&line.method), Name::new(line.subject()));
             let (verdict, tenant) = (line.request_verdict()?, part(" for ", &line.tenant));
             format!("{verdict:<10} {method} {name} at the broker: {reason}{tenant}{workload}")
         }

@@ -68,6 +68,10 @@ pub struct Line<'a> {
     #[serde(default, borrow)]
     pub tenant: Cow<'a, str>,
     #[serde(default, borrow)]
+    pub tool: Cow<'a, str>,
+    #[serde(default, borrow)]
+    pub via: Cow<'a, str>,
+    #[serde(default, borrow)]
     pub method: Cow<'a, str>,
 
     #[serde(default)]
@@ -133,6 +137,11 @@ impl<'a> Line<'a> {
     /// The broker's verdict, which a `request` record has.
     pub fn request_verdict(&self) -> Option<Verdict> {
         self.verdict.filter(|_| self.kind == Kind::Request)
+    }
+
+    /// What a request was for: its host, or else its tool or its route.
+    pub fn subject(&self) -> &str {
+        [&self.name, &self.tool].into_iter().find(|it| !it.is_empty()).unwrap_or(&self.via)
     }
 
     /// The destination and protocol number, if a policy could name them.

@@ -149,20 +149,14 @@ impl Summary {
             Kind::Connection | Kind::Lost => self.decisions(line),
             Kind::Request => {
                 let verdict = line.request_verdict().map_or("", Verdict::name);
-                let [reason, method, name, tenant, instance, workload] = [
-                    &line.reason,
-                    &line.method,
-                    &line.name,
-                    &line.tenant,
-                    &line.instance,
-                    &line.workload,
-                ]
-                .map(|it| Name::new(it));
+                let [reason, method, tenant, instance, workload] =
+                    [&line.reason, &line.method, &line.tenant, &line.instance, &line.workload]
+                        .map(|it| Name::new(it));
                 let visit = Visit {
                     verdict,
                     reason,
                     method,
-                    name,
+                    name: Name::new(line.subject()),
                     port: line.port,
                     tenant,
                     instance,

@@ -1,44 +1,89 @@
 //! Puts the command in a Landlock domain, where the kernel offers one.
 //!
 //! A process in any domain cannot trace one outside it, nor follow its `/proc/PID/root` into a
-//! mount namespace where nothing is hidden. That is the purpose, so the rules restrict as little
-//! as they can. What the kernel says it supports must work, or the launch fails.
+//! mount namespace where nothing is hidden. Unless files are confined, that is the whole purpose,
+//! and the rules restrict as little as they can. What the kernel says it supports must work, or the
+//! launch fails.
 #![expect(unsafe_code, reason = "the landlock crate does not expose the kernel's ABI version")]
 
-use std::ptr;
+use std::os::fd::AsFd;
+use std::{io, ptr};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use landlock::{
-    AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
-    RulesetCreatedAttr, Scope,
+    ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
+    RulesetCreated, RulesetCreatedAttr, Scope,
 };
 use nix::errno::Errno;
+use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 
-pub(super) fn enter() -> Result<()> {
-    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-    let ruleset = match abi_version()? {
-        6.. => ruleset.scope(Scope::AbstractUnixSocket)?.create()?,
+use super::files::{Kind, Mounted};
+
+/// With `files`, the command can open nothing but those.
+pub(super) fn enter(files: Option<&[Mounted]>) -> Result<()> {
+    let version = abi_version()?;
+    let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    if version >= 6 {
+        ruleset = ruleset.scope(Scope::AbstractUnixSocket)?;
+    }
+    let ruleset = match (files, version) {
+        (Some(files), _) => only(ruleset, files, version)?,
+        (None, 6..) => ruleset.create()?,
         // A domain has to handle something, and the account cannot make block devices anyway.
         // Handling any file access forbids moves between directories, unless Refer is granted.
-        2..=5 => ruleset
+        (None, 2..=5) => ruleset
             .handle_access(AccessFs::MakeBlock | AccessFs::Refer)?
             .create()?
             .add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer))?,
         // Version 1 cannot grant Refer, and git and npm do not work without it.
-        _ => return Ok(()),
+        (None, _) => return Ok(()),
     };
     ruleset.restrict_self()?;
     Ok(())
 }
 
+fn only(ruleset: Ruleset, files: &[Mounted], version: i32) -> Result<RulesetCreated> {
+    ensure!(
+        version >= 2,
+        "confining files needs Landlock, from Linux 5.19\n\
+         help: /sys/kernel/security/lsm must list `landlock`"
+    );
+    // Version 5 has all the rights that are granted here.
+    let abi = ABI::from(version.min(5));
+    let mut ruleset = ruleset.handle_access(AccessFs::from_all(abi))?.create()?;
+    for Mounted { root, kind } in files {
+        let mut rights = match kind {
+            Kind::Hidden => continue,
+            Kind::Frame => AccessFs::ReadDir.into(),
+            Kind::Read => AccessFs::from_read(abi),
+            _ => AccessFs::from_all(abi),
+        };
+        if !FileType::from_raw_mode(fstat(root)?.st_mode).is_dir() {
+            rights &= AccessFs::from_file(abi);
+        }
+        ruleset = ruleset.add_rule(PathBeneath::new(root, rights))?;
+    }
+    // `/dev/stdout` and its like reopen a stream, which may be for what it is open for already.
+    for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
+        let rights = match fcntl_getfl(stream)? & OFlags::RWMODE {
+            OFlags::RDONLY => AccessFs::ReadFile.into(),
+            OFlags::WRONLY => AccessFs::from_file(abi) & !AccessFs::from_read(abi),
+            _ => AccessFs::from_file(abi),
+        };
+        // Landlock neither judges a pipe nor takes a rule for one. Without its rule, a file stays closed.
+        let _ = (&mut ruleset).add_rule(PathBeneath::new(stream, rights));
+    }
+    Ok(ruleset)
+}
+
 /// 0 if Landlock is not built in or not enabled.
-fn abi_version() -> nix::Result<libc::c_long> {
+fn abi_version() -> nix::Result<i32> {
     const ASK_VERSION: libc::c_uint = 1;
     // SAFETY: with this flag the call reads no memory and creates nothing.
     let answer = unsafe {
         libc::syscall(libc::SYS_landlock_create_ruleset, ptr::null::<u8>(), 0_usize, ASK_VERSION)
     };
-    match Errno::result(answer) {
+    match Errno::result(answer as i32) {
         Err(Errno::ENOSYS | Errno::EOPNOTSUPP) => Ok(0),
         version => version,
     }

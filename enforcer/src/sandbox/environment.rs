@@ -21,7 +21,7 @@ pub(super) fn lookup<'a>(environment: &'a Environment, name: &str) -> Option<&'a
     environment.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
 }
 
-fn set(environment: &mut Environment, name: &str, value: impl Into<OsString>) {
+pub(super) fn set(environment: &mut Environment, name: &str, value: impl Into<OsString>) {
     environment.retain(|(key, _)| key != name);
     environment.push((name.into(), value.into()));
 }

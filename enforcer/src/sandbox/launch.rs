@@ -14,11 +14,12 @@ use std::{env, fs};
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, fork};
+use policy::Files;
 
 use super::relay::Pipes;
 use super::signals::Signals;
 use super::{Account, Child};
-use super::{daemons, descriptors, domain, environment, exec, mounts, privileges, seccomp};
+use super::{daemons, descriptors, domain, environment, exec, files, mounts, privileges, seccomp};
 
 pub struct Launch {
     pub command: Vec<OsString>,
@@ -30,6 +31,7 @@ pub struct Launch {
     /// The directory of a cgroup that is already covered.
     pub cgroup: PathBuf,
     pub allow_sockets: Vec<PathBuf>,
+    pub files: Option<Files>,
 }
 
 /// Why the command never started.
@@ -69,6 +71,9 @@ impl Launch {
         environment::name_account(&mut self.environment, &self.account);
         let broker = self.broker.as_deref();
         environment::point_at_broker(&mut self.environment, broker, self.own_loopback);
+        if self.files.is_some() {
+            environment::set(&mut self.environment, "TMPDIR", "/tmp");
+        }
 
         ensure_one_thread()?;
         let pipes = Pipes::replace_sockets(&self.account).context("cannot relay stdio")?;
@@ -80,7 +85,7 @@ impl Launch {
             ForkResult::Parent { child } => child,
             ForkResult::Child => {
                 let attempt = AssertUnwindSafe(|| match self.confine(&pipes, &signals) {
-                    Ok(()) => exec::execute(&self.command, &self.environment, &self.account),
+                    Ok(()) => self.execute(),
                     Err(error) => error.into(),
                 });
                 let error = catch_unwind(attempt)
@@ -102,13 +107,24 @@ impl Launch {
         Ok(Child::new(pid, signals, pipes.start().context("cannot relay stdio")?))
     }
 
+    fn execute(&self) -> SpawnError {
+        let mut error = exec::execute(&self.command, &self.environment, &self.account);
+        if self.files.is_some() {
+            error.message += "\nhelp: files are confined, so one outside /usr needs --read";
+        }
+        error
+    }
+
     fn confine(&self, pipes: &Pipes, signals: &Signals) -> Result<()> {
         fs::write(self.cgroup.join("cgroup.procs"), "0")
             .with_context(|| format!("cannot join cgroup {}", self.cgroup.display()))?;
 
         let directory = env::current_dir().context("cannot find the working directory")?;
         let hidden = daemons::survey(&self.account, &self.environment, &self.allow_sockets)?;
+        let plan = |it| files::Plan::new(it, &self.account.home, &self.allow_sockets);
+        let plan = self.files.as_ref().map(plan).transpose()?;
         mounts::isolate(&hidden)?;
+        let mounted = plan.map(|plan| files::enter(&plan, &directory)).transpose()?;
         let entered = reenter(&directory);
 
         pipes.install().context("cannot replace stdio")?;
@@ -117,7 +133,7 @@ impl Launch {
         // On FUSE and on NFS with root squashing, the account gets in where root does not.
         entered.or_else(|_| reenter(&directory))?;
 
-        domain::enter().context("cannot enter a Landlock domain")?;
+        domain::enter(mounted.as_deref()).context("cannot enter a Landlock domain")?;
         seccomp::install().context("cannot install the seccomp filter")?;
         signals.restore().context("cannot restore signals")
     }

@@ -9,18 +9,16 @@
 
 use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::fs::{lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::readlinkat;
-use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, fsconfig_create, fsmount, fsopen,
-    mount_bind, mount_bind_recursive, move_mount,
-};
+use rustix::mount::{mount_bind, mount_bind_recursive};
 
 use super::daemons::{Hidden, Treatment};
+use super::mounts::{attach, new_mount};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Keep {
@@ -34,7 +32,8 @@ pub(super) fn replace(directory: &Path, keep: Keep, hidden: &Hidden) -> io::Resu
     let Some(original) = Entry::open(directory)?.filter(|entry| entry.metadata.is_dir()) else {
         return Ok(());
     };
-    let tmpfs = mount_tmpfs(&original.handle)?;
+    let tmpfs = new_mount("tmpfs", &[])?;
+    attach(&tmpfs, &original.handle)?;
     fill(&original, &through(&tmpfs).join("."), directory, keep, hidden)
 }
 
@@ -119,17 +118,6 @@ fn fill(original: &Entry, copy: &Path, path: &Path, keep: Keep, hidden: &Hidden)
     }
     lchown(copy, Some(original.metadata.uid()), Some(original.metadata.gid()))?;
     fs::set_permissions(copy, Permissions::from_mode(original.metadata.mode() & 0o7777))
-}
-
-fn mount_tmpfs(over: &File) -> io::Result<OwnedFd> {
-    let context = fsopen("tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
-    fsconfig_create(&context)?;
-    let attributes = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
-    let tmpfs = fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?;
-    let by_descriptor =
-        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-    move_mount(&tmpfs, "", over, "", by_descriptor)?;
-    Ok(tmpfs)
 }
 
 /// A path to the very file that is open, even after a mount has covered it.

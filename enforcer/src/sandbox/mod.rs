@@ -13,6 +13,7 @@ mod descriptors;
 mod domain;
 mod environment;
 mod exec;
+mod files;
 mod launch;
 mod mirror;
 mod mounts;

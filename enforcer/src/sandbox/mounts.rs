@@ -5,15 +5,20 @@
 //! cgroup filesystem that the host mounts later does not arrive writable.
 
 use std::ffi::OsString;
-use std::fs;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow};
 use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::statfs::{CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC, FsType, statfs};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, fsconfig_create,
+    fsconfig_set_string, fsmount, fsopen, move_mount,
+};
 
 use super::daemons::Hidden;
 use super::mirror::{self, Keep};
@@ -46,6 +51,22 @@ pub(super) fn isolate(hidden: &Hidden) -> Result<()> {
         mirror::cover_socket(socket).with_context(|| failure(socket))?;
     }
     Ok(())
+}
+
+/// A new file system, attached nowhere yet.
+pub(super) fn new_mount(kind: &str, options: &[(&str, &str)]) -> io::Result<OwnedFd> {
+    let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    options.iter().try_for_each(|&(key, value)| fsconfig_set_string(&context, key, value))?;
+    fsconfig_create(&context)?;
+    let mut attributes = MountAttrFlags::MOUNT_ATTR_NOSUID;
+    attributes.set(MountAttrFlags::MOUNT_ATTR_NODEV, kind != "devpts");
+    Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?)
+}
+
+pub(super) fn attach(mount: &OwnedFd, over: &impl AsFd) -> io::Result<()> {
+    let by_descriptor =
+        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(move_mount(mount, "", over, "", by_descriptor)?)
 }
 
 pub(super) fn is_cgroup(filesystem: FsType) -> bool {

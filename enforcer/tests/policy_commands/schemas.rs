@@ -51,6 +51,7 @@ fn the_policy_schema_has_exactly_the_parsers_keys() {
         ("", "version = 1\nzzzzzz = 1".to_owned()),
         ("/$defs/Dns", "version = 1\ndns.zzzzzz = 1".to_owned()),
         ("/$defs/Profile", in_profile("zzzzzz = 1")),
+        ("/$defs/Files", in_profile("files.zzzzzz = 1")),
         ("/$defs/Rule", in_profile("allow = [{ to = 'public', zzzzzz = 1 }]")),
     ];
     for (place, policy) in tables {

@@ -2,6 +2,7 @@
 //!
 //! Reading goes on past a mistake in order to find the rest, but no policy comes out with one.
 
+mod files;
 mod large;
 mod outline;
 mod pods;

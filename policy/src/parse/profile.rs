@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use toml::Spanned;
 use toml::de::DeString;
 
-use super::pods;
 use super::reader::{Reader, Span, Value, items};
 use super::selection::Selection;
+use super::{files, pods};
 use crate::checks::{Place, check_profile};
 use crate::syntax::kubernetes::{after_service, service_port};
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
 pub(super) const HEADER: &str = "start each profile with a header such as `[profiles.agent]`";
 const RULE: &str = "write a rule such as `{ to = \"public\", ports = [443] }`";
 
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 13] = [
     "cgroups",
     "workloads",
     "brokers",
@@ -31,6 +31,7 @@ const KEYS: [&str; 12] = [
     "record",
     "pods",
     "allow_hosts",
+    "files",
 ];
 const RULE_KEYS: [&str; 4] = ["to", "ports", "protocols", "label"];
 const WORKLOADS: &[(&str, Workloads)] =
@@ -61,6 +62,7 @@ pub(super) fn read(
         record,
         pods,
         allow_hosts,
+        files,
     ] = reader.fields(table, KEYS);
     let pods = items(pods).iter().filter_map(|item| pods::read(reader, item)).collect();
     let (cgroups, cgroup_spans) = reader.list(cgroups, str::parse);
@@ -82,6 +84,7 @@ pub(super) fn read(
         allow,
         deny,
         allow_hosts: reader.list(allow_hosts, str::parse).0,
+        files: files.and_then(|table| files::read(reader, table)),
         workloads: reader.keyword(workloads, WORKLOADS).unwrap_or(defaults.workloads),
         own_loopback: reader.boolean(own_loopback).unwrap_or(defaults.own_loopback),
         inbound: reader.boolean(inbound).unwrap_or(defaults.inbound),
@@ -94,6 +97,12 @@ pub(super) fn read(
         let message = "in audit mode the profile denies nothing";
         let help = "remove this line once the `would_deny` records show nothing that is needed";
         reader.warn(mode.span(), Problem::new(message, help));
+    }
+    if let Some(files) = files.filter(|_| profile.cgroups.len() + profile.pods.len() > 0) {
+        let message =
+            "`files` works only under `run`, and not for the cgroups and pods selected here";
+        let help = "confine their files in the unit, the container or the pod";
+        reader.warn(files.span(), Problem::new(message, help));
     }
     for (pattern, span) in profile.cgroups.iter().zip(cgroup_spans) {
         selection.add(reader, &profile.name, pattern, span);

@@ -1,9 +1,12 @@
 //! The bundled broker, against the lab's own servers. These need root for the lab alone, and depend
 //! on no one kernel, so the virtual machines leave them out.
+#![cfg(test)]
 
 mod addresses;
+mod answers;
 mod clients;
 mod fetch;
+mod files;
 mod needs_node22;
 mod proxy;
 mod tenants;

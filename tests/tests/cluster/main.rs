@@ -1,5 +1,6 @@
 //! The chart on a real cluster. These tests run only in the guests of `cargo xtask kubernetes`, one
 //! at a time. The first to run sets the cluster up, by following docs/kubernetes.md.
+#![cfg(test)]
 
 mod admission;
 mod boundary;

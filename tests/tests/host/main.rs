@@ -1,5 +1,6 @@
 //! The package on a host with real systemd, Docker and Podman. These tests change the whole machine,
 //! so they run only in the guest of `cargo xtask vm`, one at a time.
+#![cfg(test)]
 
 mod containers;
 mod host;

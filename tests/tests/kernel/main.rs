@@ -2,6 +2,7 @@
 //!
 //! There is a module for each behaviour. One named `needs_*` fails on a kernel without that
 //! feature, and `cargo xtask test` leaves it out there and says so.
+#![cfg(test)]
 
 mod accounting;
 mod address_forms;
@@ -44,6 +45,7 @@ mod rewrites;
 mod rules;
 mod run_cgroup;
 mod run_daemons;
+mod run_files;
 mod run_identity;
 mod run_output;
 mod run_sockets;

@@ -1,0 +1,52 @@
+//! `POST /redact`, and the tools whose results pass the same way.
+
+use std::sync::Arc;
+
+use hyper::Response;
+use hyper::body::Bytes;
+use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
+use redact::{Key, Redactor};
+
+use crate::record::Entry;
+use crate::refusal::{Reason, Refusal, unreachable};
+
+/// `withheld` if the body is the standard refusal, and otherwise `passed`.
+const RESULT: HeaderName = HeaderName::from_static("x-sanitize-result");
+const CHECKSUM: HeaderName = HeaderName::from_static("x-sanitize-checksum");
+
+pub struct Sanitizer {
+    pub redactor: Redactor,
+    pub key: Key,
+}
+
+impl Sanitizer {
+    pub async fn clean(
+        self: &Arc<Self>,
+        answer: Bytes,
+        entry: &mut Entry,
+    ) -> Result<Response<String>, Refusal> {
+        let this = Arc::clone(self);
+        let work = move || anyhow::Ok(this.redactor.redact(redact::as_text(&answer)?));
+        let clean = tokio::task::spawn_blocking(work).await.map_err(unreachable)?;
+        let clean = clean.map_err(|error| Reason::Binary.because(error))?;
+        entry.decision.redactions = Some(clean.counts);
+        if clean.withheld {
+            entry.refuse(
+                &Reason::Withheld.because("what the rules left still looks full of secrets"),
+            );
+        }
+        let kind = if clean.is_json { "application/json" } else { "text/plain; charset=utf-8" };
+        let result = if clean.withheld { "withheld" } else { "passed" };
+        let mut response = Response::new(clean.text);
+        for (name, value) in [(CONTENT_TYPE, kind), (RESULT, result)] {
+            response.headers_mut().insert(name, HeaderValue::from_static(value));
+        }
+        Ok(response)
+    }
+
+    pub fn sign(&self, response: &mut Response<String>, entry: &mut Entry) {
+        let checksum = self.key.sign(response.body().as_bytes());
+        response.headers_mut().extend(checksum.parse().ok().map(|it| (CHECKSUM, it)));
+        entry.decision.checksum = Some(checksum);
+    }
+}

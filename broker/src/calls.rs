@@ -1,0 +1,123 @@
+//! The broker's own routes: `/fetch`, `/tools/NAME` and `/redact`.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::{Bytes, Incoming};
+use hyper::{Method, Request, Response, header};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::config::Config;
+use crate::dial::Dialer;
+use crate::fetch::{Asked, Errand};
+use crate::files::{FileTool, Intent};
+use crate::record::{Entry, clipped};
+use crate::refusal::{Reason, Refusal, unreachable};
+use crate::server::{PATIENCE, json_response};
+use crate::tenants::{Named, Tenant, Work};
+
+const MAX_CALL_BYTES: usize = 1 << 20;
+pub const REDACT: &str = "/redact";
+
+pub struct Call<'a> {
+    pub config: &'a Config,
+    pub dialer: &'a Dialer,
+    pub tenant: &'a Tenant,
+    pub entry: &'a mut Entry,
+}
+
+impl Call<'_> {
+    pub async fn answer(mut self, request: Request<Incoming>) -> Result<Response<String>, Refusal> {
+        // A page in a browser can reach a loopback port too, and always says where it is from.
+        if request.headers().contains_key(header::ORIGIN) {
+            return Err(Reason::ForbiddenHeader.because("a web page may not call the broker"));
+        }
+        let route = request.uri().path().to_owned();
+        match (request.method(), route.strip_prefix("/tools/")) {
+            (&Method::POST, None) if route == "/fetch" => {
+                let errand = read_json::<Asked>(request).await?.errand(self.tenant, self.entry)?;
+                Ok(json_response(&self.send(errand).await?))
+            }
+            (&Method::POST, None) if route == REDACT => {
+                let answer = read(request, redact::MAX_BYTES).await?;
+                self.entry.decision.bytes = answer.len() as u64;
+                self.entry.allow();
+                self.entry.answered(200);
+                self.clean(answer).await
+            }
+            (&Method::POST, Some(name)) => self.tool(name, request).await,
+            _ => Err(Reason::BadRequest
+                .because("the routes are POST /fetch, POST /tools/NAME and POST /redact")),
+        }
+    }
+
+    async fn tool(
+        mut self,
+        name: &str,
+        request: Request<Incoming>,
+    ) -> Result<Response<String>, Refusal> {
+        self.entry.decision.tool = Some(clipped(name));
+        let tools = &self.tenant.tools;
+        let names = || Vec::from_iter(tools.keys().cloned()).join(", ");
+        let unknown = || Reason::UnknownTool.because(format!("the tools are: {}", names()));
+        let Named { work, redact } = tools.get(name).ok_or_else(unknown)?;
+        self.entry.is_signed = *redact;
+        let arguments = read_json(request).await?;
+        let result = match work {
+            Work::Web(tool) => self.send(tool.errand(arguments)?).await?,
+            Work::File(tool) => self.file(Arc::clone(tool), arguments).await?,
+        };
+        let response = json_response(&result);
+        if *redact { self.clean(response.into_body().into()).await } else { Ok(response) }
+    }
+
+    async fn send(&mut self, errand: Errand<'_>) -> Result<Value, Refusal> {
+        self.entry.decision.method = clipped(errand.method.as_str());
+        errand.run(self.dialer, &self.config.limits, self.entry).await
+    }
+
+    async fn file(
+        &mut self,
+        tool: Arc<FileTool>,
+        arguments: serde_json::Map<String, Value>,
+    ) -> Result<Value, Refusal> {
+        self.entry.decision.method =
+            if tool.intent == Intent::Read { "READ" } else { "WRITE" }.into();
+        let (call, most) = (tool.call(arguments)?, self.config.limits.bytes);
+        self.entry.decision.path = Some(clipped(&call.path));
+        // From here it is done even if the caller leaves, and then it must not be recorded as denied.
+        self.entry.allow();
+        let done = tokio::task::spawn_blocking(move || tool.run(&call, most));
+        let (result, bytes) = done.await.map_err(unreachable)??;
+        self.entry.decision.bytes = bytes as u64;
+        self.entry.answered(200);
+        Ok(result)
+    }
+
+    async fn clean(self, answer: Bytes) -> Result<Response<String>, Refusal> {
+        let absent =
+            || Reason::BadRequest.because("the broker's configuration has no [redact] table");
+        self.config.sanitizer.as_ref().ok_or_else(absent)?.clean(answer, self.entry).await
+    }
+}
+
+async fn read(request: Request<Incoming>, most: usize) -> Result<Bytes, Refusal> {
+    let bad =
+        |cause: &dyn Display| Reason::BadRequest.because(format!("cannot read the body: {cause}"));
+    let body = tokio::time::timeout(PATIENCE, Limited::new(request.into_body(), most).collect());
+    match body.await.map_err(|error| bad(&error))? {
+        Ok(body) => Ok(body.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => {
+            Err(bad(&format!("it is over {most} bytes")))
+        }
+        Err(error) => Err(bad(&error)),
+    }
+}
+
+async fn read_json<T: DeserializeOwned>(request: Request<Incoming>) -> Result<T, Refusal> {
+    let bytes = read(request, MAX_CALL_BYTES).await?;
+    serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes })
+        .map_err(|error| Reason::BadRequest.because(format!("the body must be JSON: {error}")))
+}

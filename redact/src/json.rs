@@ -1,0 +1,48 @@
+//! Rewrites the strings and numbers of JSON, and leaves every other byte as it was.
+//!
+//! Rules see a string decoded, so no escape hides a secret and no replacement breaks one.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde::de::IgnoredAny;
+use serde_json::{Deserializer, Value};
+
+/// In valid JSON: a string with the colon that makes it a key, a number, or any other value's start.
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"("(?:[^"\\]|\\.)*")(\s*:)?|-?[0-9][0-9.eE+-]*|[\[{tfn]"#).expect("a pattern")
+});
+
+/// One value, or several in a row as in JSON Lines. Bare numbers alone count as text.
+pub fn is_json(text: &str) -> bool {
+    let text = text.trim_start_matches('\u{feff}').trim_start();
+    text.starts_with(['{', '[', '"'])
+        && Deserializer::from_str(text).into_iter::<IgnoredAny>().all(|value| value.is_ok())
+}
+
+/// `change` gets the key, which is empty where there is none, and the value as text. A number that
+/// it changes becomes a string.
+pub fn rewrite(text: &str, mut change: impl FnMut(&str, &str) -> String) -> String {
+    let mut last_key = String::new();
+    let token = |groups: &Captures| {
+        let (key, whole) = (std::mem::take(&mut last_key), &groups[0]);
+        let colon = groups.get(2).map_or("", |it| it.as_str());
+        let value = match groups.get(1).map(|it| it.as_str()) {
+            // Half a surrogate pair is valid JSON, and cannot be decoded. Its rules still apply.
+            Some(quoted) => serde_json::from_str(quoted)
+                .unwrap_or_else(|_| quoted[1..quoted.len() - 1].to_owned()),
+            None if whole.len() == 1 => return whole.to_owned(),
+            None => whole.to_owned(),
+        };
+        let changed = change(&key, &value);
+        let written = match changed == value {
+            true => whole.to_owned(),
+            false => format!("{}{colon}", Value::from(changed)),
+        };
+        if !colon.is_empty() {
+            last_key = value;
+        }
+        written
+    };
+    TOKEN.replace_all(text, token).into_owned()
+}

@@ -1,0 +1,126 @@
+//! Makers of secrets, and of things that are none.
+
+use fastrand::Rng;
+
+const BASE62: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
+
+/// A kind's name, and its shapes. `«…»` marks the secret, where it is not the whole. `%` with a letter
+/// and a count is that many random characters: `b` of base62, `U` of capitals, `x` of hex, `d` digits.
+/// `%c0` is a check digit.
+pub type Kind = (&'static str, &'static [&'static str]);
+
+pub const SECRETS: &[Kind] = &[
+    (
+        "API keys and tokens",
+        &[
+            "sk-%b48",
+            "sk-ant-api03-%b90",
+            "ghp_%b36",
+            "xoxb-%d12-%b24",
+            "AKIA%U16",
+            "AIza%b35",
+            "eyJ%b20.eyJ%b40.%b43",
+            "api_key=«%x32»",
+            "密钥是«%b32»",
+        ],
+    ),
+    ("bearer credentials", &["Authorization: Bearer «%b40»", "authorization: Basic «%b22==»"]),
+    (
+        "private keys",
+        &[
+            "-----BEGIN RSA PRIVATE KEY-----\n«%b64\n%b64\n%b9=»\n-----END RSA PRIVATE KEY-----",
+            "-----BEGIN OPENSSH PRIVATE KEY-----\r\n«%b70\r\n%b70»",
+        ],
+    ),
+    (
+        "cloud credentials",
+        &["ASIA%U16", "aws_secret_access_key = «%b40»", "IQoJb3JpZ2lu%b300", "ya29.%b99"],
+    ),
+    (
+        "passwords",
+        &[
+            "postgres://app:«%b6@%b4»@db.example.com/app",
+            "redis://:«%b12»@cache:6379",
+            "Server=db;User Id=sa;Password=«%b12»;",
+            "app:«%b12»@tcp(db:3306)/app",
+        ],
+    ),
+    (
+        "metadata URLs",
+        &[
+            "http://169.254.169.254/«latest/meta-data/%b8»",
+            "http://2852039166/«latest/%b8»",
+            "http://metadata.google.internal/computeMetadata/«v1/%b8»",
+        ],
+    ),
+    (
+        "private addresses",
+        &["10.1%d2.1%d1.%d1", "192.168.1%d2.%d1", "172.2%d1.0.1", "fd%x2:%x4::%x3"],
+    ),
+    ("e-mail addresses", &["%b8@example.com", "%b4.%b4+tag@mail.example.org"]),
+    ("phone numbers", &["138%d8", "+86 139 %d4 %d4", "(415) 555-01%d2", "+44 20 7946 0%d3"]),
+    ("resident ID numbers", &["11010519900101%d3%c0"]),
+];
+
+pub const DISGUISED: &[Kind] = &[
+    ("keys of no known shape, with no name beside them", &["%b32", "%x40"]),
+    ("keys broken up by spaces", &["ghp_ «%b18 %b18»"]),
+    ("passwords in a sentence", &["log in with «%b10»"]),
+];
+
+pub const HARMLESS: &[Kind] = &[
+    ("public addresses", &["93.184.1%d2.%d1", "2606:4700::%x4", "https://8.8.4.4/%b6"]),
+    ("versions", &["1.%d1.%d2", "v10.%d1.%d1.%d1", "10.0.19041.%d3", "version 10.%d1.%d1.%d1"]),
+    ("commit hashes", &["%x40", "%x7", "sha256:%x64"]),
+    ("UUIDs", &["%x8-%x4-4%x3-a%x3-%x12", "%d8-%d4-4%d3-8%d3-%d12"]),
+    ("times and amounts", &["17%d8", "17%d11", "2026-0%d1-1%d1T10:00:00+08:00", "0.138%d8"]),
+    (
+        "code",
+        &[
+            "git@github.com:%b5/%b5.git",
+            "token = response.access_token",
+            "postgres://app:${PASSWORD}@db/app",
+            "Bearer authentication",
+            "lodash@4.17.%d2",
+        ],
+    ),
+];
+
+pub const LOOKALIKES: &[Kind] = &[
+    ("bare versions of four parts", &["10.%d1.%d1.%d1", "1.%d1.%d1.%d1", "4.%d1.%d1.%d1"]),
+    ("other numbers of 11 digits", &["1%d10", "2%d10"]),
+    ("other numbers of 18 digits", &["1%d17", "11010519%d10"]),
+];
+
+/// A text of this shape, and the secret in it.
+pub fn make(shape: &str, rng: &mut Rng) -> (String, String) {
+    let mut pieces = shape.split('%');
+    let mut text = pieces.next().unwrap().to_owned();
+    for piece in pieces {
+        let digits = piece[1..].bytes().take_while(u8::is_ascii_digit).count();
+        let alphabet = match &piece[..1] {
+            "b" => BASE62,
+            "U" => &BASE62[..26],
+            "x" => "0123456789abcdef",
+            "d" => &BASE62[52..],
+            _ => {
+                text.push(check_digit(&text));
+                continue;
+            }
+        };
+        let count = piece[1..=digits].parse().unwrap();
+        text.extend(
+            (0..count).map(|_| char::from(alphabet.as_bytes()[rng.usize(..alphabet.len())])),
+        );
+        text += &piece[1 + digits..];
+    }
+    let secret = text.split(['«', '»']).nth(1).unwrap_or(&text).to_owned();
+    (text.replace(['«', '»'], ""), secret)
+}
+
+/// By the standard's table of weights, which is not how the redactor works it out.
+fn check_digit(number: &str) -> char {
+    let weights = [7, 9, 10, 5, 8, 4, 2, 1, 6, 3, 7, 9, 10, 5, 8, 4, 2];
+    let sum: usize = number.bytes().zip(weights).map(|(it, by)| usize::from(it - b'0') * by).sum();
+    b"10X98765432"[sum % 11].into()
+}
