@@ -19,7 +19,15 @@ use crate::server::{PATIENCE, json_response};
 use crate::tenants::{Named, Tenant, Work};
 
 const MAX_CALL_BYTES: usize = 1 << 20;
-pub const REDACT: &str = "/redact";
+
+/// Which route a path names, as records call it.
+pub fn route(path: &str) -> Option<&'static str> {
+    match path {
+        "/fetch" => Some("fetch"),
+        "/redact" => Some("redact"),
+        _ => path.starts_with("/tools/").then_some("tool"),
+    }
+}
 
 pub struct Call<'a> {
     pub config: &'a Config,
@@ -40,7 +48,7 @@ impl Call<'_> {
                 let errand = read_json::<Asked>(request).await?.errand(self.tenant, self.entry)?;
                 Ok(json_response(&self.send(errand).await?))
             }
-            (&Method::POST, None) if route == REDACT => {
+            (&Method::POST, None) if route == "/redact" => {
                 let answer = read(request, redact::MAX_BYTES).await?;
                 self.entry.decision.bytes = answer.len() as u64;
                 self.entry.allow();

@@ -1,6 +1,8 @@
 //! Reaches a site: looks its name up once, checks every address, and connects to one of those.
 
+use std::io;
 use std::net::IpAddr;
+use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -15,6 +17,7 @@ use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use percent_encoding::percent_decode_str;
 use policy::{Classifier, Policy};
+use rustix::net::sockopt;
 use rustls::crypto::ring;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -34,6 +37,8 @@ use crate::server::Body;
 
 /// How long one address has before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
+/// How long a connection may be silent before the kernel starts to probe it.
+const SILENCE: Duration = Duration::from_secs(60);
 const MOST_TRIED: usize = 8;
 /// The most that a site's status line and headers may take.
 const MAX_HEAD_BYTES: usize = 128 << 10;
@@ -64,8 +69,11 @@ impl Dialer {
             own_roots = read.with_context(|| format!("cannot read {}", file.display()))?;
             anyhow::ensure!(!own_roots.is_empty(), "{} has no PEM certificate", file.display());
         }
-        let site =
-            Policy { internal_networks: config.internal_networks.clone(), ..Policy::default() };
+        let site = Policy {
+            internal_networks: config.internal_networks.clone(),
+            nat64_prefixes: config.nat64_prefixes.clone(),
+            ..Policy::default()
+        };
         let opened = config.allow_networks.clone();
         Ok(Self {
             resolver: resolver.map_err(|error| format!("cannot use /etc/resolv.conf: {error}")),
@@ -186,9 +194,12 @@ impl Dialer {
     }
 }
 
-/// The first of the addresses to answer.
+/// The first of the addresses to answer. The families take turns, since a host may lack one.
 async fn connect(addresses: &[IpAddr], port: u16) -> Result<TcpStream, Refusal> {
-    let mut waiting = addresses.iter().copied().take(MOST_TRIED);
+    let (v4, v6): (Vec<_>, Vec<_>) = addresses.iter().partition(|it| it.is_ipv4());
+    let turns = (0..MOST_TRIED).flat_map(|turn| [v4.get(turn), v6.get(turn)]);
+    let mut waiting =
+        Vec::<IpAddr>::from_iter(turns.flatten().copied().take(MOST_TRIED)).into_iter();
     let (mut attempts, mut failure) = (JoinSet::new(), anyhow!("the name has no address"));
     loop {
         if let Some(address) = waiting.next() {
@@ -196,13 +207,21 @@ async fn connect(addresses: &[IpAddr], port: u16) -> Result<TcpStream, Refusal> 
         }
         match timeout(HEAD_START, attempts.join_next()).await {
             Ok(Some(Ok(Ok(stream)))) => {
-                return stream.set_nodelay(true).map(|()| stream).map_err(unreachable);
+                return tune(&stream).map(|()| stream).map_err(unreachable);
             }
             Ok(Some(Ok(Err(error)))) => failure = anyhow!(error).context("cannot connect"),
             Ok(None) => return Err(unreachable(failure)),
             Ok(Some(Err(_))) | Err(_) => {}
         }
     }
+}
+
+/// No delay for small writes, and an end to a connection whose peer has vanished. A listener passes
+/// both on to what it accepts.
+pub fn tune(socket: impl AsFd) -> io::Result<()> {
+    sockopt::set_tcp_nodelay(&socket, true)?;
+    sockopt::set_socket_keepalive(&socket, true)?;
+    Ok(sockopt::set_tcp_keepidle(&socket, SILENCE)?)
 }
 
 async fn exchange(stream: Box<dyn Stream>, request: Request<Body>) -> Result<Response<Incoming>> {

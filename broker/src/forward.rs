@@ -24,6 +24,19 @@ const HOP_BY_HOP: [&str; 8] = [
     "upgrade",
 ];
 
+/// All that passes under a rule with methods or paths. Some servers take those from other headers,
+/// such as `X-HTTP-Method-Override` and `X-Original-URL`.
+const USUAL: [&str; 8] = [
+    "accept",
+    "authorization",
+    "cache-control",
+    "content-",
+    "cookie",
+    "if-",
+    "range",
+    "user-agent",
+];
+
 pub async fn send(
     dialer: &Dialer,
     tenant: &Tenant,
@@ -34,6 +47,9 @@ pub async fn send(
     entry.aim(&url);
     let target = decide::decide(&tenant.rules, Some(request.method()), &url)?;
     strip(request.headers_mut());
+    if decide::decide(&tenant.rules, None, &url).is_err() {
+        keep_only_the_usual(request.headers_mut());
+    }
     let mut response = dialer.send(&target, &url, request.map(BodyExt::boxed), entry).await?;
     strip(response.headers_mut());
     entry.answered(response.status().as_u16());
@@ -55,6 +71,13 @@ pub fn relay(
         });
         counted.boxed()
     })
+}
+
+fn keep_only_the_usual(headers: &mut HeaderMap) {
+    let is_usual = |name: &str| USUAL.iter().any(|start| name.starts_with(start));
+    for name in Vec::from_iter(headers.keys().filter(|it| !is_usual(it.as_str())).cloned()) {
+        headers.remove(name);
+    }
 }
 
 fn strip(headers: &mut HeaderMap) {

@@ -11,6 +11,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderValue};
+use hyper::http::uri::Authority;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
@@ -21,7 +22,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::calls::{self, Call};
 use crate::config::Config;
-use crate::dial::Dialer;
+use crate::dial::{self, Dialer};
 use crate::record::{Entry, Log};
 use crate::refusal::{Reason, Refusal};
 use crate::tunnel::Tunnel;
@@ -44,7 +45,19 @@ pub struct Broker {
 enum Outcome {
     Tunnel(Tunnel),
     Forwarded(Response<Incoming>),
-    Answer(Response<String>),
+    Answer(Response<String>, OwnedSemaphorePermit),
+}
+
+/// An answer counts against its tenant until the last of it has been sent.
+struct Unsent {
+    text: String,
+    _places: Option<[OwnedSemaphorePermit; 2]>,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
 }
 
 impl Broker {
@@ -55,6 +68,7 @@ impl Broker {
 
     pub async fn serve(self, listener: TcpListener) -> Infallible {
         let (broker, places) = (Arc::new(self), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        let _ = dial::tune(&listener);
         loop {
             let Ok((stream, _)) = listener.accept().await else {
                 // Out of descriptors, most likely, until a connection ends.
@@ -66,10 +80,9 @@ impl Broker {
             else {
                 continue;
             };
-            let _ = stream.set_nodelay(true);
-            let (broker, own) = (Arc::clone(&broker), own.to_string());
+            let broker = Arc::clone(&broker);
             tokio::spawn(async move {
-                let service = service_fn(|request| broker.answer(request, &own));
+                let service = service_fn(|request| broker.answer(request, own.port()));
                 let mut http = http1::Builder::new();
                 http.timer(TokioTimer::new())
                     .header_read_timeout(PATIENCE)
@@ -84,20 +97,18 @@ impl Broker {
     async fn answer(
         &self,
         request: Request<Incoming>,
-        own: &str,
+        own_port: u16,
     ) -> Result<Response<Body>, Infallible> {
-        // A client that has its proxy variables set sends even a call of ours through the proxy.
-        let is_call = request.method() != Method::CONNECT
-            && request.uri().authority().is_none_or(|authority| authority == own);
-        let via = match is_call {
-            false => "proxy",
-            true if request.uri().path().starts_with("/tools/") => "tool",
-            true if request.uri().path() == calls::REDACT => "redact",
-            true => "fetch",
-        };
+        let route = calls::route(request.uri().path());
+        // A client that has its proxy variables set sends even a call of ours through the proxy, and
+        // may know us by any name.
+        let is_ours = |to: &Authority| route.is_some() && to.port_u16() == Some(own_port);
+        let is_call =
+            request.method() != Method::CONNECT && request.uri().authority().is_none_or(is_ours);
+        let via = if is_call { route.unwrap_or("fetch") } else { "proxy" };
         let mut entry = Entry::new(&self.log, via, request.method().as_str());
         entry.is_signed = via == "redact";
-        let mut response = match self.attempt(request, is_call, &mut entry).await {
+        let (mut response, places) = match self.attempt(request, is_call, &mut entry).await {
             Ok((Outcome::Tunnel(tunnel), place)) => {
                 tokio::spawn(tunnel.run(entry, place));
                 return Ok(Response::new(full("")));
@@ -105,16 +116,16 @@ impl Broker {
             Ok((Outcome::Forwarded(response), place)) => {
                 return Ok(forward::relay(response, entry, place));
             }
-            Ok((Outcome::Answer(response), _)) => response,
+            Ok((Outcome::Answer(response, turn), place)) => (response, Some([turn, place])),
             Err(refusal) => {
                 entry.refuse(&refusal);
-                refuse(&refusal, is_call)
+                (refuse(&refusal, is_call), None)
             }
         };
         if let Some(sanitizer) = self.config.sanitizer.as_ref().filter(|_| entry.is_signed) {
             sanitizer.sign(&mut response, &mut entry);
         }
-        Ok(response.map(full))
+        Ok(response.map(|text| full(Bytes::from_owner(Unsent { text, _places: places }))))
     }
 
     async fn attempt(
@@ -132,7 +143,8 @@ impl Broker {
         let outcome = if request.method() == Method::CONNECT {
             Outcome::Tunnel(tunnel::open(dialer, tenant, request, entry).await?)
         } else if is_call {
-            Outcome::Answer(Call { config, dialer, tenant, entry }.answer(request).await?)
+            let turn = tenant.turn().await?;
+            Outcome::Answer(Call { config, dialer, tenant, entry }.answer(request).await?, turn)
         } else {
             Outcome::Forwarded(forward::send(dialer, tenant, request, entry).await?)
         };

@@ -15,11 +15,13 @@ use crate::config::Credential;
 use crate::decide::Rule;
 use crate::files::FileTool;
 use crate::record::{Entry, clipped};
-use crate::refusal::{Reason, Refusal};
+use crate::refusal::{Reason, Refusal, unreachable};
 use crate::tools::Tool;
 
 const USUAL_CONCURRENCY: u32 = 1024;
 const USUAL_RATE: u32 = 1000;
+/// Each holds a whole answer in memory.
+const CALLS_AT_ONCE: usize = 16;
 /// A tenant may use this much of its rate at once.
 const BURST: Duration = Duration::from_secs(1);
 
@@ -31,6 +33,7 @@ pub struct Tenant {
     pub credentials: Vec<(Site, Credential)>,
     pub tools: BTreeMap<String, Named>,
     places: Arc<Semaphore>,
+    turns: Arc<Semaphore>,
     interval: Duration,
     /// When it would be done, had each of its requests waited for its turn.
     busy_until: Mutex<Instant>,
@@ -62,9 +65,15 @@ impl Tenant {
             tools: BTreeMap::new(),
             places: Semaphore::new(concurrency.map_or(USUAL_CONCURRENCY, u32::from) as usize)
                 .into(),
+            turns: Semaphore::new(CALLS_AT_ONCE).into(),
             interval: Duration::from_secs(1) / rate.map_or(USUAL_RATE, u32::from),
             busy_until: Mutex::new(Instant::now()),
         }
+    }
+
+    /// Waits until it may work on one more call.
+    pub async fn turn(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        Arc::clone(&self.turns).acquire_owned().await.map_err(unreachable)
     }
 
     /// The request counts against its concurrency until the permit is dropped.

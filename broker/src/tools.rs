@@ -104,6 +104,8 @@ impl Tool {
             body,
             credential: self.credential.as_ref(),
             strip_html: false,
+            // A redirect would take its credential out of its template.
+            may_follow: false,
         })
     }
 }

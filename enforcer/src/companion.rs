@@ -57,8 +57,9 @@ impl Companion {
         let profile = &policy.profiles[0];
         // What the agent may never reach is closed to its broker too.
         let closed = policy.internal_networks.iter().chain(&profile.deny);
-        let closed: Vec<_> =
-            closed.map(|network| format!("--internal-network={network}")).collect();
+        let closed = closed.map(|network| format!("--internal-network={network}"));
+        let gateways = policy.nat64_prefixes.iter().map(|it| format!("--nat64-prefix={it}"));
+        let closed: Vec<_> = closed.chain(gateways).collect();
         for site in &profile.allow_hosts {
             if let Hosts::Address(address) = site.hosts {
                 ensure!(

@@ -1,24 +1,39 @@
 //! The rules that are on unless turned off.
 //!
-//! An alternative without the group `secret` consumes text that only looks like one.
-
-use std::net::IpAddr;
-use std::sync::LazyLock;
+//! An alternative with no group named `secret…` consumes text that only looks like one.
 
 use anyhow::Result;
-use enforcer_common::Class;
-use policy::{Classifier, Policy};
-use url::{Host, Url};
 
+use crate::checks::*;
 use crate::rule::Rule;
 
-/// Marks in the patterns. Word boundaries are ASCII's, since Chinese has no spaces, and a word
-/// may also start after an escape such as `\n` or `%20`.
-const EDGES: [(&str, &str); 3] = [
-    ("<<", r"(?:\\[nrt]|\\u[0-9a-fA-F]{4}|%[23][0-9A-Fa-f]|(?-u:\b)_*)"),
+/// Marks in the patterns, and what they stand for.
+const MARKS: [(&str, &str); 7] = [
+    (
+        "KEY_NAME",
+        r"(?: (?i-u: (?:api|access|secret|private)[_\ -]?key | secret | token ) | [A-Z]_KEY | [密秘]钥 | 令牌 )",
+    ),
+    (
+        "PASSWORD_NAME",
+        r"(?: (?i-u: passw(?:or)?d | passphrase | _pass | _pwd ) | (?-u:\b)[Pp]wd | ;PWD | 密码 | 口令 )",
+    ),
+    // It ends at a quote of its own kind that no letter follows. Chinese quotes come in pairs.
+    (
+        "QUOTED",
+        r#"(?: \\?"(?P<secret1>[^"),\s\\][^\r\n]*?)\\?"(?:[^A-Za-z0-9]|\z)
+             | '(?P<secret2>[^'),\s][^\r\n]*?)'(?:[^A-Za-z0-9]|\z)
+             | [`“‘「『](?P<secret3>[!-~&&[^`]]+)[`”’」』] )"#,
+    ),
+    ("BARE", r#"(?P<secret>[!-~&&[^"'`;\&\\]]*[!-~&&[^"'`;\&\\,.)]])"#),
+    // Word boundaries are ASCII's, since Chinese has no spaces. A word may also start after an
+    // escape, such as `\n`, `%20` or a terminal's colour.
+    ("<<", r"(?:\\[nrt]|\\u[0-9a-fA-F]{4}|%[23][0-9A-Fa-f]|\[[0-9;]{0,16}[mK]|(?-u:\b)_*)"),
     (">>", r"_*(?-u:\b)"),
-    // From a name to its value: `a=b`, `"a": "b"`, `**a**: b` or `a是b`.
-    ("~~", r#"\\?["'`*]{0,2}[\ \t]{0,8}(?:=>|:=|[:=：]|[是为][:：]?)\*{0,2}[\ \t]{0,8}"#),
+    // From a name to its value: `a=b`, `"a": "b"`, `**a**: b`, `a是b` or `a已改为b`.
+    (
+        "~~",
+        r#"\\?["'`*]{0,2}[\ \t]{0,8}(?:=>|:=|[:=：]|[一-龥]{0,4}[是为][:：]?)\*{0,2}[\ \t]{0,8}"#,
+    ),
 ];
 
 type Builtin = (&'static str, &'static str, fn(&str) -> bool);
@@ -66,36 +81,27 @@ const RULES: &[Builtin] = &[
           | AKIA[A-Z0-9]{16}>> | LTAI[A-Za-z0-9]{12,24}>> | AKID[A-Za-z0-9]{32}>>
           | SG\.[A-Za-z0-9_-]{16,}\.[A-Za-z0-9_-]{16,}
           | eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]*
+          | [0-9]{8,10}:AA[A-Za-z0-9_-]{33}
           | hooks\.slack\.com/services/[A-Za-z0-9/]{24,})",
         |key| key.starts_with("AKIA") || is_varied(key),
     ),
-    (
-        "api_key",
-        r#"(?: (?i-u: (?:api|access|secret|private)[_\ -]?key | secret | token ) | 密钥 | 令牌 )
-           ~~ \\?["'`]? (?P<secret>[A-Za-z0-9_.~+/-]{15,}[A-Za-z0-9_~+/-]=*)"#,
-        |key| key.contains(|it: char| it.is_ascii_digit()) || crate::residue::looks_random(key),
-    ),
-    // A password may hold an `@`, so the last one ends it.
+    ("api_key", r#"(?:KEY_NAME | (?-u:\b)auth) ~~ (?:QUOTED | BARE)"#, is_key),
+    // A password may hold an `@`, so the last one ends it. Outside the web it may hold a `/` too.
     ("password", r#"://[!-~&&[^/:@"]]*:(?P<secret>[!-~&&[^/"]]+)@"#, is_no_placeholder),
+    (
+        "password",
+        r#"(?:postgres(?:ql)?|mysql|mongodb(?:\+srv)?|rediss?|amqps?)://[!-~&&[^/:@"]]*:(?P<secret>[A-Za-z0-9+/=]+)@"#,
+        always,
+    ),
     ("password", r#"[A-Za-z0-9_]:(?P<secret>[!-~&&[^/":]]+)@(?:tcp|unix)\("#, is_no_placeholder),
-    (
-        "password",
-        r#"(?: (?i-u:passw(?:or)?d|passphrase) | (?-u:\b)(?:Pwd|pwd) | ;PWD | 密码 | 口令 )
-           ~~ \\?["'`] (?P<secret>[^"'`\\\r\n]{4,})"#,
-        is_no_placeholder,
-    ),
-    (
-        "password",
-        r#"(?: (?i-u:passw(?:or)?d|passphrase) | (?-u:\b)(?:Pwd|pwd) | ;PWD )
-           = (?P<secret>[!-~&&[^"'`;\&\\]]{4,})"#,
-        is_no_placeholder,
-    ),
-    // In prose and in code, a plain word after the name is seldom the password.
-    (
-        "password",
-        r#"(?: (?i-u:passw(?:or)?d|passphrase) | 密码 | 口令 ) ~~ (?P<secret>[!-~&&[^"'`;,\\]]{6,})"#,
-        |text| is_no_placeholder(text) && text.contains(|it: char| it.is_ascii_digit()),
-    ),
+    ("password", r"PASSWORD_NAME ~~ QUOTED", |text| text.len() >= 4 && is_no_placeholder(text)),
+    ("password", r"(?: PASSWORD_NAME= | PASSWORD:[\ \t]{1,8} ) BARE", |text| {
+        text.len() >= 4 && is_no_code(text)
+    }),
+    // In prose, a plain word after the name is seldom the password.
+    ("password", r"(?: PASSWORD_NAME ~~ | --password\ ) BARE", |text| {
+        text.len() >= 6 && has_digit(text) && is_no_code(text)
+    }),
     (
         "metadata_url",
         r#"(?i-u: (?:https?://)? metadata\.(?:google\.internal|goog|tencentyun\.com) )>>
@@ -110,8 +116,9 @@ const RULES: &[Builtin] = &[
     ),
     (
         "private_address",
-        r#"(?: (?i-u:version) | 版本号? | [a-z]==) ["':=：\ ]{0,4} [0-9]+(?:\.[0-9]+)+
-           | <<(?P<secret> [0-9]+(?:\.[0-9]+){3,} | (?i-u:f[cde][0-9a-f]{2}(?::{1,2}[0-9a-f]{1,4})+) )"#,
+        r#"(?: (?i-u:version) | 版本号? ) ["':=：\ ]{0,4} [0-9]+(?:\.[0-9]+)+ | [a-z]==10(?:\.[0-9]{1,2}){3}>>
+           | <<(?: (?P<secret4>[0-9]+(?:\.[0-9]+){3}) (?:\.[0-9]+)*
+                 | (?P<secret6>(?i-u:f[cde][0-9a-f]{2}(?::{1,2}[0-9a-f]{1,4})+)) )"#,
         is_private_address,
     ),
     ("resident_id", r"<<(?P<secret>[1-9][0-9]{5}(?:19|20)[0-9]{9}[0-9Xx])>>", has_checksum),
@@ -123,7 +130,8 @@ const RULES: &[Builtin] = &[
     ),
     (
         "phone",
-        r"(?P<secret>\+[1-9][0-9]{0,2}(?:[\ .-]?\(?[0-9]{1,4}\)?){1,5}[0-9] | \([2-9][0-9]{2}\)\ ?[0-9]{3}-[0-9]{4})>>",
+        r"[0-9]\+[0-9]+ | \+(?:19|20)[0-9]{2}-[01][0-9]-
+          | (?P<secret>\+[1-9][0-9]{0,2}(?:[\ .-]?\(?[0-9]{1,4}\)?){1,5}[0-9] | \([2-9][0-9]{2}\)\ ?[0-9]{3}-[0-9]{4})>>",
         |number| (10..=15).contains(&number.bytes().filter(u8::is_ascii_digit).count()),
     ),
     (
@@ -134,54 +142,11 @@ const RULES: &[Builtin] = &[
     ),
 ];
 
-static CLASSES: LazyLock<Classifier> = LazyLock::new(|| Classifier::new(&Policy::default()));
-
 pub fn rules() -> Result<Vec<Rule>> {
     let build = |&(name, pattern, confirm): &Builtin| {
         let whole =
             |pattern: String, (mark, meaning): &(&str, &str)| pattern.replace(mark, meaning);
-        Rule::new(name, &EDGES.iter().fold(format!("(?x){pattern}"), whole), confirm)
+        Rule::new(name, &MARKS.iter().fold(format!("(?x){pattern}"), whole), confirm)
     };
     RULES.iter().map(build).collect()
-}
-
-fn always(_: &str) -> bool {
-    true
-}
-
-/// Not plain words, such as `authentication` or `YOUR_TOKEN_HERE`.
-fn is_varied(text: &str) -> bool {
-    let has = |class: fn(&u8) -> bool| text.as_bytes().iter().skip(1).any(class);
-    has(u8::is_ascii_digit) || has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase)
-}
-
-/// Not `$NAME`, `${name}`, `{name}`, `<password>`, `****`, code, or an earlier replacement.
-fn is_no_placeholder(text: &str) -> bool {
-    let is_variable = |name: &str| name.bytes().all(|it| it.is_ascii_uppercase() || it == b'_');
-    let wrapped = [("${", '}'), ("$(", ')'), ("{", '}'), ("<", '>'), ("[REDACTED", ']')];
-    !(wrapped.iter().any(|(start, end)| text.starts_with(start) && text.ends_with(*end))
-        || text.strip_prefix('$').is_some_and(is_variable)
-        || text.bytes().all(|byte| byte == b'*')
-        || text.starts_with("os.environ"))
-}
-
-fn is_metadata_url(text: &str) -> bool {
-    let address: IpAddr = match Url::parse(text).as_ref().ok().and_then(Url::host) {
-        Some(Host::Ipv4(address)) => address.into(),
-        Some(Host::Ipv6(address)) => address.into(),
-        _ => return false,
-    };
-    CLASSES.classify(address, &[]) == Class::METADATA
-}
-
-/// Loopback is the same everywhere, so it tells nothing.
-fn is_private_address(text: &str) -> bool {
-    let private =
-        [Class::PRIVATE, Class::UNIQUE_LOCAL, Class::LINK_LOCAL, Class::CGNAT, Class::METADATA];
-    text.parse().is_ok_and(|address| private.contains(&CLASSES.classify(address, &[])))
-}
-
-/// ISO 7064 MOD 11-2, as GB 11643 uses it.
-fn has_checksum(number: &str) -> bool {
-    number.chars().fold(0, |sum, digit| (sum * 2 + digit.to_digit(10).unwrap_or(10)) % 11) == 1
 }

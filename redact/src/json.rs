@@ -8,10 +8,12 @@ use regex::{Captures, Regex};
 use serde::de::IgnoredAny;
 use serde_json::{Deserializer, Value};
 
-/// In valid JSON: a string with the colon that makes it a key, a number, or any other value's start.
+/// In valid JSON: a string with the colon that makes it a key, a number, or a brace.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"("(?:[^"\\]|\\.)*")(\s*:)?|-?[0-9][0-9.eE+-]*|[\[{tfn]"#).expect("a pattern")
+    Regex::new(r#"("(?:[^"\\]|\\.)*")(\s*:)?|-?[0-9][0-9.eE+-]*|[{}]"#).expect("a pattern")
 });
+/// Only so much of a key's end goes with each of its values, which keeps the time linear.
+const KEY_BYTES: usize = 128;
 
 /// One value, or several in a row as in JSON Lines. Bare numbers alone count as text.
 pub fn is_json(text: &str) -> bool {
@@ -21,12 +23,14 @@ pub fn is_json(text: &str) -> bool {
 }
 
 /// `change` gets the key, which is empty where there is none, and the value as text. A number that
-/// it changes becomes a string.
+/// it changes becomes a string, and a key gets a number, since two could become the same.
 pub fn rewrite(text: &str, mut change: impl FnMut(&str, &str) -> String) -> String {
-    let mut last_key = String::new();
+    let (mut key, mut changed_keys) = (String::new(), 0);
     let token = |groups: &Captures| {
-        let (key, whole) = (std::mem::take(&mut last_key), &groups[0]);
-        let colon = groups.get(2).map_or("", |it| it.as_str());
+        let (whole, colon) = (&groups[0], groups.get(2).map(|it| it.as_str()));
+        if colon.is_some() || whole == "{" || whole == "}" {
+            key.clear();
+        }
         let value = match groups.get(1).map(|it| it.as_str()) {
             // Half a surrogate pair is valid JSON, and cannot be decoded. Its rules still apply.
             Some(quoted) => serde_json::from_str(quoted)
@@ -35,14 +39,17 @@ pub fn rewrite(text: &str, mut change: impl FnMut(&str, &str) -> String) -> Stri
             None => whole.to_owned(),
         };
         let changed = change(&key, &value);
-        let written = match changed == value {
-            true => whole.to_owned(),
-            false => format!("{}{colon}", Value::from(changed)),
-        };
-        if !colon.is_empty() {
-            last_key = value;
+        if colon.is_some() {
+            key += &value[value.ceil_char_boundary(value.len().saturating_sub(KEY_BYTES))..];
         }
-        written
+        match colon {
+            _ if changed == value => whole.to_owned(),
+            None => Value::from(changed).to_string(),
+            Some(colon) => {
+                changed_keys += 1;
+                format!("{}{colon}", Value::from(format!("{changed}#{changed_keys}")))
+            }
+        }
     };
     TOKEN.replace_all(text, token).into_owned()
 }

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod builtin;
+mod checks;
 mod json;
 mod key;
 mod residue;

@@ -8,12 +8,16 @@ use regex::Regex;
 const LINE: usize = 64;
 /// This many are too many if they are a fifth of the text.
 const FEW: usize = 3;
-/// This many are too many in any text.
+/// This many are too many if they are a fiftieth of it.
 const MANY: usize = 20;
 
-/// The first alternative passes over the digests in lock files.
+/// It passes over what is public: digests in lock files, public keys, certificates and models' ids.
 static RUN: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?:sha(?:1|256|384|512)-|h1:)[A-Za-z0-9+/]{27,88}|([A-Za-z0-9+/_-]{24,})";
+    let pattern = r"(?x) (?:sha(?:1|256|384|512)-|h1:)[A-Za-z0-9+/]{27,88}
+        | (?:rsa|ed25519|nistp[0-9]{3})\ AAAA[A-Za-z0-9+/]+
+        | (?-u:\b)BEGIN\ (?:CERTIFICATE|PUBLIC\ KEY)-----(?:[A-Za-z0-9+/=\r\n]|\\[rn])*
+        | (?:call_|toolu_|msg_|chatcmpl-)[A-Za-z0-9]{20,32}
+        | ([A-Za-z0-9+/_-]{24,})";
     Regex::new(pattern).expect("a pattern")
 });
 
@@ -22,7 +26,7 @@ pub fn is_full_of_secrets(text: &str) -> bool {
     let (count, bytes) = runs
         .filter(|run| looks_random(run.as_str()))
         .fold((0, 0), |(count, bytes), run| (count + run.len().div_ceil(LINE), bytes + run.len()));
-    count >= MANY || count >= FEW && bytes * 5 >= text.len()
+    count >= MANY && bytes * 50 >= text.len() || count >= FEW && bytes * 5 >= text.len()
 }
 
 /// Random base64 changes between upper case, lower case and digits at six places in ten. Names in

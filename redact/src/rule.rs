@@ -12,8 +12,8 @@ const LOOKAHEAD: usize = 4096;
 pub struct Rule {
     pub name: String,
     pattern: Regex,
-    /// The group named `secret`, or else 0. A match that lacks it is passed over.
-    group: usize,
+    /// The groups whose names start with `secret`, or else 0. A match that has none is passed over.
+    groups: Vec<usize>,
     confirm: fn(&str) -> bool,
 }
 
@@ -26,8 +26,13 @@ impl Rule {
         );
         let pattern = Regex::new(pattern)?;
         ensure!(!pattern.is_match(""), "its pattern matches empty text");
-        let group = pattern.capture_names().position(|it| it == Some("secret")).unwrap_or(0);
-        Ok(Self { name: name.to_owned(), pattern, group, confirm })
+        let names = pattern.capture_names().enumerate();
+        let secret = names.filter(|(_, name)| name.is_some_and(|it| it.starts_with("secret")));
+        let mut groups: Vec<_> = secret.map(|(index, _)| index).collect();
+        if groups.is_empty() {
+            groups.push(0);
+        }
+        Ok(Self { name: name.to_owned(), pattern, groups, confirm })
     }
 
     pub fn find(&self, text: &str) -> Vec<Range<usize>> {
@@ -50,7 +55,7 @@ impl Rule {
             let end = groups.get_match().end();
             // One that comes near the limit may go on past it.
             if limit == text.len() || end < shortest + reach / 2 {
-                return Some((end, groups.get(self.group)));
+                return Some((end, self.groups.iter().find_map(|&it| groups.get(it))));
             }
             reach *= 2;
         }

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv6Net};
 use serde::Deserialize;
 
 use crate::files::Intent;
@@ -23,6 +23,8 @@ pub struct File {
     pub internal_networks: Vec<IpNet>,
     #[serde(default)]
     pub allow_networks: Vec<IpNet>,
+    #[serde(default)]
+    pub nat64_prefixes: Vec<Ipv6Net>,
     #[serde(default)]
     pub limits: Limits,
     pub redact: Option<Redact>,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use hyper::Method;
 use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv6Net};
 use policy::{Hosts, Site};
 use redact::{Key, Redactor};
 use url::Url;
@@ -29,6 +29,7 @@ pub struct Config {
     pub listen: SocketAddr,
     pub internal_networks: Vec<IpNet>,
     pub allow_networks: Vec<IpNet>,
+    pub nat64_prefixes: Vec<Ipv6Net>,
     pub(crate) upstream: Option<Url>,
     pub(crate) ca_file: Option<PathBuf>,
     pub(crate) limits: Limits,
@@ -63,12 +64,17 @@ impl Config {
                 || !tenants.iter().flat_map(|it| it.tools.values()).any(|it| it.redact),
             "a tool has `redact = true`, and there is no key\nhelp: add a [redact] table with a `key_file`"
         );
+        ensure!(
+            file.nat64_prefixes.iter().all(|prefix| prefix.prefix_len() == 96),
+            "a prefix in `nat64_prefixes` is not a /96"
+        );
         let sanitizer = file.redact.map(|it| sanitizer(it, directory).context("in [redact]"));
         Ok(Self {
             sanitizer: sanitizer.transpose()?,
             listen: file.listen,
             internal_networks: file.internal_networks,
             allow_networks: file.allow_networks,
+            nat64_prefixes: file.nat64_prefixes,
             upstream: file.upstream.as_deref().map(upstream).transpose()?,
             ca_file: file.ca_file.map(|file| directory.join(file)),
             limits: file.limits,
@@ -89,6 +95,7 @@ impl Config {
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             internal_networks: Vec::new(),
             allow_networks,
+            nat64_prefixes: Vec::new(),
             upstream: None,
             ca_file: None,
             limits: Limits::default(),

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
 use super::Intent;
@@ -24,9 +24,13 @@ pub struct Place {
     pub(super) name: Option<OsString>,
 }
 
-pub fn open(folder: &File, path: &Path, intent: Intent) -> Result<Place, Refusal> {
-    let resolve = |path: &Path, flags| {
-        let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
+/// `folder` is a real path. It is opened anew, since it may have been removed and made again.
+pub fn open(folder: &Path, path: &Path, intent: Intent) -> Result<Place, Refusal> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let folder = openat2(CWD, folder, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    let folder = &folder.map_err(std::io::Error::from)?;
+    let resolve = |path: &Path, more| {
+        let flags = flags | more;
         let within = ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS;
         let path = if path.as_os_str().is_empty() { ".".as_ref() } else { path };
         let mut tries = (0..TRIES).map(|_| openat2(folder, path, flags, Mode::empty(), within));

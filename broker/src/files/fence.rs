@@ -1,7 +1,6 @@
 //! A tool's `allowed_paths` and `blocked_paths`. They judge the path that was asked for, and then the
 //! true path of what was opened, which a link swapped in between cannot disguise.
 
-use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -18,7 +17,6 @@ pub struct Fence {
 struct Folder {
     given: PathBuf,
     real: PathBuf,
-    handle: File,
 }
 
 impl Fence {
@@ -30,7 +28,7 @@ impl Fence {
         let folder = |given: &PathBuf| {
             let real = given.canonicalize()?;
             ensure!(real.is_dir(), "it is not a folder");
-            Ok(Folder { given: given.clone(), handle: File::open(&real)?, real })
+            Ok(Folder { given: given.clone(), real })
         };
         let folders = allowed
             .iter()
@@ -40,8 +38,9 @@ impl Fence {
             ensure!(
                 path.file_name().is_some()
                     && !path.starts_with("~")
+                    && !path.to_string_lossy().contains(['?', '[', '{', '$'])
                     && path.components().all(|it| it != Component::ParentDir),
-                "cannot block {path:?}\nhelp: write a whole path with no `..` or `~`, or a name such as `*.pem`"
+                "cannot block {path:?}\nhelp: write a path with no `..`, `~` or variable; `*` is the only wildcard"
             );
             patterns.push(pattern(path));
             // What is opened has its real path, which differs if there is a link on the way.
@@ -59,7 +58,7 @@ impl Fence {
     }
 
     /// The folder that holds a path, and the rest of it. A relative path starts at the first folder.
-    pub fn admit<'a>(&self, path: &'a Path) -> Result<(&File, &'a Path), Refusal> {
+    pub fn admit<'a>(&self, path: &'a Path) -> Result<(&Path, &'a Path), Refusal> {
         let within = |folder: &Folder| match path.is_relative() {
             true => Some(path),
             false => path.strip_prefix(&folder.given).or(path.strip_prefix(&folder.real)).ok(),
@@ -74,7 +73,7 @@ impl Fence {
                 _ => {}
             }
         }
-        self.confirm(&spelt).map(|()| (&folder.handle, rest))
+        self.confirm(&spelt).map(|()| (&*folder.real, rest))
     }
 
     pub fn confirm(&self, real: &Path) -> Result<(), Refusal> {

@@ -1,6 +1,6 @@
 //! Each guard by itself, on real files.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, OpenOptions};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -43,7 +43,7 @@ fn tool_alone(work: &Path, path: &Path, intent: Intent) -> Option<Place> {
 }
 
 fn call_alone(work: &Path, path: &Path, intent: Intent) -> Option<Place> {
-    beneath::open(&File::open(work).unwrap(), path, intent).ok()
+    beneath::open(&work.canonicalize().unwrap(), path, intent).ok()
 }
 
 fn read(guard: Guard, work: &Path, path: impl AsRef<Path>) -> Option<String> {

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use broker::{Broker, Config, Log, MAX_CONFIG_BYTES};
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv6Net};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use policy::Site;
 use sd_notify::NotifyState;
@@ -37,11 +38,13 @@ pub struct Args {
     /// Validate the configuration, and exit
     #[arg(long)]
     check: bool,
-    /// These two are how `run` starts it. See [`crate::companion`].
+    /// These three are how `run` starts it. See [`crate::companion`].
     #[arg(long, hide = true)]
     for_site: Vec<Site>,
     #[arg(long, hide = true)]
     internal_network: Vec<IpNet>,
+    #[arg(long, hide = true)]
+    nat64_prefix: Vec<Ipv6Net>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -49,6 +52,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let token = io::stdin().lines().next().context("no token was given")??;
         let mut config = Config::of_sites(args.for_site, &token);
         config.internal_networks = args.internal_network;
+        config.nat64_prefixes = args.nat64_prefix;
         // Its input ends when `run` does, however that happens.
         thread::spawn(|| {
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
@@ -87,7 +91,7 @@ fn serve(config: Config, log: Log, ready: impl FnOnce(SocketAddr)) -> Result<()>
     let threads = thread::available_parallelism()?.get().min(MOST_THREADS);
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    runtime.block_on(async {
+    let outcome = runtime.block_on(async {
         let [interrupt, terminate] = [SignalKind::interrupt(), SignalKind::terminate()].map(signal);
         let (mut interrupt, mut terminate, address) = (interrupt?, terminate?, config.listen);
         let broker = Broker::new(config, host::addresses()?, log)?;
@@ -99,5 +103,8 @@ fn serve(config: Config, log: Log, ready: impl FnOnce(SocketAddr)) -> Result<()>
             _ = interrupt.recv() => Ok(()),
             _ = terminate.recv() => Ok(()),
         }
-    })
+    });
+    // Work on a page or a file cannot be cancelled, and is not waited for.
+    runtime.shutdown_timeout(Duration::from_secs(2));
+    outcome
 }

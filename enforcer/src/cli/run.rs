@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use enforcer_common::Verdict;
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv6Net};
 use policy::{BrokerError, Mode, Policy, Profile, Rule, Site, Workloads};
 
 use super::{Budget, Places};
@@ -83,6 +83,8 @@ pub struct Args {
     caller_env: Option<u32>,
     #[arg(long, hide = true)]
     internal_network: Vec<IpNet>,
+    #[arg(long, hide = true)]
+    nat64_prefix: Vec<Ipv6Net>,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -232,6 +234,7 @@ fn policy(args: &Args, account: &Account) -> Result<Policy> {
         files.hide.extend_from_slice(&args.hide);
     }
     policy.internal_networks.extend(&args.internal_network);
+    policy.nat64_prefixes.extend(&args.nat64_prefix);
     profile.own_loopback |= args.own_loopback;
     profile.workloads = Workloads::One;
     if args.audit {
@@ -241,7 +244,8 @@ fn policy(args: &Args, account: &Account) -> Result<Policy> {
         say!("warning: {warning}");
     }
     if profile.mode == Mode::Audit && !args.quiet {
-        say!("AUDIT MODE: nothing is denied");
+        let but = if profile.allow_hosts.is_empty() { "" } else { ", except by the broker" };
+        say!("AUDIT MODE: nothing is denied{but}");
     }
     policy.profiles = vec![profile];
     Ok(policy)

@@ -19,9 +19,9 @@ fn with_rule(pattern: &str) -> anyhow::Result<Redactor> {
 #[test]
 fn json_keeps_its_layout_and_no_escape_or_nesting_hides_a_secret() {
     let answer = r#"{ "z": 1.50, "tel":13812345678, "to": "a\u0040example.com",
-        "password" : "open sesame", "in": "{\"ip\":\"x\\n10.0.0.5\"}", "10.0.0.6": "\ud800" }"#;
+        "password" : ["it's \"me"], "in": "{\"ip\":\"x\\n10.0.0.5\"}", "10.0.0.6": "\ud800" }"#;
     let clean = r#"{ "z": 1.50, "tel":"[REDACTED:phone]", "to": "[REDACTED:email]",
-        "password" : "[REDACTED:password]", "in": "{\"ip\":\"x\\n[REDACTED:private_address]\"}", "[REDACTED:private_address]": "\ud800" }"#;
+        "password" : ["[REDACTED:password]"], "in": "{\"ip\":\"x\\n[REDACTED:private_address]\"}", "[REDACTED:private_address]#1": "\ud800" }"#;
     for (start, end) in [("", ""), ("\u{feff}", "\r\n[true]\r\n")] {
         let redacted = usual().redact(&format!("{start}{answer}{end}"));
         assert_eq!(redacted.text, format!("{start}{clean}{end}"));
@@ -48,8 +48,14 @@ fn an_answer_that_still_looks_full_of_secrets_is_withheld() {
     assert_eq!(as_json["message"], REFUSAL);
     assert!(redactor.redact(&(made("%b2000") + &" padding".repeat(9999))).withheld);
 
-    let harmless =
-        ["\"integrity\": \"sha512-%b86==\"", "%x40", "src/AbstractSingletonProxyFactoryBean2"];
+    let harmless = [
+        "\"integrity\": \"sha512-%b86==\"",
+        "%x40",
+        "ssh-rsa AAAA%b300",
+        "id: call_%b24",
+        "-----BEGIN CERTIFICATE-----\n%b64\n%b64\n-----END CERTIFICATE-----",
+        "src/AbstractSingletonProxyFactoryBean2",
+    ];
     for shape in harmless {
         assert!(!redactor.redact(&made(&[shape; 40].join("\n"))).withheld, "{shape}");
     }

@@ -74,12 +74,11 @@ fn plain_http_passes_only_where_configured_and_within_its_rule() {
             "{request}: {body}"
         );
     }
-    let request =
-        "GET http://site.test/open/a?key=b\nHost: other.test\nProxy-Connection: keep-alive";
+    let request = "GET http://site.test/open/a?key=b\nHost: other.test\nProxy-Connection: keep-alive\nX-Original-URL: /closed\nAccept: text/*";
     assert_eq!(broker.ask(request, ""), (200, "a page".into()));
     let arrived = web.site.requests();
     assert!(
-        matches!(&arrived[..], [it] if it.contains("host: site.test") && !it.contains("proxy")),
+        matches!(&arrived[..], [it] if it.contains("host: site.test") && it.contains("text/*") && !it.contains("proxy") && !it.contains("closed")),
         "{arrived:?}"
     );
     assert!(web.other.requests().is_empty());

@@ -68,6 +68,10 @@ fn a_mistake_in_the_configuration_is_named() {
         ("tenants.a.alow_hosts = []", "unknown field `alow_hosts`"),
         ("tenants = { a = {}, b = {} }", "same token, or none"),
         ("tenants.a.allow_hosts = ['a.test/path']", "has a path"),
+        (
+            "tenants.a.tools.t = { file = 'read', allowed_paths = ['.'], blocked_paths = ['*.{a,b}'] }",
+            "only wildcard",
+        ),
         ("tenants.a.tools.t.file = 'read'", "needs `allowed_paths`"),
         ("tenants.a.tools.t = { file = 'read', allowed_paths = ['absent'] }", "No such file"),
         ("tenants.a.tools.t = { file = 'read', origin = 'a.test' }", "neither kind"),

@@ -59,3 +59,15 @@ fn arguments_cannot_leave_their_places_and_the_credential_is_never_shown() {
     assert_eq!(records.0.last().unwrap().text("tool"), Some("comment"));
     assert!(!format!("{records:?}").contains("s3cret"));
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_tool_follows_no_redirect_and_is_found_under_any_name_of_the_broker() {
+    let web = Web::answering(|_, stream| respond(stream, "307 Go\nLocation: /admin", ""));
+    let tool =
+        "tenants.one.tools.poke = { origin = 'http://site.test', method = 'POST', path = '/' }";
+    let broker = web.broker(&format!("limits.redirects = 5\n{tool}"));
+    assert_eq!(broker.call("http://broker:3129/tools/poke", json!({}))["status"], 307);
+    let [only] = &web.site.requests()[..] else { panic!("one request") };
+    assert!(only.contains("content-length: 0"), "{only}");
+}

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use enforcer_tests::Protocol::Tcp;
 use enforcer_tests::address::PUBLIC_V4;
+use enforcer_tests::dns::NameServer;
 use enforcer_tests::{EPERM, Errno, Outcome, eventually};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -75,4 +76,19 @@ fn the_broker_is_confined_needs_its_token_and_leaves_no_network_when_it_dies() {
     assert_eq!(agent.reach(Tcp, address), Err(Errno::ECONNREFUSED));
     assert_eq!(agent.reach(Tcp, (PUBLIC_V4, 80).into()), Err(EPERM));
     assert_eq!((web.site.requests().len(), web.private.requests().len()), (1, 0));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn the_broker_sees_through_the_policys_nat64_prefix() {
+    let mut web = Web::new();
+    web.dns.publish(zone().host("gateway.test", 0, &["2620:4f:8000:64::a00:5".parse().unwrap()]));
+    let run = web.lab.run().policy(
+        "version = 1\nnat64_prefixes = ['2620:4f:8000:64::/96']\nprofiles.p.allow_hosts = ['http://public']",
+    );
+    Outcome::of(run.command("curl").args(["-s", "gateway.test", "site.test"])).succeeded();
+    assert_eq!(
+        requests(&run.records()),
+        ["deny prohibited_class gateway.test", "allow allow_rule site.test"]
+    );
 }

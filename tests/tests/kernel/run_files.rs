@@ -164,7 +164,10 @@ import struct
 code = ctypes.create_string_buffer(struct.pack('HBBI' * 4,
     0x20, 0, 0, 0, 0x15, 0, 1, 444, 0x06, 0, 0, 0x50000 | errno.EOPNOTSUPP, 0x06, 0, 0, 0x7fff0000))
 assert libc.prctl(22, 2, struct.pack('HP', 4, ctypes.addressof(code))) == 0";
+    symlink("work/out", work.join("../current")).unwrap();
     let cases = [
+        (touch("--write . --read ../current"), "work/out is a link"),
+        (touch("--write . --hide /proc/cmdline"), "a /proc of its own"),
         (touch("--write . --read absent"), "cannot read absent: No such file"),
         (touch("--write . --hide conf/kye"), "cannot hide conf/kye: No such file"),
         (touch("--write . --read out/notes"), "is a link, in a folder that the command may write"),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{self, Component, Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use policy::Files;
 
 /// What programs need in order to run. Of `/etc`, only parts that hold no credential.
@@ -12,7 +12,7 @@ const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store \
     /sys/devices/system/cpu /sys/fs/cgroup /sys/kernel/mm/transparent_hugepage";
 const ETC: &str = "alternatives ca-certificates crypto-policies fonts gai.conf group host.conf hosts \
     inputrc ld.so.cache ld.so.conf ld.so.conf.d locale.alias localtime mime.types nsswitch.conf \
-    os-release passwd perl pki/ca-trust pki/tls/cert.pem pki/tls/certs pki/tls/openssl.cnf protocols \
+    os-release passwd perl pki/ca-trust pki/java pki/tls/cert.pem pki/tls/certs pki/tls/openssl.cnf protocols \
     resolv.conf services ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo timezone";
 /// These have their versions in their names.
 const ETC_PREFIXES: [&str; 2] = ["java", "python"];
@@ -75,7 +75,8 @@ impl Plan {
             }
         }
         for (real, path, cannot) in named {
-            plan.refuse_planted_links(&path).context(cannot)?;
+            plan.refuse_planted_links(&path).context(cannot.clone())?;
+            ensure!(!real.starts_with("/proc"), "{cannot}: the command has a /proc of its own");
             plan.pin_the_way_to(&real);
         }
         // What is hidden stays so, whatever else names a part of it.
@@ -138,9 +139,9 @@ impl Plan {
 
     /// An earlier run could have left a link there, to be given whatever it leads to.
     fn refuse_planted_links(&self, path: &Path) -> Result<()> {
-        for link in path.ancestors().filter(|it| it.components().collect::<PathBuf>().is_symlink())
-        {
-            let folder = link.parent().unwrap_or(link).canonicalize()?;
+        let steps = path.ancestors().map(|it| it.components().collect::<PathBuf>());
+        for link in steps.filter(|it| it.is_symlink()) {
+            let folder = link.parent().unwrap_or(&link).canonicalize()?;
             if self.around(&folder.join("_")) == Some(Kind::Write) {
                 bail!(
                     "{} is a link, in a folder that the command may write\n\
@@ -148,6 +149,8 @@ impl Plan {
                     link.display()
                 );
             }
+            // The whole path has been resolved, so this ends.
+            self.refuse_planted_links(&folder.join(link.read_link()?))?;
         }
         Ok(())
     }

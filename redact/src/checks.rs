@@ -1,0 +1,74 @@
+//! What a pattern cannot say: whether the text that it matched really is a secret.
+
+use std::net::IpAddr;
+use std::sync::LazyLock;
+
+use enforcer_common::Class;
+use policy::{Classifier, Policy};
+use regex::Regex;
+use url::{Host, Url};
+
+static CLASSES: LazyLock<Classifier> = LazyLock::new(|| Classifier::new(&Policy::default()));
+
+pub fn always(_: &str) -> bool {
+    true
+}
+
+/// Not plain words, such as `authentication` or `YOUR_TOKEN_HERE`.
+pub fn is_varied(text: &str) -> bool {
+    let has = |class: fn(&u8) -> bool| text.as_bytes().iter().skip(1).any(class);
+    has(u8::is_ascii_digit) || has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase)
+}
+
+pub fn has_digit(text: &str) -> bool {
+    text.contains(|it: char| it.is_ascii_digit())
+}
+
+pub fn is_key(text: &str) -> bool {
+    text.len() >= 16
+        && text.bytes().all(|byte| byte.is_ascii_graphic())
+        && (has_digit(text) || crate::residue::looks_random(text))
+        && !text.contains("://")
+        && is_no_code(text)
+}
+
+/// Nor a call, a field, a literal or a variable that is named for what it holds.
+pub fn is_no_code(text: &str) -> bool {
+    static CODE: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"(?x-u) ^(?: [a-z_][a-z_.0-9]*[(\[] | [a-z_]+[0-9]*(?:\.[a-z_][a-zA-Z_0-9]*)+$
+            | (?i: none | null | nil | true | false | (?:[a-z]+_)*(?:passw(?:or)?d|pwd) )(?:$|[,)]) )";
+        Regex::new(pattern).expect("a pattern")
+    });
+    is_no_placeholder(text) && !CODE.is_match(text)
+}
+
+/// Not `$NAME`, `${name}`, `{name}`, `<password>`, `****` or an earlier replacement.
+pub fn is_no_placeholder(text: &str) -> bool {
+    let is_variable = |name: &str| name.bytes().all(|it| it.is_ascii_uppercase() || it == b'_');
+    let wrapped = [("${", '}'), ("{", '}'), ("<", '>'), ("[REDACTED", ']')];
+    !(wrapped.iter().any(|(start, end)| text.starts_with(start) && text.ends_with(*end))
+        || text.strip_prefix('$').is_some_and(is_variable)
+        || text.bytes().all(|byte| byte == b'*')
+        || text.starts_with("$("))
+}
+
+pub fn is_metadata_url(text: &str) -> bool {
+    let address: IpAddr = match Url::parse(text).as_ref().ok().and_then(Url::host) {
+        Some(Host::Ipv4(address)) => address.into(),
+        Some(Host::Ipv6(address)) => address.into(),
+        _ => return false,
+    };
+    CLASSES.classify(address, &[]) == Class::METADATA
+}
+
+/// Loopback is the same everywhere, so it tells nothing.
+pub fn is_private_address(text: &str) -> bool {
+    let private =
+        [Class::PRIVATE, Class::UNIQUE_LOCAL, Class::LINK_LOCAL, Class::CGNAT, Class::METADATA];
+    text.parse().is_ok_and(|address| private.contains(&CLASSES.classify(address, &[])))
+}
+
+/// ISO 7064 MOD 11-2, as GB 11643 uses it.
+pub fn has_checksum(number: &str) -> bool {
+    number.chars().fold(0, |sum, digit| (sum * 2 + digit.to_digit(10).unwrap_or(10)) % 11) == 1
+}
