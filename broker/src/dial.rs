@@ -61,6 +61,8 @@ impl Dialer {
     pub fn new(config: &Config, host: Vec<IpAddr>) -> Result<Self> {
         let resolver = TokioResolver::builder_tokio().and_then(|mut builder| {
             builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
+            // Or a server that gives no SOA would be asked for a missing AAAA record on every request.
+            builder.options_mut().negative_min_ttl = Some(Duration::from_secs(1));
             builder.build()
         });
         let mut own_roots = Vec::new();

@@ -13,7 +13,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use nix::sched::{CloneFlags, setns};
+use nix::sched::{CloneFlags, setns, unshare};
 use nix::unistd::{fchdir, geteuid};
 
 use crate::cgroup::{Cgroup, Subtree};
@@ -227,7 +227,10 @@ impl Home {
 
 impl Drop for Home {
     fn drop(&mut self) {
-        let entered = self.namespaces.iter().try_for_each(|ns| setns(ns, CloneFlags::empty()));
+        // A thread that was started in the lab may not have ended yet, and shares this one's root.
+        let enter =
+            |ns| unshare(CloneFlags::CLONE_FS).and_then(|()| setns(ns, CloneFlags::empty()));
+        let entered = self.namespaces.iter().try_for_each(enter);
         if let Err(error) = entered.and_then(|()| fchdir(&self.directory)) {
             eprintln!("could not leave the lab: {error}");
         }

@@ -70,14 +70,16 @@ impl<K: Pod, V: Pod> Map<K, V> {
 
     pub fn keys(&self) -> io::Result<Vec<K>> {
         let mut keys: Vec<K> = Vec::new();
-        let mut next = K::zeroed();
-        loop {
-            let last = keys.last().map_or(ptr::null(), ptr::from_ref);
-            if !self.element(Command::NextKey, last, (&raw mut next) as u64)? {
-                return Ok(keys);
-            }
+        while let Some(next) = self.key_after(keys.last())? {
             keys.push(next);
         }
+        Ok(keys)
+    }
+
+    /// After none, or after one that the map lacks, comes the first.
+    pub fn key_after(&self, key: Option<&K>) -> io::Result<Option<K>> {
+        let (last, mut next) = (key.map_or(ptr::null(), ptr::from_ref), K::zeroed());
+        Ok(self.element(Command::NextKey, last, (&raw mut next) as u64)?.then_some(next))
     }
 
     pub fn entries(&self) -> io::Result<Vec<(K, V)>> {
@@ -92,8 +94,11 @@ impl<K: Pod, V: Pod> Map<K, V> {
 
     /// Removes every element whose key passes the test.
     pub fn remove_where(&self, doomed: impl Fn(&K) -> bool) -> io::Result<()> {
-        let keys: Vec<K> = self.keys()?.into_iter().filter(doomed).collect();
-        self.batch(Command::DeleteBatch, &keys, ptr::null())
+        self.remove_all(&Vec::from_iter(self.keys()?.into_iter().filter(doomed)))
+    }
+
+    pub fn remove_all(&self, keys: &[K]) -> io::Result<()> {
+        self.batch(Command::DeleteBatch, keys, ptr::null())
     }
 
     fn batch(&self, command: Command, keys: &[K], values: *const V) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use bytemuck::bytes_of;
+use bytemuck::{Zeroable, bytes_of};
 use enforcer_common::table::{BlockKey, EndpointKey, GrantKey, TableId};
 use policy::Table;
 use sha2::{Digest, Sha256};
@@ -53,5 +53,23 @@ pub fn empty(maps: &Maps, ids: &BTreeSet<TableId>) -> io::Result<()> {
     maps.endpoints.remove_where(|key| ids.contains(&key.table()))?;
     // Grants go first: with a `deny` block gone, a wider block's grants would apply.
     maps.grants.remove_where(|&Prefixed { data, .. }| ids.contains(&data.table()))?;
-    maps.blocks.remove_where(|&Prefixed { data, .. }| ids.contains(&data.table()))
+    maps.blocks.remove_all(&blocks_of(maps, ids)?)
+}
+
+/// A trie lists a prefix after all that lie within it, so from a table's widest block the list goes
+/// straight to the next table.
+fn blocks_of(maps: &Maps, ids: &BTreeSet<TableId>) -> io::Result<Vec<Prefixed<BlockKey>>> {
+    let (mut keys, mut last) = (Vec::new(), None);
+    while let Some(key) = maps.blocks.key_after(last.as_ref())? {
+        let table = { key.data }.table();
+        let widest =
+            Prefixed { bits: BlockKey::FIXED_BITS, data: BlockKey::new(table, Zeroable::zeroed()) };
+        last = Some(key);
+        if ids.contains(&table) {
+            keys.push(key);
+        } else if maps.blocks.get(&widest)?.is_some() {
+            last = Some(widest);
+        }
+    }
+    Ok(keys)
 }

@@ -5,6 +5,7 @@ mod daemon;
 mod figures;
 mod policies;
 mod proxies;
+mod reading;
 mod rows;
 mod set_up;
 mod soak;
@@ -19,13 +20,14 @@ use nix::unistd::Pid;
 
 /// Measures, and gives one Markdown table.
 type Part = fn() -> String;
-const PARTS: [(&str, Part); 6] = [
+const PARTS: [(&str, Part); 7] = [
     ("traffic", traffic::beside_peers),
     ("programs", traffic::run_times),
     ("outside", traffic::outside),
     ("daemon", daemon::costs),
     ("set-up", set_up::times),
     ("broker", proxies::beside_squid),
+    ("reading", reading::times),
 ];
 
 fn main() -> Result<()> {

@@ -8,7 +8,6 @@ use enforcer_tests::address::{PRIVATE_V4, PUBLIC_V4};
 use enforcer_tests::broker::{Broker, client_hello, tunnel};
 use enforcer_tests::dns::{NameServer, Scripted, Zone};
 use enforcer_tests::{Lab, Squid};
-use nix::sched::{CloneFlags, unshare};
 
 use crate::daemon::mebibytes;
 use crate::figures::{Summary, milliseconds, table};
@@ -75,8 +74,6 @@ pub fn beside_squid() -> String {
 }
 
 fn serve(listener: &TcpListener, hello: usize, size: usize) -> io::Result<()> {
-    // It outlives the lab, which cannot be left while another thread shares its root.
-    unshare(CloneFlags::CLONE_FS)?;
     let (mut heard, piece) = (vec![0; hello], vec![0; size.min(1 << 16)]);
     for stream in listener.incoming() {
         let mut stream = stream?;
