@@ -109,7 +109,7 @@ if [ "$2" != / ]; then
 fi
 
 until_true curl --silent --fail --cacert ca.crt https://$node:6443/readyz
-controllers=daemonset,endpointslice,root-ca-cert-publisher,serviceaccount
+controllers=daemonset,deployment,endpointslice,replicaset,root-ca-cert-publisher,serviceaccount
 serve kube-controller-manager $admin --leader-elect=false --secure-port=0 \
     --root-ca-file=$here/ca.crt --controllers=$controllers
 serve kube-scheduler $admin --leader-elect=false --secure-port=0

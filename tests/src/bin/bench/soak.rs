@@ -73,8 +73,8 @@ pub fn run(seconds: u64) {
         thread::sleep(Duration::from_millis(250));
     }
 
-    // Two notes may be new: the idle side's policy, and the steady workload's account of its losses.
-    let room = |map: &str| before.entries[map] + if map == "NOTES" { 2 } else { 0 };
+    // Three notes may be new: the idle side's policy, the steady workload's losses, and their total.
+    let room = |map: &str| before.entries[map] + if map == "NOTES" { 3 } else { 0 };
     eventually(&format!("the kernel's state to shrink back to {:?}", before.entries), || {
         let now = lab.footprint();
         let within = now.entries.iter().all(|(map, count)| *count <= room(map));
