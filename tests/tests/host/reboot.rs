@@ -57,6 +57,8 @@ fn set_up(host: &Host) {
         write(&format!("port{port}@.service"), &format!("[Service]\nExecStart=cat\n{service}"));
     }
     let example = fs::read_to_string("/usr/share/enforcer/examples/agent.service").unwrap();
+    // A listener has the broker's port, and the broker's own gate would only delay the agents'.
+    let example = example.replace(" enforcer-broker.service", "");
     let attempts = format!(
         "[Service]\nType=oneshot\nExecStart=\n\
          ExecStart=-{PROBE} tcp 127.0.0.1:{FORBIDDEN}\nExecStart={PROBE} tcp 127.0.0.1:{BROKER}\n"

@@ -3,6 +3,7 @@
 use std::fs;
 
 use enforcer_tests::{Outcome, eventually};
+use nix::sys::signal::Signal;
 
 use crate::fleet::{Fleet, HOOKS};
 
@@ -59,13 +60,16 @@ fn l7_the_daemon_starts_afresh_when_a_map_or_every_pin_is_removed() {
     let fleet = Fleet::new();
     let (lab, cgroup) = (&fleet.lab, fleet.cgroup("/agents/a"));
     let mut agent = fleet.agent("/agents/a");
-    let daemon = lab.daemon(&fleet.policy(""));
+    let mut daemon = lab.daemon(&fleet.policy(""));
     let map = lab.layout().join("maps/BLOCKS");
     let damage: [&dyn Fn(); 2] =
         [&|| fs::remove_file(&map).unwrap(), &|| fs::remove_dir_all(lab.state_dir()).unwrap()];
 
     for (round, damage) in damage.into_iter().enumerate() {
+        // Or it would be rebuilding while the test is still removing.
+        daemon.signal(Signal::SIGSTOP);
         damage();
+        daemon.signal(Signal::SIGCONT);
         eventually("the state to be rebuilt", || {
             let well = map.exists() && lab.call(&["status"]).code == Some(0);
             (well && cgroup.programs() == HOOKS).then_some(())
