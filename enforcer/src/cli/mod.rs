@@ -86,7 +86,7 @@ struct Budget {
 #[derive(Subcommand)]
 enum Command {
     /// Run one command, confined
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Validate a policy
     Check(check::Args),
     /// Show the verdict on destinations, and why, without sending anything
@@ -125,7 +125,7 @@ pub fn main() -> ExitCode {
     let Cli { command, places } = Cli::parse();
     let failure = if matches!(command, Command::Run(_)) { run::FAILED } else { 1 };
     let result = match command {
-        Command::Run(args) => run::run(args, &places),
+        Command::Run(args) => run::run(*args, &places),
         Command::Check(args) => check::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Apply(args) => apply::run(args, &places),

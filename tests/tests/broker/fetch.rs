@@ -185,3 +185,19 @@ fn tls_is_verified_for_the_name_that_was_asked_for() {
     assert_eq!(fetch(&broker, "https://site.test/page.txt"), "over TLS");
     assert_eq!(origin.visits().requests, ["GET /page.txt"]);
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_page_with_too_many_elements_is_not_stripped_and_waiting_calls_get_their_turns() {
+    let page = "<div>".repeat(50_001);
+    let web =
+        Web::answering(move |_, stream| respond(stream, "200 OK\nContent-Type: text/html", &page));
+    let broker = web.broker(OPEN);
+    let call = |strip: bool| {
+        broker.call("/fetch", json!({ "url": "http://site.test/", "strip_html": strip }))
+    };
+    assert_eq!(gist(&call(true)), "too_large");
+    std::thread::scope(|scope| {
+        (0..40).for_each(|_| drop(scope.spawn(|| assert_eq!(call(false)["status"], 200))));
+    });
+}
