@@ -1,6 +1,6 @@
-//! Finds the names behind the ids in an event, and remembers them after their cgroups have gone.
+//! Finds the names behind the ids in an event, and remembers them for a while.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,8 @@ use crate::kernel::{Revision, Store};
 
 /// Past this many names, all are forgotten and found again as they are needed.
 const MAX_NAMES: usize = 65_536;
+/// Names that no record has needed for this long are forgotten, within as long again.
+const IDLE: Duration = Duration::from_secs(20);
 /// A container runs before the API server can tell its name, which is asked for again this often.
 const UNNAMED: Duration = Duration::from_millis(100);
 
@@ -43,13 +45,37 @@ pub struct Names {
     instances: Instances,
     cgroups: HashMap<u64, String>,
     revisions: HashMap<u64, Arc<Revision>>,
-    origins: HashMap<Source, (Arc<Origin>, Option<Instant>)>,
+    origins: HashMap<Source, Known>,
+    tidied: Instant,
+}
+
+struct Known {
+    origin: Arc<Origin>,
+    expiry: Option<Instant>,
+    /// Since the last tidying.
+    used: bool,
 }
 
 impl Names {
     pub fn new(root: Root) -> Result<Self> {
         let (cgroups, revisions, origins) = Default::default();
-        Ok(Self { root, instances: Instances::new()?, cgroups, revisions, origins })
+        let (instances, tidied) = (Instances::new()?, Instant::now());
+        Ok(Self { root, instances, cgroups, revisions, origins, tidied })
+    }
+
+    /// Call it often. A name that is needed again is found again, in the kernel or in the tree.
+    pub fn forget_the_idle(&mut self) {
+        if self.tidied.elapsed() < IDLE {
+            return;
+        }
+        self.tidied = Instant::now();
+        self.origins.retain(|_, known| std::mem::take(&mut known.used));
+        let sources = || self.origins.keys();
+        let cgroups: HashSet<_> =
+            sources().flat_map(|it| [it.anchor, it.workload, it.cgroup]).collect();
+        let revisions: HashSet<_> = sources().map(|it| it.revision).collect();
+        self.cgroups.retain(|id, _| cgroups.contains(id));
+        self.revisions.retain(|id, _| revisions.contains(id));
     }
 
     fn learn(&mut self, cgroups: impl IntoIterator<Item = Cgroup>) {
@@ -71,9 +97,10 @@ impl Names {
     }
 
     pub fn origin(&mut self, store: &Store, source: Source) -> Arc<Origin> {
-        if let Some((origin, expiry)) = self.origins.get(&source)
+        if let Some(Known { origin, expiry, used }) = self.origins.get_mut(&source)
             && expiry.is_none_or(|at| Instant::now() < at)
         {
+            *used = true;
             return Arc::clone(origin);
         }
         if self.cgroups.len() > MAX_NAMES {
@@ -112,7 +139,7 @@ impl Names {
         if self.origins.len() > MAX_NAMES {
             self.origins.clear();
         }
-        self.origins.insert(source, (Arc::clone(&origin), expiry));
+        self.origins.insert(source, Known { origin: Arc::clone(&origin), expiry, used: true });
         origin
     }
 }

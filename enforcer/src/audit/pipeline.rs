@@ -163,6 +163,7 @@ impl Pipeline {
         if let Err(error) = taken {
             say!("warning: cannot read how many events the kernel dropped: {error}");
         }
+        self.scribe.tidy();
         self.send(entries);
     }
 

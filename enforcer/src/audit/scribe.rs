@@ -25,6 +25,10 @@ impl Scribe {
         Ok(Self { store, names: Names::new(root)? })
     }
 
+    pub fn tidy(&mut self) {
+        self.names.forget_the_idle();
+    }
+
     pub fn lost(&mut self, reason: Loss, weight: (u64, u64), source: Source) -> Entry {
         let origin = self.names.origin(&self.store, Source { cgroup: source.workload, ..source });
         Entry::lost(reason, weight, Some(origin))

@@ -14,12 +14,15 @@ use crate::figures::{Summary, milliseconds, table};
 const ANSWER: &str =
     "The build at 10.0.0.5 failed on commit 4a666fc, so I wrote to ann@example.com.\n";
 
+/// Makes the line of this number.
+type Line = fn(usize) -> String;
+
 pub fn times() -> String {
     let (lab, file) =
         (Lab::new(), env::temp_dir().join(format!("enforcer-input-{}", process::id())));
     let mut rows = Vec::new();
     // The kernel keeps only the largest peak of all children, so the smaller inputs come first.
-    let inputs: [(_, _, fn(usize) -> String); 4] = [
+    let inputs: [(_, _, Line); 4] = [
         ("report", 100, record),
         ("report", 1000, record),
         ("redact", 1, |_| ANSWER.into()),
@@ -44,7 +47,7 @@ pub fn times() -> String {
     table(&["input", "milliseconds", "peak resident MiB"], rows)
 }
 
-fn fill(file: &Path, bytes: usize, line: fn(usize) -> String) {
+fn fill(file: &Path, bytes: usize, line: Line) {
     let (mut out, mut written) = (BufWriter::new(File::create(file).expect("create the input")), 0);
     for text in (1..).map(line) {
         written += text.len();
