@@ -9,6 +9,8 @@ use enforcer_tests::{EPERM, GREETING};
 
 use crate::cluster::*;
 
+const INSIDE: &str = "kubectl --namespace enforcer exec daemonset/enforcer -- enforcer";
+
 #[test]
 #[ignore = "needs a cluster: run `cargo xtask kubernetes`"]
 fn an_agent_reaches_the_brokers_service_alone_and_other_pods_are_untouched() {
@@ -32,15 +34,14 @@ fn an_agent_reaches_the_brokers_service_alone_and_other_pods_are_untouched() {
     cluster.await_record(
         &[&named[..], &[("address", "192.175.48.3"), ("class", "internal")]].concat(),
     );
-    let inside = "kubectl --namespace enforcer exec daemonset/enforcer -- enforcer";
-    let status = cluster.sh(&format!("{inside} status"));
+    let status = cluster.sh(&format!("{INSIDE} status"));
     assert!(!status.contains("web/server") && !status.contains("enforcer/enforcer"), "{status}");
     if has_options() {
-        assert!(cluster.sh(&format!("{inside} verify")).contains(" 0 skipped, 0 failed"));
+        assert!(cluster.sh(&format!("{INSIDE} verify")).contains(" 0 skipped, 0 failed"));
     }
-    cluster.sh(&format!("{inside} quarantine agents/agent"));
+    cluster.sh(&format!("{INSIDE} quarantine agents/agent"));
     assert_eq!(agent.reach(Tcp, BROKER), Err(EPERM));
-    cluster.sh(&format!("{inside} release agents/agent"));
+    cluster.sh(&format!("{INSIDE} release agents/agent"));
     cluster.assert_confined(&mut agent);
 }
 
@@ -53,7 +54,10 @@ fn static_and_host_network_pods_of_every_class_are_confined_and_probes_work() {
     fs::write("/etc/cluster/static/pod.yaml", pod).unwrap();
     for name in ["burstable", "guaranteed", "static-guest"] {
         let mut agent = cluster.probe_in(&format!("loose/{name}"));
-        cluster.await_record(&[("event", "workload_gained"), ("pod", name)]);
+        // Not its `workload_gained`, which an earlier daemon may have logged.
+        eventually(name, || {
+            cluster.try_sh(&format!("{INSIDE} status")).stdout.find(&format!("loose/{name}"))
+        });
         cluster.assert_confined(&mut agent);
     }
     // The pod answers the kubelet, and so is ready.
