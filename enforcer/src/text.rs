@@ -3,12 +3,11 @@
 use std::borrow::Cow;
 
 /// Writes `enforcer: ` and a line to standard error in one piece, so that it cannot mix with a
-/// command's output. A closed stream is no reason to stop enforcing, so errors are ignored.
+/// command's output. In a command that enforces, this never waits: see [`crate::stderr`].
 macro_rules! say {
-    ($($arguments:tt)+) => {{
-        let line = format!("enforcer: {}\n", format_args!($($arguments)+));
-        let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
-    }};
+    ($($arguments:tt)+) => {
+        $crate::stderr::write(&format!("enforcer: {}\n", format_args!($($arguments)+)))
+    };
 }
 
 pub(crate) use say;

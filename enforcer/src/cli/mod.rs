@@ -24,6 +24,8 @@ use clap::{Parser, Subcommand};
 
 use crate::cgroup::Root;
 use crate::kernel::StateDir;
+use crate::panics;
+use crate::stderr::{self, Unread};
 use crate::text::say;
 use crate::workloads::Survey;
 
@@ -124,6 +126,16 @@ enum Command {
 pub fn main() -> ExitCode {
     let Cli { command, places } = Cli::parse();
     let failure = if matches!(command, Command::Run(_)) { run::FAILED } else { 1 };
+    match command {
+        Command::Run(_) | Command::Daemon(_) | Command::Broker(_) => {
+            stderr::defer(Unread::Drop);
+            panics::end_the_process();
+        }
+        Command::Apply(_) | Command::Quarantine(_) | Command::Release(_) | Command::Detach(_) => {
+            stderr::defer(Unread::Keep);
+        }
+        _ => {}
+    }
     let result = match command {
         Command::Run(args) => run::run(*args, &places),
         Command::Check(args) => check::run(args),
@@ -137,16 +149,18 @@ pub fn main() -> ExitCode {
         Command::Quarantine(args) => quarantine::quarantine(args, &places),
         Command::Release(args) => quarantine::release(args, &places),
         Command::Detach(args) => detach::run(args, &places),
-        Command::Broker(args) => broker::run(args),
+        Command::Broker(args) => stderr::start_writer().and_then(|()| broker::run(args)),
         Command::Redact(args) => redact::run(args),
         Command::Schema(args) => schema::run(args),
         Command::Completions { shell } => manual::completions(shell),
         Command::Manual { directory } => manual::pages(&directory),
     };
-    result.unwrap_or_else(|error| {
+    let code = result.unwrap_or_else(|error| {
         say!("{error:#}");
         ExitCode::from(failure)
-    })
+    });
+    stderr::flush();
+    code
 }
 
 /// Parses `30`, `0.5` or `30s`.

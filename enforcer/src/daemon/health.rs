@@ -5,8 +5,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use jiff::Timestamp;
 use sd_notify::NotifyState;
 
+use super::notify::Notifier;
+
 #[derive(Default)]
-pub struct Health(Mutex<State>);
+pub struct Health {
+    state: Mutex<State>,
+    pub systemd: Notifier,
+}
 
 #[derive(Clone, Default)]
 pub struct State {
@@ -16,6 +21,8 @@ pub struct State {
     pub unproven: Vec<String>,
     /// Why pods and Services may be out of date.
     pub cluster: Option<String>,
+    /// Whether the control loop has stopped coming round, so that all else here may be stale.
+    pub stalled: bool,
     /// Whether a proof has passed, or is not wanted.
     pub ready: bool,
     /// When every workload was last proven.
@@ -43,7 +50,8 @@ impl State {
     pub fn problems(&self) -> Vec<&str> {
         let starting = (!self.ready).then_some("enforcement is not proven yet");
         let known = self.faults.iter().chain(&self.unproven).chain(&self.cluster);
-        known.map(String::as_str).chain(starting).collect()
+        let stalled = self.stalled.then_some("the control loop has stalled");
+        stalled.into_iter().chain(known.map(String::as_str)).chain(starting).collect()
     }
 
     fn summary(&self) -> String {
@@ -72,17 +80,17 @@ impl Health {
         let (was_ready, before) = (state.ready, state.summary());
         change(&mut state);
         let (ready, after) = (state.ready, state.summary());
-        drop(state);
+        // Still under the lock, so that systemd hears of changes in their order.
         if after != before {
-            let _ = sd_notify::notify(&[NotifyState::Status(&after)]);
+            self.systemd.status(&after);
         }
         if ready && !was_ready {
             crate::text::say!("ready: {after}");
-            let _ = sd_notify::notify(&[NotifyState::Ready]);
+            self.systemd.tell(&NotifyState::Ready);
         }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -12,6 +12,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Response, StatusCode};
 use hyper_util::rt::TokioIo;
+use nix::sys::resource::{Resource, getrlimit};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
@@ -20,7 +21,9 @@ use super::metrics::Source;
 use crate::text::say;
 
 /// Past this many, the oldest connection is closed, so idle ones cannot lock a health probe out.
-const MAX_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: u64 = 64;
+/// Any local user can connect, so connections may hold only one in this many of our descriptors.
+const DESCRIPTOR_SHARE: u64 = 16;
 const CONNECTION_LIFE: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(250);
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -62,6 +65,8 @@ impl Listener {
 pub fn serve(listener: Listener, metrics: Source, health: Arc<Health>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let routes = Arc::new((metrics, health));
+    let (descriptors, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let max_connections = (descriptors / DESCRIPTOR_SHARE).clamp(1, MAX_CONNECTIONS) as usize;
     let accept = async move {
         let listener = listener.open().await;
         let (mut tasks, mut oldest_first) = (JoinSet::new(), std::collections::VecDeque::new());
@@ -81,8 +86,10 @@ pub fn serve(listener: Listener, metrics: Source, health: Arc<Health>) -> Result
             oldest_first.push_back(tasks.spawn(tokio::time::timeout(CONNECTION_LIFE, connection)));
             while tasks.try_join_next().is_some() {}
             oldest_first.retain(|task| !task.is_finished());
-            if oldest_first.len() > MAX_CONNECTIONS {
+            if oldest_first.len() > max_connections {
                 oldest_first.pop_front().inspect(|task| task.abort());
+                // Its descriptor is closed only when the task next runs.
+                tokio::task::yield_now().await;
             }
         }
     };

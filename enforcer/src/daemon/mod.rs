@@ -8,6 +8,8 @@ mod health;
 mod http;
 mod journal;
 mod metrics;
+mod monitor;
+mod notify;
 mod privileges;
 mod prover;
 mod source;
@@ -26,6 +28,7 @@ use sd_notify::NotifyState;
 use self::controller::Controller;
 use self::health::Health;
 use self::journal::Journal;
+use self::monitor::Heartbeat;
 use self::prover::Prover;
 use self::source::Source;
 use self::triggers::Triggers;
@@ -34,6 +37,7 @@ use crate::audit::sink::Sink;
 use crate::cgroup::Root;
 use crate::cluster::Watch;
 use crate::kernel::{Lock, Size, StateDir, Store, Writer};
+use crate::stderr;
 use crate::text::say;
 
 /// How often every link is checked. With so many that this would be costly, it is less often.
@@ -70,6 +74,9 @@ pub fn run(settings: Settings) -> Result<()> {
     triggers.cgroups.follow_commands(&dir)?;
     let listener = settings.metrics.map(http::Listener::bind).transpose()?;
     privileges::keep_only_what_is_needed(settings.enter_namespaces)?;
+    stderr::start_writer()?;
+    let health = Arc::new(Health::default());
+    let heartbeat = Heartbeat::monitor(Arc::clone(&health))?;
 
     triggers.cluster = settings.node.as_deref().map(Watch::start).transpose()?.map(Arc::new);
     let source = Source { path: path.clone(), cluster: triggers.cluster.clone(), model: None };
@@ -82,7 +89,6 @@ pub fn run(settings: Settings) -> Result<()> {
     let store = Arc::new(Store::open(&dir)?.context("the pins vanished as they were made")?);
     let pipeline =
         Pipeline::start(Arc::clone(&store), root.clone(), settings.sinks, settings.budget)?;
-    let health = Arc::new(Health::default());
     if let Some(listener) = listener {
         let metrics = metrics::Source::new(&store, &health, &pipeline);
         http::serve(listener, metrics, Arc::clone(&health))?;
@@ -92,13 +98,14 @@ pub fn run(settings: Settings) -> Result<()> {
     let mut controller = Controller::new(source, &store, root, &journal, &health)?;
     let ending = controller.start(first, &mut triggers.cgroups).and_then(|()| {
         let prover = Prover::start(&store, root, &journal, &health, settings.prove_every)?;
-        follow(&mut controller, &mut triggers, &prover, &store)
+        follow(&mut controller, &mut triggers, &prover, &store, &health, &heartbeat)
     });
     audit.finish();
     match ending? {
         Ending::Asked => Ok(()),
         Ending::StateGone => {
             say!("the pinned state was removed, so nothing may be enforced; starting again");
+            stderr::flush();
             drop(owner);
             let mut again = std::process::Command::new(std::env::current_exe()?);
             Err(again.args(std::env::args_os().skip(1)).exec()).context("cannot start again")
@@ -111,18 +118,23 @@ fn follow(
     triggers: &mut Triggers,
     prover: &Prover,
     store: &Store,
+    health: &Health,
+    heartbeat: &Heartbeat,
 ) -> Result<Ending> {
     let mut check_at = Instant::now() + CHECK;
     let mut reload_at = None;
     loop {
+        heartbeat.beat();
         let due = reload_at.map_or(check_at, |at| check_at.min(at));
         let fired = triggers.wait(due.saturating_duration_since(Instant::now()))?;
+        heartbeat.beat();
         let now = Instant::now();
         if fired.stop {
-            let _ = sd_notify::notify(&[NotifyState::Stopping]);
+            health.systemd.tell(&NotifyState::Stopping);
             return Ok(Ending::Asked);
         }
-        if !store.is_current() {
+        // Pins that cannot be opened, as for want of descriptors, have not gone.
+        if !store.is_current() && Store::open(store.dir()).is_ok() {
             return Ok(Ending::StateGone);
         }
         if fired.policy {
@@ -137,7 +149,7 @@ fn follow(
                 prover.prove_now();
             }
             check_at = now + CHECK.max(50 * now.elapsed()).min(5 * CHECK);
-            let _ = sd_notify::notify(&[NotifyState::Watchdog]);
+            health.systemd.tell(&NotifyState::Watchdog);
         } else if fired.world {
             controller.follow(&mut triggers.cgroups);
         }

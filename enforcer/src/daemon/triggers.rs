@@ -39,6 +39,8 @@ impl Triggers {
     pub fn new(policy: &Path) -> Result<Self> {
         let handled = SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]);
         handled.thread_block()?;
+        // A log that reaches `ulimit -f` is then a sink that fails, and not the end of the daemon.
+        SigSet::from(Signal::SIGXFSZ).thread_block()?;
         Ok(Self {
             signals: SignalFd::with_flags(
                 &handled,

@@ -1,23 +1,29 @@
 //! Reads a policy from disk.
 //!
 //! A read is bounded in size, and unless the policy is only being looked at, it cannot block and
-//! is from a file that no workload could have changed.
+//! is from a file that no workload could have changed. The file is judged before it is opened.
 
 mod lease;
 mod trust;
 
-use std::fs::{self, File, Metadata};
+use std::fs::File;
 use std::io::Read;
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use policy::{MAX_POLICY_BYTES, Parsed, Policy};
+use rustix::fs::{OFlags, fcntl_setfl};
 
 pub use self::trust::Trust;
+use crate::descriptor::{await_readable, reopen};
 use crate::text::printable;
 
 pub const DEFAULT_PATH: &str = "/etc/enforcer/policy.toml";
+/// How long a policy that is only being looked at may take to start arriving through a pipe.
+const PIPE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Loaded {
     pub policy: Policy,
@@ -60,24 +66,32 @@ pub fn name(path: &Path) -> String {
 }
 
 fn open(path: &Path, reader: &Trust) -> Result<File> {
-    let only_looking = matches!(reader, Trust::Any);
-    let check_type = |metadata: Metadata| {
-        let readable = metadata.is_file() || only_looking && metadata.file_type().is_fifo();
-        ensure!(readable, "it is not a regular file\nhelp: give the path of a TOML file");
-        Ok(())
-    };
-    // Before the open, because opening a device can act on it, and after, in case of a swap.
-    check_type(fs::metadata(path)?)?;
-    let flags = libc::O_NOCTTY | if only_looking { 0 } else { libc::O_NONBLOCK };
-    let file = File::options().read(true).custom_flags(flags).open(path)?;
-    check_type(file.metadata()?)?;
-
-    if let Some(cause) = reader.objection(path, &file)? {
+    // This opens nothing yet: opening a device can act on it, and opening a FIFO can wait.
+    let handle = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
+    let kind = handle.metadata()?.file_type();
+    let is_pipe = matches!(reader, Trust::Any) && kind.is_fifo();
+    ensure!(
+        kind.is_file() || is_pipe,
+        "it is not a regular file\nhelp: give the path of a TOML file"
+    );
+    if let Some(cause) = reader.objection(path, &handle)? {
         bail!(
             "{cause}\nhelp: use a copy that only root can change: \
              sudo install -D -m 644 {} {DEFAULT_PATH}",
             name(path)
         );
+    }
+    let file = match reader {
+        // With no privilege to protect, this has no need of /proc, which a build root may lack.
+        Trust::Any => File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?,
+        _ => reopen(&handle, OFlags::RDONLY | OFlags::NONBLOCK)?,
+    };
+    if is_pipe {
+        ensure!(
+            await_readable(file.as_fd(), Some(PIPE_TIMEOUT)),
+            "it is a pipe, and nothing is writing to it\nhelp: give the path of a TOML file"
+        );
+        fcntl_setfl(&file, OFlags::empty())?;
     }
     if matches!(reader, Trust::RootOnly) {
         lease::hold_off_writers(&file)?;

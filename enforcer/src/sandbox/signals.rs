@@ -5,7 +5,6 @@
 //! signals stay ignored for the command. Signals are plain numbers here, to include real-time ones.
 #![expect(unsafe_code, reason = "signal dispositions, and signals that nix has no name for")]
 
-use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -86,7 +85,7 @@ pub fn exit_like(status: ExitStatus) -> ExitCode {
     let Some(signal) = status.signal() else {
         return ExitCode::from(libc::WEXITSTATUS(status.into_raw()) as u8);
     };
-    let _ = io::stdout().flush();
+    crate::stderr::flush();
     // Our core would hold the caller's environment, and might overwrite the command's own.
     if set_dumpable(false).is_ok() {
         suffer(signal);
