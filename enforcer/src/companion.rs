@@ -4,16 +4,17 @@
 //! of public addresses and the host's resolvers. It reads its token from its standard input, ends
 //! when that does, and reports on its standard error.
 
-use std::io::{BufRead, BufReader, Lines, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStderr, Command, Stdio};
-use std::sync::mpsc::{self, Receiver};
-use std::{env, fs, io, thread};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
+use std::{env, fs, io, iter, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use broker::Decision;
-use policy::{Hosts, Policy, Site};
+use policy::{Hosts, Policy, Record, Site};
 use serde::{Deserialize, Serialize};
 
 use crate::audit::Instances;
@@ -27,6 +28,8 @@ const ACCOUNT: &str = "65533:65533";
 const PASSED_ON: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
 /// For each tick of the audit. Past it, the broker waits.
 const RECORDS_AT_ONCE: usize = 100;
+/// The broker has no privilege, and must not be able to fill root's memory with one line.
+const MAX_LINE_BYTES: u64 = 8 << 20;
 
 #[derive(Deserialize, Serialize)]
 pub enum Message {
@@ -47,7 +50,7 @@ pub struct Companion {
     pub token: String,
     process: Child,
     /// Until [`Self::listen`].
-    output: Option<Lines<BufReader<ChildStderr>>>,
+    output: Option<BufReader<ChildStderr>>,
     decisions: Option<Receiver<Decision>>,
 }
 
@@ -72,6 +75,10 @@ impl Companion {
         command
             .args(resolvers().iter().map(|address| format!("--resolver={address}")))
             .args(&closed)
+            .args(
+                policy.dns.internal_domains.iter().map(|name| format!("--internal-domain={name}")),
+            )
+            .args((profile.record == Record::Denied).then_some("--record-only-denied"))
             .args(["--quiet", "--user", ACCOUNT, "--", "/proc/self/exe", "broker"])
             .args(&closed)
             .args(profile.allow_hosts.iter().map(|site| format!("--for-site={site}")))
@@ -87,7 +94,7 @@ impl Companion {
         let token = format!("{:032x}", u128::from_ne_bytes(random));
         // If it has failed already, its output says why.
         let _ = writeln!(process.stdin.as_mut().context("no pipe")?, "{token}");
-        let mut output = BufReader::new(process.stderr.take().context("no pipe")?).lines();
+        let mut output = BufReader::new(process.stderr.take().context("no pipe")?);
         let Some(Message::Listening(address)) = messages(&mut output).next() else {
             bail!("it ended with {}", process.wait()?);
         };
@@ -112,17 +119,23 @@ impl Companion {
         self.decisions.iter().flat_map(Receiver::try_iter).take(RECORDS_AT_ONCE).collect()
     }
 
-    /// Ends it, and gives its last decisions.
-    pub fn finish(mut self) -> Vec<Decision> {
+    /// Tells it to end, and gives the decisions that come within `timeout`. `None` once it has gone.
+    pub fn wind_down(&mut self, timeout: Duration) -> Option<Vec<Decision>> {
         drop(self.process.stdin.take());
-        let last = self.decisions.take().into_iter().flatten().collect();
+        match self.decisions.as_ref().map(|decisions| decisions.recv_timeout(timeout)) {
+            Some(Ok(first)) => return Some(iter::once(first).chain(self.decisions()).collect()),
+            Some(Err(RecvTimeoutError::Timeout)) => return Some(Vec::new()),
+            Some(Err(RecvTimeoutError::Disconnected)) | None => {}
+        }
+        // With no reader left, nothing that it still says can hold it up.
+        self.output = None;
         match self.process.wait() {
             Ok(status) if !status.success() => {
                 say!("warning: the broker ended early, with {status}")
             }
             _ => {}
         }
-        last
+        None
     }
 }
 
@@ -155,11 +168,21 @@ impl Requests {
 }
 
 /// Whatever else it prints is a complaint, and is passed on.
-fn messages(output: &mut Lines<BufReader<ChildStderr>>) -> impl Iterator<Item = Message> {
-    let complain =
-        |line: &str| say!("broker: {}", printable(line.trim_start_matches("enforcer: ")));
-    let lines = output.map_while(Result::ok);
-    lines.filter_map(move |line| serde_json::from_str(&line).inspect_err(|_| complain(&line)).ok())
+fn messages(output: &mut impl BufRead) -> impl Iterator<Item = Message> {
+    let complain = |line: &[u8]| {
+        let line = String::from_utf8_lossy(&line[..line.len().min(libc::PIPE_BUF)]);
+        say!("broker: {}", printable(line.trim_end().trim_start_matches("enforcer: ")));
+    };
+    let lines = iter::from_fn(move || {
+        let mut line = Vec::new();
+        output.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).ok()?;
+        if !line.ends_with(b"\n") {
+            output.skip_until(b'\n').ok()?;
+        }
+        Some(line).filter(|line| !line.is_empty())
+    });
+    lines
+        .filter_map(move |line| serde_json::from_slice(&line).inspect_err(|_| complain(&line)).ok())
 }
 
 fn destination(site: &Site) -> String {
@@ -174,4 +197,28 @@ fn resolvers() -> Vec<IpAddr> {
     let address =
         |line: &str| line.strip_prefix("nameserver")?.split_whitespace().next()?.parse().ok();
     file.lines().filter_map(address).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_past_the_limit_or_of_any_bytes_hides_no_later_message() {
+        let message = |port: u16, length: u64| {
+            let json = format!(r#"{{"Listening":"127.0.0.1:{port}"}}"#);
+            [" ".repeat(length as usize - json.len()), json, "\n".into()].concat().into_bytes()
+        };
+        let lines = [
+            message(1, MAX_LINE_BYTES),
+            message(2, MAX_LINE_BYTES + 1),
+            b"\xff\n".into(),
+            message(3, 100),
+        ];
+        let port = |message| match message {
+            Message::Listening(address) => address.port(),
+            Message::Request(_) => panic!("no request was sent"),
+        };
+        assert_eq!(messages(&mut &lines.concat()[..]).map(port).collect::<Vec<_>>(), [1, 3]);
+    }
 }

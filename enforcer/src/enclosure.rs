@@ -3,15 +3,17 @@
 //! Each run has its own maps and programs, so it needs no daemon and disturbs none. Its links are
 //! pinned before the command starts, and unpinned only after every process of it is dead.
 
+use std::fs::{self, File};
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use policy::Policy;
 
 use crate::cgroup::{Cgroup, Root};
-use crate::host;
 use crate::kernel::{self, Compiled, Desired, Lock, Selected, Size, StateDir, Store, Writer};
 use crate::text::say;
+use crate::{host, panics};
 
 pub struct Enclosure {
     pub cgroup: Cgroup,
@@ -20,6 +22,13 @@ pub struct Enclosure {
     root: Root,
     policy: Compiled,
     _owner: Lock,
+}
+
+pub enum RefreshError {
+    /// What was pinned earlier still holds.
+    Stale(anyhow::Error),
+    /// The command's cgroup has lost links, and they cannot be restored.
+    Uncovered(anyhow::Error),
 }
 
 impl Enclosure {
@@ -42,7 +51,7 @@ impl Enclosure {
         .inspect_err(|_| drop(dir.remove()))?;
         let (state, root) = (state.clone(), root.clone());
         let enclosure = Self { cgroup, state, dir, root, policy, _owner: owner };
-        match enclosure.enforce() {
+        match enclosure.enforce().and_then(|uncovered| uncovered.map_or(Ok(()), Err)) {
             Ok(()) => Ok(enclosure),
             Err(error) => {
                 let _ = enclosure.cgroup.destroy().and_then(|()| enclosure.dir.remove());
@@ -51,19 +60,43 @@ impl Enclosure {
         }
     }
 
-    /// Puts the policy in force, with the host's addresses as they are now.
-    pub fn enforce(&self) -> Result<()> {
+    /// Puts the policy in force again, with the host's addresses as they are now.
+    pub fn refresh(&self) -> Result<(), RefreshError> {
+        match self.enforce() {
+            Ok(None) => Ok(()),
+            Ok(Some(error)) => Err(RefreshError::Uncovered(error)),
+            Err(error) if self.has_lost_links() => Err(RefreshError::Uncovered(error)),
+            Err(error) => Err(RefreshError::Stale(error)),
+        }
+    }
+
+    /// False if that cannot be told just now: links are pinned, and go only if root removes them.
+    fn has_lost_links(&self) -> bool {
+        match Store::open(&self.dir) {
+            Ok(Some(store)) => store.observe(&self.root).is_ok_and(|observed| {
+                observed.anchors.get(&self.cgroup.id).is_none_or(|covered| !covered.is_whole())
+            }),
+            Ok(None) => true,
+            Err(_) => false,
+        }
+    }
+
+    /// Makes a panic of this process end the command too.
+    pub fn kill_on_panic(&self) -> Result<()> {
+        let switch = File::options().write(true).open(kill_switch(&self.cgroup));
+        switch.map(panics::also_kill).context("cannot open the cgroup.kill of the run")
+    }
+
+    /// Returns why the cgroup is not covered, if it is not.
+    fn enforce(&self) -> Result<Option<anyhow::Error>> {
         let writer = Writer::open(&self.dir, Size::Single)?;
         let selected = [Selected { cgroup: self.cgroup.clone(), profile: 0 }];
         let desired =
             Desired { policy: &self.policy, selected: &selected, host: &host::addresses()? };
         let plan = kernel::plan(&writer.observe(&self.root)?, &desired);
-        match writer.apply(&plan, &self.policy)?.pop() {
-            Some(uncovered) => {
-                Err(uncovered.cause.context("cannot attach to the command's cgroup"))
-            }
-            None => Ok(()),
-        }
+        let uncovered = writer.apply(&plan, &self.policy)?.pop();
+        Ok(uncovered
+            .map(|uncovered| uncovered.cause.context("cannot attach to the command's cgroup")))
     }
 
     pub fn store(&self) -> Result<Store> {
@@ -83,9 +116,17 @@ fn cgroup_name(dir: &StateDir) -> String {
 }
 
 fn end(dir: &StateDir, cgroup: &Cgroup) -> Result<()> {
-    let writer = Writer::open(dir, Size::Single)?;
-    writer.leave_backstop(cgroup).context("cannot leave the backstop on the run's cgroup")?;
+    let leave_backstop = || anyhow::Ok(Writer::open(dir, Size::Single)?.leave_backstop(cgroup)?);
+    if let Err(error) = leave_backstop() {
+        // The cgroup and its pins have to stay, but its processes do not.
+        fs::write(kill_switch(cgroup), "1").context("cannot kill the command")?;
+        return Err(error.context("cannot leave the backstop on the run's cgroup"));
+    }
     cgroup.destroy()
+}
+
+fn kill_switch(cgroup: &Cgroup) -> PathBuf {
+    cgroup.path.join("cgroup.kill")
 }
 
 /// Ends the runs whose supervisors were killed. What cannot be ended stays confined.

@@ -66,3 +66,32 @@ impl Queue {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::audit::record::Loss;
+
+    /// Each stands for one decision.
+    fn entries(workload: u64, count: usize) -> Vec<Arc<Entry>> {
+        vec![Arc::new(Entry { workload, ..Entry::lost(Loss::Budget, (1, 0), None) }); count]
+    }
+
+    #[test]
+    fn a_record_past_a_workloads_share_is_counted_and_others_still_fit() {
+        let queue = Queue::default();
+        queue.push(&entries(1, CAPACITY / 2 + 1));
+        queue.push(&entries(2, 1));
+        let waiting = queue.take().unwrap();
+        assert_eq!((waiting.entries.len(), waiting.missed), (CAPACITY / 2 + 1, (1, 0)));
+        assert_eq!(waiting.entries.last().unwrap().workload, 2);
+    }
+
+    #[test]
+    fn a_record_past_the_capacity_is_counted() {
+        let queue = Queue::default();
+        (0..=CAPACITY as u64).for_each(|workload| queue.push(&entries(workload, 1)));
+        let waiting = queue.take().unwrap();
+        assert_eq!((waiting.entries.len(), waiting.missed), (CAPACITY, (1, 0)));
+    }
+}

@@ -1,31 +1,32 @@
 //! `enforcer run`: confines one command, and reports on it while it runs.
 
+mod profile;
+mod supervise;
+
 use std::ffi::OsString;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
-use std::process::{Command, ExitCode, ExitStatus, Stdio};
+use std::process::{Command, ExitCode, Stdio};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use enforcer_common::Verdict;
 use ipnet::{IpNet, Ipv6Net};
-use policy::{BrokerError, Mode, Policy, Profile, Rule, Site, Workloads};
+use policy::{Rule, Site};
 
 use super::{Budget, Places};
 use crate::audit::sink::{LogFile, Sink, Terminal};
 use crate::audit::{Pipeline, TICK};
 use crate::companion::{Companion, Requests};
 use crate::enclosure::Enclosure;
-use crate::kernel::StateDir;
-use crate::policy_file::{self, Trust};
-use crate::sandbox::{self, Account, Child, Launch};
+use crate::kernel::{StateDir, Store};
+use crate::sandbox::{self, Account, Launch, Log};
+use crate::stderr;
 use crate::text::say;
 
-/// The status when `run` itself fails, as with `docker run`.
+/// The status when `run` itself fails, as with `docker run`. It always means that nothing ran.
 pub const FAILED: u8 = 125;
-const REFRESH: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -85,6 +86,10 @@ pub struct Args {
     internal_network: Vec<IpNet>,
     #[arg(long, hide = true)]
     nat64_prefix: Vec<Ipv6Net>,
+    #[arg(long, hide = true)]
+    internal_domain: Vec<String>,
+    #[arg(long, hide = true)]
+    record_only_denied: bool,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -97,17 +102,21 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     }
     let account = Account::choose(args.user.as_deref())?;
     let environment = sandbox::caller_environment(args.caller_env)?;
-    let mut policy = policy(&args, &account)?;
+    let mut policy = profile::policy(&args, &account)?;
     let mut sinks: Vec<Box<dyn Sink>> = Vec::new();
+    let mut log = None;
     if let Some(path) = &args.log {
-        sinks.push(Box::new(LogFile::shared(path)?));
+        let sink = LogFile::shared(path, sandbox::sudo_caller())?;
+        log = (path != Path::new("-")).then(|| Log::new(path, sink.file())).transpose()?;
+        sinks.push(Box::new(sink));
     }
     if !args.quiet {
         sinks.push(Box::new(Terminal::default()));
     }
 
     let wants_broker = !policy.profiles[0].allow_hosts.is_empty();
-    let companion = wants_broker.then(|| Companion::start(sibling(&args, places)?, &policy));
+    let companion =
+        wants_broker.then(|| Companion::start(sibling(&args, places, log.as_ref())?, &policy));
     let mut companion = companion.transpose().context("cannot start the broker")?;
     let brokers = &mut policy.profiles[0].brokers;
     brokers.splice(..0, companion.as_ref().map(|it| it.address));
@@ -125,143 +134,69 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
         cgroup: enclosure.cgroup.path.clone(),
         files: policy.profiles[0].files.clone(),
         allow_sockets: args.allow_socket,
+        log: log.as_ref(),
     };
     let mut requests = Requests::new(&policy.profiles[0].name, &enclosure.cgroup)?;
-    // The sinks' threads start after the fork. What happens meanwhile waits in the ring buffer.
-    let outcome = launch.spawn().map(|child| {
-        let mut audit =
-            Pipeline::start(Arc::clone(&store), root, sinks, args.budget.record_budget)?;
+    // Threads start only after the fork.
+    let outcome = launch.spawn(|| {
+        stderr::start_writer()?;
+        enclosure.kill_on_panic()?;
         companion.as_mut().map(Companion::listen).transpose()?;
-        let tick = || {
+        Pipeline::start(Arc::clone(&store), root, sinks, args.budget.record_budget)
+    });
+    let outcome = outcome.map(|(mut child, mut audit)| {
+        let status = supervise::until_the_end(&mut child, &enclosure, || {
             audit.tick();
             audit.send(requests.describe(companion.iter().flat_map(Companion::decisions)));
-        };
-        anyhow::Ok((supervise(child, &enclosure, tick)?, audit))
+        });
+        (status, child, audit)
     });
     if let Err(error) = enclosure.close() {
         say!("warning: {error:#}; it stays confined until the next run cleans up");
     }
-    let last = companion.map(Companion::finish).unwrap_or_default();
-    let (status, audit) = match outcome {
-        Ok(ended) => ended?,
+    let (status, mut child, audit) = match outcome {
+        Ok(ended) => ended,
         Err(error) => {
             say!("{error}");
+            while companion.as_mut().and_then(|broker| broker.wind_down(TICK)).is_some() {}
             return Ok(error.exit_code().into());
         }
     };
 
-    audit.send(requests.describe(last));
-    if !audit.finish(None) {
+    if let Some(companion) = companion {
+        supervise::finish_broker(companion, &mut child, &mut requests, &audit);
+    }
+    if !supervise::finish_log(audit, &mut child) {
         say!("warning: the log is incomplete");
     }
-    let refused = [Verdict::DENY, Verdict::WOULD_DENY].map(|verdict| usize::from(verdict.0));
-    let tallies = store.tallies()?;
-    let denied: u64 = tallies.iter().flat_map(|(_, it)| refused.map(|at| it.verdicts[at])).sum();
-    let denied = denied + requests.denied;
-    if args.fail_on_deny && denied > 0 && status.success() {
-        say!("failing for --fail-on-deny: the policy refused {denied} attempts");
+    log.inspect(Log::warn_if_moved);
+    if args.fail_on_deny && status.success() {
+        match denials(&store).map(|denied| denied + requests.denied) {
+            Ok(0) => return Ok(ExitCode::SUCCESS),
+            Ok(denied) => say!("failing for --fail-on-deny: the policy refused {denied} attempts"),
+            Err(error) => say!("failing for --fail-on-deny: cannot count the denials: {error:#}"),
+        }
         return Ok(ExitCode::FAILURE);
     }
     Ok(sandbox::exit_like(status))
 }
 
+fn denials(store: &Store) -> Result<u64> {
+    let refused = [Verdict::DENY, Verdict::WOULD_DENY].map(|verdict| usize::from(verdict.0));
+    let tallies = store.tallies()?;
+    Ok(tallies.iter().flat_map(|(_, it)| refused.map(|at| it.verdicts[at])).sum())
+}
+
 /// Another `enforcer run`, in the same instance and with the same log.
-fn sibling(args: &Args, places: &Places) -> Result<Command> {
+fn sibling(args: &Args, places: &Places, log: Option<&Log>) -> Result<Command> {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("enforcer").args(["run", "--state-dir"]).arg(path::absolute(&places.state_dir)?);
     command.arg("--cgroup-root").arg(places.root()?.top()?.path);
-    match &args.log {
-        Some(log) if log == Path::new("-") => command.arg("--log=-"),
-        Some(log) => command.arg("--log").arg(path::absolute(log)?),
-        None => command.stdout(Stdio::null()),
+    command.arg(format!("--record-budget={}", args.budget.record_budget));
+    match (log, &args.log) {
+        (Some(log), _) => command.arg("--log").arg(log.path_for_others()?).stdout(Stdio::null()),
+        (None, Some(_)) => command.arg("--log=-"),
+        (None, None) => command.stdout(Stdio::null()),
     };
     Ok(command)
-}
-
-fn supervise(
-    mut child: Child,
-    enclosure: &Enclosure,
-    mut tick: impl FnMut(),
-) -> Result<ExitStatus> {
-    let mut refreshed = Instant::now();
-    loop {
-        let ended = child.wait(TICK)?;
-        tick();
-        if let Some(status) = ended {
-            return Ok(status);
-        }
-        if refreshed.elapsed() > REFRESH {
-            enclosure.enforce()?;
-            refreshed = Instant::now();
-        }
-    }
-}
-
-/// A policy of one profile: the chosen one, with what the flags add.
-fn policy(args: &Args, account: &Account) -> Result<Policy> {
-    let (mut policy, mut profile) = match &args.policy {
-        None => (Policy::default(), Profile::new("run")),
-        Some(path) => {
-            let trust = Trust::NotWritableBy { uid: account.uid, groups: account.groups.clone() };
-            let policy = policy_file::load(path, trust)?.policy;
-            let profile = match (&args.profile, &policy.profiles[..]) {
-                (None, [only]) => only,
-                (name, _) => policy.profile(name.as_deref().unwrap_or_default())?,
-            };
-            (policy.clone(), profile.clone())
-        }
-    };
-    if let Some(service) = profile.services().next() {
-        bail!(
-            "cannot use the profile {}: it names the Service {service}\n\
-             help: only the daemon follows a cluster; write the Service's address",
-            profile.name
-        );
-    }
-    let mut brokers = Vec::new();
-    for text in &args.broker {
-        brokers.extend(resolve(text)?);
-    }
-    // The proxy variables name the first broker, and a flag outranks the file.
-    profile.brokers.splice(..0, brokers);
-    profile.resolvers.extend(&args.resolver);
-    profile.allow.extend(args.allow.iter().cloned());
-    profile.allow_hosts.extend(args.allow_host.iter().cloned());
-    if [&args.read, &args.write, &args.hide].iter().any(|paths| !paths.is_empty()) {
-        let files = profile.files.get_or_insert_default();
-        files.read.extend_from_slice(&args.read);
-        files.write.extend_from_slice(&args.write);
-        files.hide.extend_from_slice(&args.hide);
-    }
-    policy.internal_networks.extend(&args.internal_network);
-    policy.nat64_prefixes.extend(&args.nat64_prefix);
-    profile.own_loopback |= args.own_loopback;
-    profile.workloads = Workloads::One;
-    if args.audit {
-        profile.mode = Mode::Audit;
-    }
-    for warning in policy.validate_profile(&profile)? {
-        say!("warning: {warning}");
-    }
-    if profile.mode == Mode::Audit && !args.quiet {
-        let but = if profile.allow_hosts.is_empty() { "" } else { ", except by the broker" };
-        say!("AUDIT MODE: nothing is denied{but}");
-    }
-    policy.profiles = vec![profile];
-    Ok(policy)
-}
-
-fn resolve(broker: &str) -> Result<Vec<SocketAddr>> {
-    match policy::parse_broker(broker) {
-        Err(BrokerError::Name { host, port }) => {
-            let cannot = || format!("cannot resolve the broker {host}");
-            let mut found: Vec<_> =
-                (&*host, port).to_socket_addrs().with_context(cannot)?.collect();
-            ensure!(!found.is_empty(), "{}: it has no address", cannot());
-            // Most proxies that listen on one family listen on IPv4.
-            found.sort_by_key(SocketAddr::is_ipv6);
-            Ok(found)
-        }
-        address => Ok(vec![address?]),
-    }
 }

@@ -101,7 +101,7 @@ impl Account {
 }
 
 /// Read from our own environment, which sudo wrote, never from the caller's.
-fn sudo_caller() -> Option<u32> {
+pub fn sudo_caller() -> Option<u32> {
     id_in("SUDO_UID").filter(|&uid| uid != 0)
 }
 

@@ -10,10 +10,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::Account;
 use super::environment::{Environment, lookup};
+use super::links::{Resolved, resolve};
 
 const RUNTIME_ROOTS: [&str; 2] = ["/run", "/var/run"];
 /// Directories in a runtime root, or in a user's directory there, that are left out whole.
@@ -115,7 +116,6 @@ pub(super) fn survey(
 ) -> Result<Hidden> {
     let runtime_roots = existing(RUNTIME_ROOTS.map(PathBuf::from));
     let in_runtime = |path: &PathBuf| runtime_roots.iter().any(|root| path.starts_with(root));
-    let allowed = allow.iter().map(|path| allowed_socket(path)).collect::<Result<BTreeSet<_>>>()?;
 
     let table = fs::read("/proc/net/unix").context("cannot list the host's Unix sockets")?;
     let live = bound_paths(&table).filter(|path| {
@@ -125,9 +125,33 @@ pub(super) fn survey(
     let (runtime_sockets, sockets): (BTreeSet<_>, BTreeSet<_>) =
         existing(live.chain(named.flat_map(paths_in_address))).into_iter().partition(in_runtime);
 
+    // Anyone can make a link in /tmp, and must not choose by it what is empty for another's command.
+    let directories = daemon_directories(account.uid, Some(&account.home), environment);
+    let directories = directories.iter().filter_map(|path| resolve(path).ok());
+    let directories: BTreeSet<_> =
+        directories.filter(|found| !found.is_diverted()).map(|found| found.real).collect();
+
+    let mut allowed = BTreeSet::new();
+    for path in allow {
+        let socket = allowed_socket(path)?;
+        let is_guarded = in_runtime(&socket.real)
+            || sockets.contains(&socket.real)
+            || directories.iter().any(|directory| socket.real.starts_with(directory));
+        if let Some(link) = socket.link_of(account).filter(|_| is_guarded) {
+            bail!(
+                "cannot allow {}: {} is a link that an earlier command could have planted\n\
+                 help: it leads to {}; if that is the socket that you mean, name it",
+                path.display(),
+                link.display(),
+                socket.real.display()
+            );
+        }
+        allowed.insert(socket.real);
+    }
+
     Ok(Hidden {
         above_sockets: runtime_sockets.iter().flat_map(|s| s.ancestors()).map(Into::into).collect(),
-        directories: existing(daemon_directories(account.uid, Some(&account.home), environment)),
+        directories,
         sockets: &sockets - &allowed,
         runtime_roots,
         allowed,
@@ -173,17 +197,16 @@ fn existing(paths: impl IntoIterator<Item = PathBuf>) -> BTreeSet<PathBuf> {
     BTreeSet::from_iter(paths).into_iter().filter_map(|path| path.canonicalize().ok()).collect()
 }
 
-fn allowed_socket(path: &Path) -> Result<PathBuf> {
-    let help = "help: --allow-socket takes the path of a Unix socket that exists";
-    let canonical = path
-        .canonicalize()
+fn allowed_socket(path: &Path) -> Result<Resolved> {
+    let help = "help: --allow-socket takes the path of a Unix socket that exists, and no pattern";
+    let socket = resolve(path)
         .map_err(|error| anyhow!("cannot allow {}: {error}\n{help}", path.display()))?;
     ensure!(
-        canonical.metadata().is_ok_and(|found| found.file_type().is_socket()),
+        socket.real.metadata().is_ok_and(|found| found.file_type().is_socket()),
         "cannot allow {}: not a socket\n{help}",
         path.display()
     );
-    Ok(canonical)
+    Ok(socket)
 }
 
 /// The absolute paths in /proc/net/unix. The path is the last column, and is not escaped.

@@ -12,6 +12,7 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::stat::{fstat, major};
 use nix::sys::statfs::{FsType, NSFS_MAGIC, fstatfs};
 
+use super::Log;
 use super::mounts::is_cgroup;
 
 /// tun and vhost, which carry packets, are among the miscellaneous devices.
@@ -19,17 +20,20 @@ const MISC_MAJOR: u64 = 10;
 /// Namespaces, pidfds and anonymous inodes pass for regular files on some kernels.
 const HANDLES: [FsType; 3] = [NSFS_MAGIC, FsType(0x5049_4446), FsType(0x0904_1934)];
 
-pub(super) fn close_unsafe_on_exec() -> Result<()> {
+/// The log is closed too, unless it is one of the standard streams.
+pub(super) fn close_unsafe_on_exec(log: Option<&Log>) -> Result<()> {
     for entry in fs::read_dir("/proc/self/fd").context("cannot list open descriptors")? {
         let number: RawFd = entry?.file_name().to_string_lossy().parse()?;
         // SAFETY: it was just listed, the listing's own descriptor outlives this loop, and no
         // other thread exists to close it.
         let fd = unsafe { BorrowedFd::borrow_raw(number) };
-        if holds_only_data(fd, number <= libc::STDERR_FILENO) == Ok(true) {
+        let is_stdio = number <= libc::STDERR_FILENO;
+        let is_log = !is_stdio && log.is_some_and(|log| log.is(fd));
+        if !is_log && holds_only_data(fd, is_stdio) == Ok(true) {
             continue;
         }
         ensure!(
-            number > libc::STDERR_FILENO,
+            !is_stdio,
             "cannot pass descriptor {number} to the command: it leads out of the sandbox\n\
              help: redirect it to a file, a pipe or a terminal"
         );

@@ -1,11 +1,12 @@
 //! Forks, confines the child step by step, and executes the command in it.
 //!
 //! The child never returns into the supervisor's code. It reports a failure over a close-on-exec
-//! pipe, as an exit code followed by a message; a pipe that closes empty means it has started.
+//! pipe, as an exit code followed by a message; a pipe that closes empty means it has started. It
+//! executes the command only once the supervisor is ready, so any failure means that nothing ran.
 #![expect(unsafe_code, reason = "fork and _exit")]
 
 use std::ffi::OsString;
-use std::io::{self, Read, Write};
+use std::io::{self, PipeReader, Read, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -18,10 +19,11 @@ use policy::Files;
 
 use super::relay::Pipes;
 use super::signals::Signals;
-use super::{Account, Child};
+use super::{Account, Child, Log};
 use super::{daemons, descriptors, domain, environment, exec, files, mounts, privileges, seccomp};
+use crate::text::say;
 
-pub struct Launch {
+pub struct Launch<'a> {
     pub command: Vec<OsString>,
     pub account: Account,
     pub environment: Vec<(OsString, OsString)>,
@@ -32,6 +34,14 @@ pub struct Launch {
     pub cgroup: PathBuf,
     pub allow_sockets: Vec<PathBuf>,
     pub files: Option<Files>,
+    pub log: Option<&'a Log>,
+}
+
+/// What the command will see of the file system.
+struct View {
+    directory: PathBuf,
+    hidden: daemons::Hidden,
+    plan: Option<files::Plan>,
 }
 
 /// Why the command never started.
@@ -63,11 +73,15 @@ impl From<anyhow::Error> for SpawnError {
     }
 }
 
-impl Launch {
-    /// Starts the command. The process must have one thread.
+impl Launch<'_> {
+    /// Starts the command. The process must have one thread, and `prepare` may start more: it is
+    /// called after the fork, and before the command runs.
     ///
     /// Signals stay blocked from here on, so that none cuts the caller's clean-up short.
-    pub fn spawn(mut self) -> Result<Child, SpawnError> {
+    pub fn spawn<T>(
+        mut self,
+        prepare: impl FnOnce() -> Result<T>,
+    ) -> Result<(Child, T), SpawnError> {
         environment::name_account(&mut self.environment, &self.account);
         let broker = self.broker.as_deref();
         environment::point_at_broker(&mut self.environment, broker, self.own_loopback);
@@ -75,19 +89,23 @@ impl Launch {
             environment::set(&mut self.environment, "TMPDIR", "/tmp");
         }
 
+        let view = self.survey()?;
         ensure_one_thread()?;
         let pipes = Pipes::replace_sockets(&self.account).context("cannot relay stdio")?;
         let signals = Signals::take_over().context("cannot take over signals")?;
         let (mut reader, mut writer) = io::pipe().context("cannot make a pipe")?;
+        let (gate, mut opener) = io::pipe().context("cannot make a pipe")?;
 
         // SAFETY: there is one thread, so the child inherits no held lock and may allocate.
         let pid = match unsafe { fork() }.context("cannot fork")? {
             ForkResult::Parent { child } => child,
             ForkResult::Child => {
-                let attempt = AssertUnwindSafe(|| match self.confine(&pipes, &signals) {
-                    Ok(()) => self.execute(),
-                    Err(error) => error.into(),
-                });
+                drop(opener);
+                let attempt =
+                    AssertUnwindSafe(|| match self.confine(&view, &pipes, &signals, gate) {
+                        Ok(()) => self.execute(),
+                        Err(error) => error.into(),
+                    });
                 let error = catch_unwind(attempt)
                     .unwrap_or_else(|_| anyhow!("cannot confine the command: panicked").into());
                 // If the supervisor is gone, nobody is left to tell.
@@ -97,14 +115,32 @@ impl Launch {
             }
         };
 
-        drop(writer);
+        drop((writer, gate));
+        let prepared =
+            prepare().and_then(|made| Ok((made, pipes.start().context("cannot relay stdio")?)));
+        if prepared.is_ok() {
+            // If the child has failed already, its report says why.
+            let _ = opener.write_all(&[0]);
+        }
+        drop(opener);
         let mut report = Vec::new();
         reader.read_to_end(&mut report).context("cannot learn whether the command started")?;
         if let Some((&code, message)) = report.split_first() {
             waitpid(pid, None).context("cannot wait for the failed command")?;
+            prepared?;
             return Err(SpawnError { code, message: String::from_utf8_lossy(message).into() });
         }
-        Ok(Child::new(pid, signals, pipes.start().context("cannot relay stdio")?))
+        let (made, relay) = prepared?;
+        Ok((Child::new(pid, signals, relay), made))
+    }
+
+    fn survey(&self) -> Result<View> {
+        let directory = env::current_dir().context("cannot find the working directory")?;
+        let hidden = daemons::survey(&self.account, &self.environment, &self.allow_sockets)?;
+        let plan = |files| files::Plan::new(files, &self.account, &self.allow_sockets);
+        let plan = self.files.as_ref().map(plan).transpose()?;
+        plan.iter().flat_map(|plan| &plan.warnings).for_each(|warning| say!("warning: {warning}"));
+        Ok(View { directory, hidden, plan })
     }
 
     fn execute(&self) -> SpawnError {
@@ -115,26 +151,31 @@ impl Launch {
         error
     }
 
-    fn confine(&self, pipes: &Pipes, signals: &Signals) -> Result<()> {
+    fn confine(
+        &self,
+        view: &View,
+        pipes: &Pipes,
+        signals: &Signals,
+        mut gate: PipeReader,
+    ) -> Result<()> {
         fs::write(self.cgroup.join("cgroup.procs"), "0")
             .with_context(|| format!("cannot join cgroup {}", self.cgroup.display()))?;
 
-        let directory = env::current_dir().context("cannot find the working directory")?;
-        let hidden = daemons::survey(&self.account, &self.environment, &self.allow_sockets)?;
-        let plan = |it| files::Plan::new(it, &self.account.home, &self.allow_sockets);
-        let plan = self.files.as_ref().map(plan).transpose()?;
-        mounts::isolate(&hidden)?;
-        let mounted = plan.map(|plan| files::enter(&plan, &directory)).transpose()?;
-        let entered = reenter(&directory);
+        let View { directory, hidden, plan } = view;
+        mounts::isolate(hidden)?;
+        let mounted = plan.as_ref().map(|plan| files::enter(plan, directory)).transpose()?;
+        self.log.map(Log::protect).transpose()?;
+        let entered = reenter(directory);
 
         pipes.install().context("cannot replace stdio")?;
-        descriptors::close_unsafe_on_exec()?;
+        descriptors::close_unsafe_on_exec(self.log)?;
         privileges::drop_to(&self.account)?;
         // On FUSE and on NFS with root squashing, the account gets in where root does not.
-        entered.or_else(|_| reenter(&directory))?;
+        entered.or_else(|_| reenter(directory))?;
 
         domain::enter(mounted.as_deref()).context("cannot enter a Landlock domain")?;
         seccomp::install().context("cannot install the seccomp filter")?;
+        gate.read_exact(&mut [0]).context("the supervisor did not become ready")?;
         signals.restore().context("cannot restore signals")
     }
 }

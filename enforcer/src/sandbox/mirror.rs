@@ -9,16 +9,16 @@
 
 use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::fs::{lchown, symlink};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use nix::fcntl::readlinkat;
 use rustix::mount::{mount_bind, mount_bind_recursive};
 
 use super::daemons::{Hidden, Treatment};
 use super::mounts::{attach, new_mount};
+use crate::descriptor::path_through;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Keep {
@@ -34,13 +34,13 @@ pub(super) fn replace(directory: &Path, keep: Keep, hidden: &Hidden) -> io::Resu
     };
     let tmpfs = new_mount("tmpfs", &[])?;
     attach(&tmpfs, &original.handle)?;
-    fill(&original, &through(&tmpfs).join("."), directory, keep, hidden)
+    fill(&original, &path_through(&tmpfs).join("."), directory, keep, hidden)
 }
 
 /// For a socket whose directory has other uses. Does nothing if there is no such socket.
 pub(super) fn cover_socket(path: &Path) -> io::Result<()> {
     if let Some(socket) = Entry::open(path)?.filter(|e| e.metadata.file_type().is_socket()) {
-        mount_bind("/dev/null", through(&socket.handle))?;
+        mount_bind("/dev/null", path_through(&socket.handle))?;
     }
     Ok(())
 }
@@ -65,7 +65,8 @@ impl Entry {
     /// Finds the sockets of other network namespaces, which /proc/net/unix does not list.
     fn holds_socket(&self) -> bool {
         let is_socket = |entry: fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_socket());
-        fs::read_dir(through(&self.handle)).is_ok_and(|entries| entries.flatten().any(is_socket))
+        fs::read_dir(path_through(&self.handle))
+            .is_ok_and(|entries| entries.flatten().any(is_socket))
     }
 
     fn bind_at(&self, copy: &Path) -> io::Result<()> {
@@ -74,7 +75,7 @@ impl Entry {
         } else {
             File::create_new(copy)?;
         }
-        match mount_bind_recursive(through(&self.handle), copy) {
+        match mount_bind_recursive(path_through(&self.handle), copy) {
             // Removed since it was opened, or a mount that refuses copies: it stays out of sight.
             Err(rustix::io::Errno::NOENT | rustix::io::Errno::INVAL) => {
                 fs::remove_file(copy).or_else(|_| fs::remove_dir(copy))
@@ -86,7 +87,7 @@ impl Entry {
 
 /// Fills the empty directory `copy`, which the command will know as `path`.
 fn fill(original: &Entry, copy: &Path, path: &Path, keep: Keep, hidden: &Hidden) -> io::Result<()> {
-    for listed in fs::read_dir(through(&original.handle))? {
+    for listed in fs::read_dir(path_through(&original.handle))? {
         let listed = listed?;
         let (copy, path) = (copy.join(listed.file_name()), path.join(listed.file_name()));
         let wanted = hidden.allowed.iter().any(|socket| socket.starts_with(&path));
@@ -118,9 +119,4 @@ fn fill(original: &Entry, copy: &Path, path: &Path, keep: Keep, hidden: &Hidden)
     }
     lchown(copy, Some(original.metadata.uid()), Some(original.metadata.gid()))?;
     fs::set_permissions(copy, Permissions::from_mode(original.metadata.mode() & 0o7777))
-}
-
-/// A path to the very file that is open, even after a mount has covered it.
-fn through(descriptor: &impl AsRawFd) -> PathBuf {
-    format!("/proc/self/fd/{}", descriptor.as_raw_fd()).into()
 }

@@ -23,11 +23,14 @@ use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp, getpid, getppid};
 
 use super::relay::Relay;
 use super::signals::{Signals, suffer};
+use crate::text::say;
 
 /// A terminal sends these to a whole process group. A hang-up goes to the session leader alone.
 const FROM_TERMINAL: [i32; 6] = [SIGINT, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH];
 /// Once the command has ended, these give up on output that nobody is reading.
 const IMPATIENT: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+/// If `SIGTERM` came before the command ended, how long its output may then take.
+const RELAY_TIMEOUT: Duration = Duration::from_secs(10);
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A confined command. Dropping this leaves it running, and confined.
@@ -35,12 +38,29 @@ pub struct Child {
     pid: Pid,
     signals: Signals,
     relay: Relay,
-    ended: Option<ExitStatus>,
+    ended: Option<(ExitStatus, Instant)>,
+    /// Whether `SIGTERM` was passed on.
+    terminated: bool,
+    /// Whether a signal to end has come since the command ended.
+    interrupted: bool,
 }
 
 impl Child {
     pub(super) fn new(pid: Pid, signals: Signals, relay: Relay) -> Self {
-        Self { pid, signals, relay, ended: None }
+        Self { pid, signals, relay, ended: None, terminated: false, interrupted: false }
+    }
+
+    /// `None` until the command has ended.
+    pub fn status(&self) -> Option<ExitStatus> {
+        self.ended.map(|(status, _)| status)
+    }
+
+    /// Once the command has ended, whether this process has been told to end too. It never waits.
+    pub fn is_interrupted(&mut self) -> bool {
+        while let Ok(Some(info)) = self.signals.queue.read_signal() {
+            self.interrupted |= IMPATIENT.contains(&info.ssi_signo.cast_signed());
+        }
+        self.interrupted
     }
 
     /// Handles signals for at most `tick`. Returns as soon as the command has ended and any
@@ -49,18 +69,21 @@ impl Child {
         let start = Instant::now();
         loop {
             if self.sleep(tick.saturating_sub(start.elapsed())).context("cannot poll")? {
-                return Ok(self.ended);
+                return Ok(self.status());
             }
             while let Some(info) =
                 self.signals.queue.read_signal().context("cannot read signals")?
             {
                 let signal = info.ssi_signo.cast_signed();
                 match self.ended {
-                    Some(_) if IMPATIENT.contains(&signal) => return Ok(self.ended),
-                    Some(_) => {}
+                    Some(_) => self.interrupted |= IMPATIENT.contains(&signal),
                     None if signal == SIGCHLD => self.reap()?,
                     None => self.forward(&info),
                 }
+            }
+            let overdue = self.ended.is_some_and(|(_, at)| at.elapsed() > RELAY_TIMEOUT);
+            if self.interrupted || self.terminated && overdue {
+                return Ok(self.status());
             }
             if start.elapsed() >= tick {
                 return Ok(None);
@@ -80,8 +103,9 @@ impl Child {
         }
     }
 
-    fn forward(&self, info: &siginfo) {
+    fn forward(&mut self, info: &siginfo) {
         let signal = info.ssi_signo.cast_signed();
+        self.terminated |= signal == SIGTERM;
         // Such as the SIGPIPE of a write to a closed log.
         let our_own = info.ssi_pid == process::id();
         let arrived = info.ssi_code == libc::SI_KERNEL
@@ -100,8 +124,13 @@ impl Child {
         if Errno::result(changed).context("cannot wait for the command")? != 0 {
             let status = ExitStatus::from_raw(raw);
             match status.stopped_signal() {
-                Some(signal) => self.stop_too(signal).context("cannot stop with the command")?,
-                None => self.ended = Some(status),
+                Some(signal) => {
+                    // The command can bring this about, by using up the processes that we share.
+                    if let Err(error) = self.stop_too(signal) {
+                        say!("warning: cannot stop with the command: {error:#}");
+                    }
+                }
+                None => self.ended = Some((status, Instant::now())),
             }
         }
         Ok(())

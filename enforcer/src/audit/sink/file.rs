@@ -1,23 +1,31 @@
 //! JSON Lines, to a file or to standard output.
 //!
-//! A file only ever gains whole lines: what a full disk or a kill cuts short is taken back.
+//! A file only ever gains whole lines: what a full disk or a kill cuts short is taken back. Only
+//! writing ever waits for a reader, and never opening.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 use serde_json::ser::{Formatter, Serializer};
 
-use super::{Kind, Sink, path};
+use super::target::Target;
+use super::{Kind, Sink};
 use crate::audit::record::Record;
+use crate::descriptor::{await_writable, reopen};
 use crate::kernel::Account;
 use crate::text::is_printable;
 
-/// One write is at most this much and a line, so that is how far back recovery needs to look.
+/// One write is at most this much, or one line, so that is how far back recovery needs to look.
 const MAX_WRITE_BYTES: usize = 256 << 10;
+/// How long a pipe may be full before its sink counts as failing.
+const STUCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rotation {
@@ -27,62 +35,101 @@ pub struct Rotation {
 }
 
 pub struct LogFile {
-    file: File,
-    /// `None` for a pipe, a terminal or standard output.
-    path: Option<PathBuf>,
+    target: Target,
     rotation: Option<Rotation>,
     /// Whether other processes may append to it too.
     shared: bool,
     /// Whether the last line written is incomplete.
     torn: bool,
+    /// Whether the last write failed for want of a reader.
+    unread: bool,
     lines: Vec<u8>,
 }
 
 impl LogFile {
-    /// The daemon's log. `-` is standard output.
+    /// The daemon's log, which follows its name. `-` is standard output.
     pub fn exclusive(path: &Path, rotation: Option<Rotation>) -> Result<Self> {
-        Ok(Self { rotation, shared: false, ..Self::shared(path)? })
+        Ok(Self { rotation, shared: false, ..Self::shared(path, None)? })
     }
 
-    /// A log that several runs may have open.
-    pub fn shared(path: &Path) -> Result<Self> {
-        let file = path::open(path)?;
-        let is_own_file =
-            path != Path::new("-") && !path.is_symlink() && file.metadata()?.is_file();
-        let path = is_own_file.then(|| std::path::absolute(path)).transpose()?;
-        Ok(Self { file, path, rotation: None, shared: true, torn: false, lines: Vec::new() })
+    /// A log that several runs may have open. It is opened once, whatever becomes of its name.
+    /// `caller` is the user behind sudo, whose own file it may be.
+    pub fn shared(path: &Path, caller: Option<u32>) -> Result<Self> {
+        let target = Target::open(path, caller)?;
+        Ok(Self {
+            target,
+            rotation: None,
+            shared: true,
+            torn: false,
+            unread: false,
+            lines: Vec::new(),
+        })
+    }
+
+    pub fn file(&self) -> &File {
+        self.target.file()
     }
 
     /// Follows the path if logrotate has moved the file, and rotates it if `more` would overfill it.
     fn make_room(&mut self, more: u64) -> Result<()> {
-        let Some(path) = &self.path else {
+        if self.shared || !self.target.is_own_file() {
             return Ok(());
-        };
-        let identity = |file: fs::Metadata| (file.dev(), file.ino());
-        if fs::metadata(path).map(identity).ok() != Some(identity(self.file.metadata()?)) {
-            self.file = path::open(path)?;
         }
-        let size = self.file.metadata()?.len();
+        self.target.follow_name()?;
+        let size = self.target.file().metadata()?.len();
         if let Some(Rotation { max_bytes, keep }) = self.rotation
             && size > 0
             && size + more > max_bytes
         {
-            rotate(path, keep).with_context(|| format!("cannot rotate {}", path.display()))?;
-            self.file = path::open(path)?;
+            self.target.rotate(keep)?;
+        }
+        Ok(())
+    }
+
+    /// Fails once, so that the sink shows as failing, and at the next try waits for good.
+    fn await_reader(&mut self) -> Result<()> {
+        let may_wait = std::mem::replace(&mut self.unread, true);
+        self.target.connect(may_wait).context("cannot open the FIFO")?;
+        if !await_writable(self.target.file().as_fd(), (!may_wait).then_some(STUCK_TIMEOUT)) {
+            bail!("nothing is reading it");
+        }
+        self.unread = false;
+        Ok(())
+    }
+
+    fn encode(&mut self, records: &[Record<'_>]) -> Result<()> {
+        let limit = match self.rotation {
+            // A pipe takes this much whole, so no other writer's bytes land within a line.
+            _ if self.target.is_stream() => libc::PIPE_BUF,
+            Some(rotation) => MAX_WRITE_BYTES.min(rotation.max_bytes as usize / 8),
+            None => MAX_WRITE_BYTES,
+        };
+        self.lines.clear();
+        for record in records {
+            let before = self.lines.len();
+            record.serialize(&mut Serializer::with_formatter(&mut self.lines, Inert))?;
+            self.lines.push(b'\n');
+            if self.lines.len() > limit && before > 0 {
+                self.lines.truncate(before);
+                break;
+            }
         }
         Ok(())
     }
 
     fn take_back(&mut self, bytes: usize) {
-        let shorten =
-            || self.file.set_len(self.file.metadata()?.len().saturating_sub(bytes as u64));
-        self.torn = bytes > 0 && (self.path.is_none() || self.shared || shorten().is_err());
+        let file = self.target.file();
+        let shorten = || file.set_len(file.metadata()?.len().saturating_sub(bytes as u64));
+        self.torn = bytes > 0 && (!self.target.is_own_file() || self.shared || shorten().is_err());
     }
 
     fn tail(&self) -> io::Result<Vec<u8>> {
-        let size = self.file.metadata()?.len();
+        if !self.target.is_own_file() {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        let reader = reopen(self.target.file(), OFlags::RDONLY | OFlags::NONBLOCK)?;
+        let size = reader.metadata()?.len();
         let mut tail = vec![0; size.min(2 * MAX_WRITE_BYTES as u64) as usize];
-        let reader = File::open(self.path.as_ref().ok_or(io::ErrorKind::Unsupported)?)?;
         let start = size - tail.len() as u64;
         reader.read_exact_at(&mut tail, start).map(|()| tail)
     }
@@ -90,28 +137,27 @@ impl LogFile {
 
 impl Sink for LogFile {
     fn kind(&self) -> Kind {
-        if self.path.is_some() { Kind::File } else { Kind::Stdout }
+        if self.target.is_own_file() { Kind::File } else { Kind::Stdout }
     }
 
     fn write(&mut self, records: &[Record<'_>]) -> Result<usize> {
-        let limit = self.rotation.map_or(usize::MAX, |it| it.max_bytes as usize / 8);
-        self.lines.clear();
-        for record in records {
-            record.serialize(&mut Serializer::with_formatter(&mut self.lines, Inert))?;
-            self.lines.push(b'\n');
-            if self.lines.len() > limit.min(MAX_WRITE_BYTES) {
-                break;
-            }
-        }
+        self.encode(records)?;
         self.make_room(self.lines.len() as u64)?;
+        if self.target.is_stream() {
+            self.await_reader()?;
+        }
+        let mut file = self.target.file();
         if self.torn {
-            self.file.write_all(b"\n")?;
+            file.write_all(b"\n")?;
         }
         let mut rest = &self.lines[..];
         let mut failure = io::Error::from(io::ErrorKind::WriteZero);
         while !rest.is_empty() {
-            match self.file.write(rest) {
+            match file.write(rest) {
                 Ok(written @ 1..) => rest = &rest[written..],
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    await_writable(file.as_fd(), None);
+                }
                 result => {
                     failure = result.err().unwrap_or(failure);
                     break;
@@ -153,6 +199,11 @@ impl Sink for LogFile {
             lines.take_while(|it| it.seq > after).filter(counted).map(|it| it.count).sum();
         Some(Account { seq, decisions })
     }
+
+    fn close(&mut self) {
+        // A reader that came to a FIFO late is waiting for a writer, to learn that nothing follows.
+        let _ = self.target.connect(false);
+    }
 }
 
 /// JSON lets DEL, the C1 controls and marks that reorder text through as they are, and a terminal
@@ -181,13 +232,75 @@ fn last_line(text: &[u8]) -> &[u8] {
     text.rsplit(|&byte| byte == b'\n').next().unwrap_or_default()
 }
 
-fn rotate(path: &Path, keep: u32) -> io::Result<()> {
-    let numbered = |number: u32| match number {
-        0 => path.to_owned(),
-        _ => path.with_added_extension(number.to_string()),
-    };
-    for number in (0..keep).rev().filter(|&number| numbered(number).exists()) {
-        fs::rename(numbered(number), numbered(number + 1))?;
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::os::fd::AsRawFd;
+    use std::{fs, thread};
+
+    use serde_json::Value;
+
+    use super::*;
+    use crate::audit::record::{Body, Change, Happening};
+
+    /// Writes a record for each length of message, as a sink's thread would.
+    fn write_messages(log: &mut LogFile, lengths: &[usize]) {
+        let body = |&length| {
+            let (event, message) = (Happening::Refused, Some("x".repeat(length)));
+            let change = Change { event, hash: String::new(), subject: None, message, flows: None };
+            Body::Policy(Box::new(change))
+        };
+        let bodies: Vec<_> = lengths.iter().map(body).collect();
+        let record =
+            |(body, seq)| Record { time: jiff::Timestamp::UNIX_EPOCH, seq, host: "h", body };
+        let records: Vec<_> = bodies.iter().zip(1..).map(record).collect();
+        let mut rest = &records[..];
+        while !rest.is_empty() {
+            rest = &rest[log.write(rest).unwrap()..];
+        }
     }
-    if keep == 0 { fs::remove_file(path) } else { Ok(()) }
+
+    fn message_lengths(text: &str) -> Vec<usize> {
+        let length =
+            |line| serde_json::from_str::<Value>(line).unwrap()["message"].as_str().unwrap().len();
+        text.lines().map(length).collect()
+    }
+
+    #[test]
+    fn a_line_longer_than_a_write_or_a_whole_file_is_kept_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("log");
+        let mut log =
+            LogFile::exclusive(&path, Some(Rotation { max_bytes: 1000, keep: 1 })).unwrap();
+        write_messages(&mut log, &[MAX_WRITE_BYTES + 1, 1]);
+        let lengths = |path| message_lengths(&fs::read_to_string(path).unwrap());
+        assert_eq!([path.with_extension("1"), path].map(lengths), [[MAX_WRITE_BYTES + 1], [1]]);
+    }
+
+    #[test]
+    fn lines_that_overfill_a_pipe_arrive_whole() {
+        let (mut reader, writer) = io::pipe().unwrap();
+        let path = format!("/proc/self/fd/{}", writer.as_raw_fd());
+        let mut log = LogFile::exclusive(path.as_ref(), None).unwrap();
+        drop(writer);
+        let lengths = [1, libc::PIPE_BUF + 1, 1 << 20, 1];
+        let writing = thread::spawn(move || write_messages(&mut log, &lengths));
+        let mut text = String::new();
+        reader.read_to_string(&mut text).unwrap();
+        writing.join().unwrap();
+        assert_eq!(message_lengths(&text), lengths);
+    }
+
+    #[test]
+    fn a_torn_line_longer_than_recovery_reads_is_ended_and_not_cut() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("log");
+        let torn = format!(r#"{{"time":"{}"#, "x".repeat(2 * MAX_WRITE_BYTES));
+        fs::write(&path, &torn).unwrap();
+        let mut log = LogFile::exclusive(&path, None).unwrap();
+        assert!(log.written_after(0).is_none());
+        write_messages(&mut log, &[1]);
+        let text = fs::read_to_string(path).unwrap();
+        assert_eq!(message_lengths(text.strip_prefix(&(torn + "\n")).unwrap()), [1]);
+    }
 }

@@ -5,6 +5,7 @@ mod file;
 mod journald;
 mod otlp;
 mod path;
+mod target;
 mod terminal;
 
 use anyhow::Result;

@@ -2,10 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io;
 use std::path::{self, Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use policy::Files;
+
+use crate::sandbox::Account;
+use crate::sandbox::links::{Resolved, resolve};
 
 /// What programs need in order to run. Of `/etc`, only parts that hold no credential.
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store \
@@ -50,10 +54,12 @@ pub struct Plan {
     pub places: BTreeMap<PathBuf, Kind>,
     /// Other names of places, and where they lead.
     pub links: BTreeMap<PathBuf, PathBuf>,
+    /// What was asked for, and has no effect.
+    pub warnings: Vec<String>,
 }
 
 impl Plan {
-    pub fn new(files: &Files, home: &Path, sockets: &[PathBuf]) -> Result<Self> {
+    pub fn new(files: &Files, account: &Account, sockets: &[PathBuf]) -> Result<Self> {
         let mut plan = Self::for_any_program();
         let given = [
             (sockets, Kind::Read, "allow"),
@@ -63,21 +69,41 @@ impl Plan {
         ];
         let mut named = Vec::new();
         for (paths, kind, verb) in given {
-            for path in paths {
-                let cannot = format!("cannot {verb} {}", path.display());
-                let path = path.strip_prefix("~").map_or(path.clone(), |rest| home.join(rest));
+            for written in paths {
+                let cannot = format!("cannot {verb} {}", written.display());
+                let path = written
+                    .strip_prefix("~")
+                    .map_or(written.clone(), |rest| account.home.join(rest));
                 let path = path::absolute(path).context(cannot.clone())?;
                 match plan.add(&path, kind) {
-                    // Where nothing is shown, a missing path is as good as hidden.
-                    Err(_) if kind == Kind::Hidden && !plan.would_show(&path) => {}
-                    added => named.push((added.context(cannot.clone())?, path, cannot)),
+                    Err(_) if is_unexpanded(written) => bail!(
+                        "{cannot}: nothing has that very name, and patterns and variables are not expanded\n\
+                         help: give each file or folder an option of its own, or name a folder that holds them"
+                    ),
+                    // Where nothing is shown, a missing path is as good as hidden. But it may be misspelt.
+                    Err(error) if kind == Kind::Hidden && !plan.would_show(&path) => {
+                        plan.warnings
+                            .push(format!("nothing is hidden at {}: {error}", written.display()));
+                    }
+                    added => named.push((added.context(cannot.clone())?, kind, path, cannot)),
                 }
             }
         }
-        for (real, path, cannot) in named {
+        for (found, kind, path, cannot) in named {
+            let real = &found.real;
             plan.refuse_planted_links(&path).context(cannot.clone())?;
+            if kind != Kind::Hidden {
+                refuse_detour(&found, account).context(cannot.clone())?;
+                let is_hidden = |place: &&Path| plan.places.get(*place) == Some(&Kind::Hidden);
+                if let Some(hidden) = real.ancestors().find(is_hidden) {
+                    plan.warnings.push(format!(
+                        "the command {cannot}, since {} is hidden",
+                        hidden.display()
+                    ));
+                }
+            }
             ensure!(!real.starts_with("/proc"), "{cannot}: the command has a /proc of its own");
-            plan.pin_the_way_to(&real);
+            plan.pin_the_way_to(real);
         }
         // What is hidden stays so, whatever else names a part of it.
         let hidden = plan.places.iter().filter(|(_, kind)| **kind == Kind::Hidden);
@@ -107,6 +133,7 @@ impl Plan {
         let mut plan = Self {
             places: own.map(|(path, kind)| (path.into(), kind)).into(),
             links: LINKS.map(|(link, to)| (link.into(), to.into())).into(),
+            warnings: Vec::new(),
         };
         let versioned = fs::read_dir("/etc").into_iter().flatten().flatten().filter(|entry| {
             ETC_PREFIXES.iter().any(|it| entry.file_name().to_string_lossy().starts_with(it))
@@ -122,14 +149,14 @@ impl Plan {
         plan
     }
 
-    /// Returns the real path.
-    fn add(&mut self, path: &Path, kind: Kind) -> Result<PathBuf> {
-        let real = path.canonicalize()?;
+    fn add(&mut self, path: &Path, kind: Kind) -> io::Result<Resolved> {
+        let found = resolve(path)?;
+        let real = &found.real;
         if real != path && path.components().all(|part| part != Component::ParentDir) {
             self.links.insert(path.components().collect(), real.clone());
         }
         self.places.insert(real.clone(), kind);
-        Ok(real)
+        Ok(found)
     }
 
     fn would_show(&self, missing: &Path) -> bool {
@@ -162,5 +189,24 @@ impl Plan {
                 self.places.entry(folder.to_owned()).or_insert(Kind::Write);
             }
         }
+    }
+}
+
+/// Whether a path looks meant for a shell to expand.
+fn is_unexpanded(path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    text.contains(['*', '?', '[', '{', '$']) || text.starts_with('~') && !path.starts_with("~")
+}
+
+/// Root mounts what a link leads to, which would carry the account past the folders closed to it.
+fn refuse_detour(found: &Resolved, account: &Account) -> Result<()> {
+    match found.link_of(account) {
+        Some(link) if !found.is_open_to(account) => bail!(
+            "{} is a link that an earlier command could have planted, into a folder closed to it\n\
+             help: it leads to {}; if that is what you mean, name it",
+            link.display(),
+            found.real.display()
+        ),
+        _ => Ok(()),
     }
 }

@@ -2,22 +2,20 @@
 //!
 //! This runs as root, beside folders that the account may be changing. So no path is opened through
 //! a link, and nothing is created until the host's tree is gone.
-#![expect(unsafe_code, reason = "neither nix nor rustix has mount_setattr")]
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use nix::errno::Errno;
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat, openat2};
-use rustix::mount::{OpenTreeFlags, UnmountFlags, open_tree, unmount};
+use rustix::fs::{FileType, Mode, OFlags, fstat, openat};
+use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::{fchdir, pivot_root, umask};
 
 use super::{Kind, Plan};
-use crate::sandbox::mounts::{attach, new_mount};
+use crate::sandbox::mounts::{attach, copy, new_mount, open_real, read_only};
 
 pub struct Mounted {
     pub root: OwnedFd,
@@ -40,7 +38,7 @@ pub fn enter(plan: &Plan, start: &Path) -> Result<Vec<Mounted>> {
             if is_ours(path) && !path.exists() {
                 make_mount_point(path, is_directory(root)?)?;
             }
-            attach(root, &open(path)?)
+            attach(root, &open_real(path)?)
         };
         mount().with_context(|| cannot(path))?;
     }
@@ -61,8 +59,8 @@ pub fn enter(plan: &Plan, start: &Path) -> Result<Vec<Mounted>> {
 /// A mount that is attached nowhere yet.
 fn prepare(path: &Path, kind: Kind) -> io::Result<OwnedFd> {
     match kind {
-        Kind::Read | Kind::Device => read_only(copy(&open(path)?)?),
-        Kind::Write => copy(&open(path)?),
+        Kind::Read | Kind::Device => read_only(copy(&open_real(path)?)?),
+        Kind::Write => copy(&open_real(path)?),
         Kind::Frame => new_mount("tmpfs", &[("mode", "755")]),
         Kind::Temporary => new_mount("tmpfs", &[("mode", "1777")]),
         // Other processes' command lines can hold secrets.
@@ -76,14 +74,14 @@ fn prepare(path: &Path, kind: Kind) -> io::Result<OwnedFd> {
 /// A file that only root can open. Older kernels copy only from a mount that is attached.
 fn closed_file() -> io::Result<OwnedFd> {
     let (folder, place) = (new_mount("tmpfs", &[])?, Path::new("/proc"));
-    attach(&folder, &open(place)?)?;
+    attach(&folder, &open_real(place)?)?;
     let file = copy(&openat(&folder, "hidden", OFlags::CREATE | OFlags::CLOEXEC, Mode::empty())?);
     unmount(place, UnmountFlags::DETACH)?;
     file
 }
 
 fn pivot(root: &OwnedFd) -> io::Result<()> {
-    attach(root, &open("/proc".as_ref())?)?;
+    attach(root, &open_real("/proc".as_ref())?)?;
     fchdir(root)?;
     // This leaves the old root on top of the new one, from where it can be taken off.
     pivot_root(".", ".")?;
@@ -101,41 +99,4 @@ fn make_mount_point(path: &Path, is_directory: bool) -> io::Result<()> {
 
 fn is_directory(handle: &OwnedFd) -> io::Result<bool> {
     Ok(FileType::from_raw_mode(fstat(handle)?.st_mode).is_dir())
-}
-
-fn open(real: &Path) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    Ok(openat2(CWD, real, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
-}
-
-fn copy(place: &OwnedFd) -> io::Result<OwnedFd> {
-    let whole = OpenTreeFlags::AT_EMPTY_PATH | OpenTreeFlags::AT_RECURSIVE;
-    Ok(open_tree(
-        place,
-        "",
-        whole | OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC,
-    )?)
-}
-
-/// With every mount below it.
-fn read_only(tree: OwnedFd) -> io::Result<OwnedFd> {
-    let change = libc::mount_attr {
-        attr_set: libc::MOUNT_ATTR_RDONLY,
-        attr_clr: 0,
-        propagation: 0,
-        userns_fd: 0,
-    };
-    let (fd, flags) = (tree.as_raw_fd(), libc::AT_EMPTY_PATH | libc::AT_RECURSIVE);
-    // SAFETY: the path and `change` outlive the call, which only reads them, and the size is theirs.
-    Errno::result(unsafe {
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            fd,
-            c"".as_ptr(),
-            flags,
-            &change,
-            size_of_val(&change),
-        )
-    })?;
-    Ok(tree)
 }

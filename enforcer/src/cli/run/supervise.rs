@@ -1,0 +1,104 @@
+//! What `run` does while its command runs, and once that has ended.
+//!
+//! Nothing here is an error of `run`: the command has started, so the status is the command's.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::audit::{Pipeline, TICK};
+use crate::companion::{Companion, Requests};
+use crate::enclosure::{Enclosure, RefreshError};
+use crate::sandbox::Child;
+use crate::text::say;
+
+const REFRESH: Duration = Duration::from_secs(1);
+/// Once the command has ended, how long the log may go without taking a record.
+const STUCK_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long each step of the ending may still take after a signal to end.
+const SIGNAL_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Returns the command's status. If that is `SIGKILL`, closing the enclosure may be what sends it.
+pub fn until_the_end(
+    child: &mut Child,
+    enclosure: &Enclosure,
+    mut tick: impl FnMut(),
+) -> ExitStatus {
+    let (mut refreshed, mut failing) = (Instant::now(), false);
+    let cause = loop {
+        let ended = child.wait(TICK);
+        tick();
+        match ended {
+            Ok(Some(status)) => return status,
+            Ok(None) if refreshed.elapsed() < REFRESH => continue,
+            Ok(None) => {}
+            Err(error) => break error,
+        }
+        match enclosure.refresh() {
+            Ok(()) if std::mem::take(&mut failing) => say!("the policy is being refreshed again"),
+            Err(RefreshError::Uncovered(error)) => break error,
+            Err(RefreshError::Stale(error)) if !std::mem::replace(&mut failing, true) => say!(
+                "warning: cannot refresh the policy, which holds with the host's addresses as they were: {error:#}"
+            ),
+            _ => {}
+        }
+        refreshed = Instant::now();
+    };
+    say!("killing the command: {cause:#}");
+    child.status().unwrap_or(ExitStatus::from_raw(libc::SIGKILL))
+}
+
+/// Ends the broker, and records its last decisions.
+pub fn finish_broker(
+    mut companion: Companion,
+    child: &mut Child,
+    requests: &mut Requests,
+    audit: &Pipeline,
+) {
+    let mut signalled = Signalled::default();
+    while let Some(decisions) = companion.wind_down(TICK) {
+        audit.send(requests.describe(decisions));
+        if signalled.is_overdue(child) {
+            return say!(
+                "warning: the broker has not ended yet, so its last requests have no record"
+            );
+        }
+    }
+}
+
+/// Delivers the records that are left, for as long as the sinks take them. False if they did not.
+pub fn finish_log(audit: Pipeline, child: &mut Child) -> bool {
+    let gauges = audit.gauges();
+    let written = || gauges.iter().map(|sink| sink.written.load(Relaxed)).sum::<u64>();
+    let (sender, finished) = mpsc::channel();
+    let finish = move || sender.send(audit.finish(None));
+    if let Err(error) = thread::Builder::new().name("finish".into()).spawn(finish) {
+        say!("warning: cannot start a thread for the last records: {error}");
+    }
+    let (mut progress, mut signalled) = ((written(), Instant::now()), Signalled::default());
+    loop {
+        match finished.recv_timeout(TICK) {
+            Err(RecvTimeoutError::Timeout) => {}
+            delivered => return delivered == Ok(true),
+        }
+        if written() != progress.0 {
+            progress = (written(), Instant::now());
+        }
+        if progress.1.elapsed() > STUCK_TIMEOUT || signalled.is_overdue(child) {
+            return false;
+        }
+    }
+}
+
+/// When one step of the ending first knew of a signal to end.
+#[derive(Default)]
+struct Signalled(Option<Instant>);
+
+impl Signalled {
+    fn is_overdue(&mut self, child: &mut Child) -> bool {
+        child.is_interrupted() && self.0.get_or_insert_with(Instant::now).elapsed() > SIGNAL_TIMEOUT
+    }
+}
