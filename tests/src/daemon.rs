@@ -34,6 +34,7 @@ impl Lab {
             command,
             policy,
             log: None,
+            stderr: None,
             options: vec![],
         }
     }
@@ -47,6 +48,7 @@ pub struct Launch<'lab> {
     command: Command,
     policy: PathBuf,
     log: Option<PathBuf>,
+    stderr: Option<Stdio>,
     options: Vec<OsString>,
 }
 
@@ -64,6 +66,11 @@ impl Launch<'_> {
     /// Logs to this file, and not to a new one.
     pub fn log(self, file: impl Into<PathBuf>) -> Self {
         Self { log: Some(file.into()), ..self }
+    }
+
+    /// Sends standard error there, and not to the file that [`Daemon::stderr`] reads.
+    pub fn stderr(self, stream: impl Into<Stdio>) -> Self {
+        Self { stderr: Some(stream.into()), ..self }
     }
 
     /// Replaces [`Lab::enforcer`] with another command that is waiting for its subcommand.
@@ -86,12 +93,13 @@ impl Launch<'_> {
     /// Starts the daemon, and returns at once.
     pub fn spawn(self) -> Daemon {
         let metrics = self.metrics_address();
-        let Self { lab, serial, mut command, policy, log, options } = self;
+        let Self { lab, serial, mut command, policy, log, stderr: stream, options } = self;
         let file = |suffix| lab.directory().join(format!("{serial}-daemon.{suffix}"));
         let (log, stderr) = (log.unwrap_or_else(|| file("jsonl")), file("stderr"));
         command.arg("daemon").arg("--policy").arg(policy).arg("--log").arg(&log);
         command.arg("--metrics").arg(metrics.to_string()).args(options);
-        command.stdin(Stdio::null()).stderr(File::create(&stderr).expect("create a file"));
+        let to_file = || File::create(&stderr).expect("create a file").into();
+        command.stdin(Stdio::null()).stderr(stream.unwrap_or_else(to_file));
         Daemon { process: command.spawn().expect("start the daemon"), log, stderr, metrics }
     }
 }

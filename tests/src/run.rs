@@ -22,6 +22,13 @@ impl<'lab> Run<'lab> {
         Self { lab, options: vec!["--log".into(), log.clone().into()], log }
     }
 
+    /// Logs to this file, and not to a new one.
+    pub fn log(mut self, file: impl Into<PathBuf>) -> Self {
+        self.log = file.into();
+        self.options[1] = self.log.clone().into();
+        self
+    }
+
     /// Adds any option, or an option's value.
     pub fn arg(mut self, option: impl AsRef<OsStr>) -> Self {
         self.options.push(option.as_ref().into());
