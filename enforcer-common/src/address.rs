@@ -100,9 +100,19 @@ impl Destination {
         SocketAddr::new(self.address.into(), self.port)
     }
 
-    /// Whether both name one address and port.
+    /// Equality, the protocol included, in a form that is cheap for the verifier.
     #[inline(always)]
-    pub const fn same(&self, other: &Self) -> bool {
+    pub const fn equals(&self, other: &Self) -> bool {
+        self.protocol == other.protocol && self.same_address_and_port(other)
+    }
+
+    #[inline(always)]
+    pub const fn same_address_and_port(&self, other: &Self) -> bool {
         self.port == other.port && self.address.same(&other.address)
+    }
+
+    #[deprecated = "it ignores the protocol: use `equals` or `same_address_and_port`"]
+    pub const fn same(&self, other: &Self) -> bool {
+        self.same_address_and_port(other)
     }
 }

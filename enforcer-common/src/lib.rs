@@ -2,6 +2,9 @@
 //!
 //! Every struct here is `repr(C)` with no implicit padding, because its bytes cross the kernel
 //! boundary. Changing one changes the pinned layout, so [`state::LAYOUT`] must change with it.
+//!
+//! A new layout takes over the maps that hold sockets' state, unread events and counters. Their
+//! values therefore never change: a release that needs more puts it in a new map.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -9,6 +12,7 @@
 mod address;
 mod codes;
 pub mod event;
+pub mod flow;
 pub mod state;
 pub mod table;
 mod verdict;
@@ -16,3 +20,11 @@ mod verdict;
 pub use address::{Address, Destination, TCP, UDP};
 pub use codes::{Class, Reason, Verdict};
 pub use verdict::{Decision, Facts, Tables, judge};
+
+const _: () = assert!(
+    size_of::<state::Memory>() == 144
+        && size_of::<state::Tally>() == 80
+        && size_of::<event::Event>() == 96
+        && size_of::<event::Capture>() == 80,
+    "the next layout reads these from the maps of the last"
+);

@@ -9,16 +9,20 @@ use crate::table::TableId;
 use crate::{Address, Decision, Destination};
 
 /// The version of every pinned map's shape and meaning.
-pub const LAYOUT: u32 = 1;
+pub const LAYOUT: u32 = 2;
 
-/// The most cgroups that one instance attaches to.
+/// The most cgroups that one profile is attached to.
 pub const MAX_ANCHORS: usize = 4096;
+/// The most profiles in a policy.
+pub const MAX_PROFILES: usize = 4096;
 /// The most workloads that are counted apart. The rest are enforced, and counted with their anchor.
 pub const MAX_WORKLOADS: usize = 16384;
-/// How deep in the cgroup tree the programs look for an anchor, to tell its children apart.
+#[deprecated = "the programs find an anchor at any depth"]
 pub const MAX_DEPTH: u32 = 16;
-/// How many nested anchors can keep separate notes on one socket.
+/// How many nested anchors can cache their verdicts on one socket. Any more judge every packet.
 pub const LANES: usize = 4;
+/// The lane of an anchor that has none.
+pub const NO_LANE: u32 = LANES as u32;
 
 /// The slots of the `CONTROL` array.
 pub mod control {
@@ -42,8 +46,8 @@ pub struct Binding {
     pub shortcut: Shortcut,
 }
 
-/// A profile's first broker, for which nearly all of its traffic is bound, kept where the programs
-/// need no look-up to find it. It is IPv4 and TCP. A zero port means that there is none.
+/// What `judge` said of a profile's first broker, for which nearly all of its traffic is bound,
+/// kept where the programs need no look-up. It is IPv4 and TCP. A zero port means that there is none.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Pod, Zeroable)]
 pub struct Shortcut {
@@ -58,7 +62,7 @@ impl Shortcut {
     #[inline(always)]
     pub fn leads_to(&self, to: &Destination) -> bool {
         self.port != 0
-            && to.same(&Destination::new(Address::v4(self.address), self.port, crate::TCP))
+            && to.equals(&Destination::new(Address::v4(self.address), self.port, crate::TCP))
     }
 }
 
@@ -80,10 +84,13 @@ impl Binding {
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Pod, Zeroable)]
 pub struct Anchor {
     pub cgroup: u64,
-    /// The anchor's depth modulo [`LANES`].
+    /// Its place in [`Memory::marks`], which no anchor above or below it shares, or [`NO_LANE`].
     pub lane: u32,
     /// Non-zero once every link is in place.
     pub ready: u32,
+    /// Rises after a time without the connect hooks, in which sockets may have changed unseen.
+    pub epoch: u16,
+    pub padding: [u16; 3],
     /// The generation picks one. A reload writes the other, and then raises the generation.
     pub sides: [Binding; 2],
 }
@@ -146,6 +153,12 @@ impl Memory {
     pub const QUERYING: u32 = 1 << 1;
     /// It has addressed a DNS server at some time, so what it receives may be an answer.
     pub const WATCHED: u32 = 1 << 2;
+    /// A UDP socket that was connected to a second address. Either `connect` may be the one that
+    /// took effect, so only the socket's peer says where it leads.
+    pub const RECONNECTED: u32 = 1 << 3;
+    /// A connected UDP socket that has had another destination, for which it may hold a corked
+    /// datagram.
+    pub const RETARGETED: u32 = 1 << 4;
 }
 
 /// One anchor's notes on a socket. The `u32` generations are stale after any change of policy.
@@ -156,10 +169,11 @@ pub struct Mark {
     pub owner: u64,
     /// The generation in which its peer was let through.
     pub passed: u32,
-    /// The generation in which [`Memory::sent`] was let through.
+    /// The generation in which any datagram that the socket holds was let through.
     pub sent: u32,
     /// The generation in which a denial was recorded.
     pub reported: u32,
+    /// The flags below, and from bit 16 the [`Anchor::epoch`] in which a hook last saw the socket.
     pub flags: u32,
 }
 
@@ -168,10 +182,29 @@ impl Mark {
     pub const OWN_PEER: u32 = 1;
     /// The accepted connection has its record.
     pub const ANNOUNCED: u32 = 1 << 1;
+
+    #[inline(always)]
+    pub const fn blank(owner: u64, epoch: u16) -> Self {
+        Self { owner, passed: 0, sent: 0, reported: 0, flags: (epoch as u32) << 16 }
+    }
+
+    #[inline(always)]
+    pub const fn epoch(&self) -> u16 {
+        (self.flags >> 16) as u16
+    }
 }
 
-/// What each lane decided about an attempt of `verify`: zero, or one more than the verdict.
+#[deprecated = "use `ProofAnswer`"]
 pub type ProofAnswers = [u8; LANES];
+
+/// What one anchor decided about an attempt of `verify`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct ProofAnswer {
+    pub anchor: u64,
+    /// Zero, or one more than the verdict.
+    pub verdict: u64,
+}
 
 /// The input and output of the test entry, which judges a destination with no socket.
 #[repr(C)]

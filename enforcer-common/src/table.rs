@@ -13,6 +13,13 @@ use crate::{Address, Class, Destination};
 pub const MAX_TABLE_ENTRIES: usize = 1 << 20;
 /// The most brokers and resolvers, together, that one profile may name.
 pub const MAX_ENDPOINTS: usize = 1024;
+/// The most blocks, and the most grants, in all of a policy's tables.
+pub const MAX_POLICY_ENTRIES: usize = 4 * MAX_TABLE_ENTRIES;
+/// The most brokers and resolvers in all of a policy's tables.
+pub const MAX_POLICY_ENDPOINTS: usize = 16 * MAX_ENDPOINTS;
+/// How many of the largest policies the maps hold: the one in force, its replacement, and two more
+/// for the tables that cgroups keep when they are no longer selected.
+pub const POLICIES_HELD: usize = 4;
 
 /// Names a table in the maps. It is a digest of the table's contents, and never zero.
 pub type TableId = u64;

@@ -1,12 +1,12 @@
 //! The verdict inside the system call, where a denial is an instant `EPERM` and has a process.
 
 use bytemuck::Zeroable;
+use enforcer_common::flow::ESTABLISHED;
 use enforcer_common::state::{Binding, Mark, Memory, gate};
 use enforcer_common::{Address, Class, Decision, Destination, Facts, Reason, TCP, UDP, Verdict};
 
 use crate::context::{Call, NewSocket, Process, Subject};
 use crate::scope::Scope;
-use crate::socket::ESTABLISHED;
 use crate::{capture, maps, report};
 
 /// Only TCP, MPTCP and UDP sockets pass through the hooks that give verdicts.
@@ -30,9 +30,9 @@ pub fn create(socket: NewSocket) -> bool {
 #[inline(always)]
 pub fn bound(socket: NewSocket) {
     if let Some(scope) = Scope::current()
-        && let Some(memory) = socket.remember()
+        && let Some(mark) = socket.remember().and_then(|memory| scope.mark_mut(memory))
     {
-        memory.marks[scope.lane()].owner = scope.workload(Process).id;
+        mark.owner = scope.workload(Process).id;
     }
 }
 
@@ -43,7 +43,7 @@ pub fn connect(call: Call, asked: &Destination) -> bool {
     };
     if asked.protocol == UDP && asked.address.same(&gate::ADDRESS) {
         let enforcing = !scope.binding.has(Binding::AUDIT);
-        if scope.ready && (asked.port == gate::COVERED || enforcing) {
+        if scope.is_ready() && (asked.port == gate::COVERED || enforcing) {
             call.set_low_water_mark(gate::ANSWER);
         }
         return false;
@@ -53,35 +53,54 @@ pub fn connect(call: Call, asked: &Destination) -> bool {
     };
 
     let socket = call.socket();
+    // An entry of `RECENT` has no epoch, so only an anchor in its first can rely on one.
     if reason == Reason::BROKER
+        && scope.epoch == 0
         && socket.memory().is_none()
         && maps::RECENT.insert(call.cookie(), asked, 0).is_ok()
     {
         return true;
     }
-    // With no memory the backstop judges the socket's peer, so a failure here opens nothing.
+    // With nothing remembered, not even an earlier broker, the backstop judges the socket's peer.
     let Some(memory) = socket.remember() else {
+        let _ = maps::RECENT.remove(call.cookie());
         return true;
     };
-    // A second `connect` of a UDP socket can still fail and leave the old peer in place, so the
-    // new address must not vouch for the socket.
-    let reconnecting = socket.state() == ESTABLISHED;
-    if !reconnecting {
-        memory.connected = *asked;
-    } else if !memory.connected.same(asked) {
+    if asked.protocol == UDP {
+        note_other_targets(memory, asked, socket.state() == ESTABLISHED);
+    }
+    memory.connected = *asked;
+    if memory.flags & Memory::RECONNECTED != 0 {
         memory.connected.protocol = 0;
     }
     memory.sent.protocol = 0;
     memory.flags &= !Memory::ACCEPTED;
     capture::aim(memory, asked, reason, Process.pid());
-    let settled = asked.protocol == TCP && reason != Reason::OWN_LOOPBACK;
-    memory.marks[scope.lane()] = Mark {
-        owner: workload,
-        passed: if settled { scope.generation } else { 0 },
-        reported: if reason.allows() { 0 } else { scope.generation },
-        ..Mark::zeroed()
-    };
+    let retargeted = memory.flags & Memory::RETARGETED != 0;
+    if let Some(mark) = scope.mark_mut(memory) {
+        let settled = asked.protocol == TCP && reason != Reason::OWN_LOOPBACK;
+        let all_judged =
+            !retargeted || mark.passed == scope.generation && mark.sent == scope.generation;
+        *mark = Mark {
+            passed: if settled { scope.generation } else { 0 },
+            sent: if all_judged { scope.generation } else { 0 },
+            reported: if reason.allows() { 0 } else { scope.generation },
+            ..Mark::blank(workload, scope.epoch)
+        };
+    }
     true
+}
+
+/// A UDP `connect` runs after its hook and outside its lock. It can fail and leave the old peer,
+/// or lose a race with another, so a second address must not vouch for the socket.
+#[inline(always)]
+fn note_other_targets(memory: &mut Memory, asked: &Destination, connected: bool) {
+    if (connected || memory.connected.protocol != 0) && !memory.connected.equals(asked) {
+        memory.flags |= Memory::RECONNECTED | Memory::RETARGETED;
+    }
+    if memory.sent.protocol != 0 {
+        memory.flags |= Memory::RETARGETED;
+    }
 }
 
 #[inline(always)]
@@ -91,7 +110,7 @@ pub fn send(call: Call, asked: &Destination) -> bool {
     // A connected socket comes here, with no address, when it sends an IP-level control message.
     // A caller cannot name port zero. One with a mapped peer comes on every send, with that peer
     // as any rewrite left it. The backstop judges both, as for any other send.
-    if connected && (asked.port == 0 && asked.address.is_any() || asked.same(&socket.peer())) {
+    if connected && (asked.port == 0 && asked.address.is_any() || asked.equals(&socket.peer())) {
         return true;
     }
     let Some(scope) = Scope::current() else {
@@ -100,12 +119,22 @@ pub fn send(call: Call, asked: &Destination) -> bool {
     let Some((workload, reason)) = decide(&scope, call, asked) else {
         return false;
     };
-    if !connected && let Some(memory) = socket.remember() {
+    let Some(memory) = socket.remember() else {
+        return true;
+    };
+    if connected {
+        memory.flags |= Memory::RETARGETED;
+    } else {
         memory.sent = *asked;
         capture::aim(memory, asked, reason, Process.pid());
-        let mark = &mut memory.marks[scope.lane()];
-        mark.owner = workload;
+    }
+    if let Some(mark) = scope.mark_mut(memory) {
+        // Another workload could take the port before the datagram leaves.
         mark.sent = if reason == Reason::OWN_LOOPBACK { 0 } else { scope.generation };
+        if !connected {
+            let (sent, reported) = (mark.sent, mark.reported);
+            *mark = Mark { passed: sent, sent, reported, ..Mark::blank(workload, scope.epoch) };
+        }
     }
     true
 }
@@ -123,9 +152,11 @@ fn decide(scope: &Scope, call: Call, asked: &Destination) -> Option<(u64, Reason
     let verdict = scope.verdict(decision.reason);
     // `verify` aims at an unspecified address, from a cgroup that it has registered.
     if decision.class == Class::UNSPECIFIED
-        && let Some(answers) = maps::proof(Process.cgroup())
+        && let Some(answer) = maps::proof(Process.cgroup())
     {
-        answers[scope.lane()] = verdict.0 + 1;
+        if answer.anchor == scope.anchor {
+            answer.verdict = u64::from(verdict.0) + 1;
+        }
     } else {
         report::decision(scope, Process, workload.id, asked, &decision);
     }

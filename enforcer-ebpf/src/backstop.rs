@@ -5,13 +5,48 @@
 //! and the packet's own address only otherwise.
 
 use bytemuck::Zeroable;
+use enforcer_common::flow::{Flow, LISTEN, SYN_SENT, has_fixed_peer, has_one_peer};
 use enforcer_common::state::{Binding, Mark, Memory};
-use enforcer_common::{Decision, Destination, Facts, Reason, TCP, Tables, UDP, Verdict};
+use enforcer_common::{Decision, Destination, Facts, Reason, TCP, Verdict};
 
 use crate::packet::Packet;
 use crate::scope::Scope;
-use crate::socket::{ESTABLISHED, LISTEN, SYN_SENT, Socket};
+use crate::socket::Socket;
 use crate::{capture, global, maps, report};
+
+/// A packet on its way out, and its socket.
+#[derive(Clone, Copy)]
+pub struct Outgoing {
+    pub packet: Packet,
+    pub socket: Socket,
+}
+
+impl Flow for Outgoing {
+    #[inline(always)]
+    fn state(&self) -> u32 {
+        self.socket.state()
+    }
+
+    #[inline(always)]
+    fn peer(&self) -> Destination {
+        self.socket.peer()
+    }
+
+    #[inline(always)]
+    fn packet_destination(&self, protocol: u8) -> Destination {
+        self.packet.destination(protocol)
+    }
+
+    #[inline(always)]
+    fn recent_broker(&self) -> Option<Destination> {
+        maps::recent(self.packet.cookie())
+    }
+
+    #[inline(always)]
+    fn is_received_by(&self, to: &Destination, workload: u64) -> bool {
+        self.socket.sends_to(to, workload)
+    }
+}
 
 /// Tags a listener as a packet reaches it, so that what it accepts from now on inherits the tag.
 /// Also copies DNS answers out, before the process can read them.
@@ -34,8 +69,8 @@ pub fn incoming(packet: Packet) -> bool {
         // The socket may have been a client before it listened. Nothing of that may be inherited.
         memory.connected.protocol = 0;
         memory.flags = Memory::ACCEPTED;
-        for mark in &mut memory.marks {
-            (mark.passed, mark.reported, mark.flags) = (0, 0, 0);
+        if let Some(mark) = scope.mark_mut(memory) {
+            *mark = Mark::blank(mark.owner, scope.epoch);
         }
     }
     may_answer(&scope, packet, socket)
@@ -61,18 +96,14 @@ pub fn outgoing(packet: Packet) -> bool {
     let Some(scope) = Scope::current() else {
         return false;
     };
-    // Whatever socket it comes from, this packet goes nowhere but to the broker.
-    if !scope.any_quarantine && packet.takes(&scope.binding.shortcut) {
-        return true;
-    }
     let Some(socket) = packet.socket() else {
         return false;
     };
     let (plain, memory) = (packet.is_plain(), socket.memory());
     let querying = memory.as_ref().is_some_and(|it| it.flags & Memory::QUERYING != 0);
     if plain
-        && !(scope.any_quarantine && scope.workload(packet).quarantined)
-        && is_settled(&scope, socket, memory.as_deref())
+        && !scope.is_quarantined(packet)
+        && is_settled(&scope, Outgoing { packet, socket }, memory.as_deref())
     {
         if querying {
             global::capture(packet, true);
@@ -88,98 +119,114 @@ pub fn outgoing(packet: Packet) -> bool {
     passes
 }
 
-/// The path of nearly every other packet: its flow passed in this generation, or goes to a broker.
+/// The path of nearly every packet: `judge` has let its flow through in this generation.
 #[inline(always)]
-fn is_settled(scope: &Scope, socket: Socket, memory: Option<&Memory>) -> bool {
-    let state = socket.state();
-    let unconnected = state != ESTABLISHED && socket.transport() == UDP;
-    match memory {
-        _ if state == LISTEN => false,
-        Some(memory) if unconnected => {
-            memory.sent.protocol != 0 && memory.marks[scope.lane()].sent == scope.generation
-        }
-        Some(memory) => memory.marks[scope.lane()].passed == scope.generation,
-        None => !unconnected && scope.table().endpoint(&socket.peer()).is_some(),
+fn is_settled(scope: &Scope, flow: Outgoing, memory: Option<&Memory>) -> bool {
+    let state = flow.state();
+    let Some(memory) = memory else {
+        // The first packet shows whether another hook has rewritten what was asked for.
+        let peer = flow.peer();
+        return state != LISTEN
+            && scope.is_broker(&peer)
+            && (state != SYN_SENT || flow.recent_broker().is_none_or(|it| it.equals(&peer)));
+    };
+    let Some(mark) = scope.mark(memory) else {
+        return false;
+    };
+    if has_one_peer(flow.socket.transport(), state) {
+        mark.passed == scope.generation
+    } else {
+        memory.sent.protocol != 0 && mark.sent == scope.generation
     }
 }
 
 #[inline(always)]
-pub fn rejudge(scope: &Scope, packet: Packet, socket: Socket, plain: bool) -> bool {
-    let Some(memory) = socket.remember() else {
-        return scope.binding.has(Binding::AUDIT) && !scope.workload(packet).quarantined;
+pub fn rejudge(scope: &Scope, flow: Outgoing, plain: bool) -> bool {
+    let packet = flow.packet;
+    let Some(memory) = flow.socket.remember() else {
+        return scope.binding.has(Binding::AUDIT) && !scope.is_quarantined(packet);
     };
     let mut asked = Destination::zeroed();
-    global::recall(packet, memory, &mut asked);
-    let state = socket.state();
-    let listening = state == LISTEN;
-    let accepted = memory.flags & Memory::ACCEPTED != 0;
-    let one_peer = has_one_peer(asked.protocol, state);
-
+    global::recall(packet, scope, memory, &mut asked);
     let workload = scope.workload(packet);
-    let mark = &mut memory.marks[scope.lane()];
-    // The peer of a TCP connection is fixed once it has answered. Until then, and always for UDP,
-    // another socket could have taken the port.
-    let fixed = one_peer && asked.protocol == TCP && state != SYN_SENT;
-    let own_listener = if fixed && mark.flags & Mark::OWN_PEER != 0 {
-        scope.binding.has(Binding::OWN_LOOPBACK)
-    } else {
-        scope.is_own(workload, socket, &asked)
-    };
-    let reply = accepted && scope.binding.has(Binding::INBOUND);
-    let mut decision =
-        scope.judge(&asked, Facts { quarantined: workload.quarantined, reply, own_listener });
+    let facts = scope.facts(&flow, memory, workload, &asked);
+    let mut decision = scope.judge(&asked, facts);
     if !plain && decision.reason.allows() {
         decision = Decision { class: decision.class, ..Decision::because(Reason::IP_OPTIONS) };
     }
     let verdict = scope.verdict(decision.reason);
-
-    let news = if listening {
-        // The accepted socket will speak for a handshake that goes through.
-        verdict == Verdict::DENY
-    } else if verdict == Verdict::ALLOW {
-        accepted && mark.flags & Mark::ANNOUNCED == 0
-    } else {
-        // Once for a flow, or each retransmission would count as an attempt.
-        mark.reported != scope.generation
+    let outcome = Outcome {
+        workload: workload.id,
+        protocol: asked.protocol,
+        reason: decision.reason,
+        own_listener: facts.own_listener.into(),
+        plain: plain.into(),
+        padding: 0,
     };
-    if news {
+    if global::settle(packet, scope, memory, &outcome) {
         report::decision(scope, packet, workload.id, &asked, &decision);
     }
-    if !listening {
-        if verdict == Verdict::ALLOW {
-            mark.flags |= Mark::ANNOUNCED;
-        } else {
-            mark.reported = scope.generation;
-        }
-        if own_listener {
-            mark.flags |= Mark::OWN_PEER;
-        }
-    }
-    if one_peer && plain && verdict != Verdict::DENY && (fixed || !own_listener) {
-        mark.passed = scope.generation;
-    }
     // A socket older than the attach has passed no hook that could have noticed this.
-    if one_peer && !accepted {
+    if has_one_peer(asked.protocol, flow.state()) && memory.flags & Memory::ACCEPTED == 0 {
         capture::aim(memory, &asked, decision.reason, memory.asker);
     }
     verdict != Verdict::DENY
 }
 
+/// Finds the address that the process asked for.
 #[inline(always)]
-fn has_one_peer(protocol: u8, state: u32) -> bool {
-    state != LISTEN && (protocol == TCP || state == ESTABLISHED)
+pub fn recall(scope: &Scope, flow: Outgoing, memory: &mut Memory, asked: &mut Destination) {
+    // Moved to the socket, where the cache of recent brokers cannot lose it.
+    if memory.connected.protocol == 0
+        && memory.flags == 0
+        && let Some(broker) = flow.recent_broker()
+    {
+        memory.connected = broker;
+    }
+    *asked = scope.asked(&flow, memory);
 }
 
-/// Finds the address that the process asked for. It always has the socket's protocol.
+/// What [`rejudge`] found.
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Pod, Zeroable)]
+pub struct Outcome {
+    workload: u64,
+    protocol: u8,
+    reason: Reason,
+    own_listener: u8,
+    plain: u8,
+    padding: u32,
+}
+
+/// Caches a verdict where it holds for the flow's later packets too. True if it needs a record.
 #[inline(always)]
-pub fn recall(packet: Packet, socket: Socket, memory: &mut Memory, asked: &mut Destination) {
-    *asked = socket.peer();
-    if !has_one_peer(asked.protocol, socket.state()) {
-        let sent = asked.protocol == UDP && memory.sent.protocol != 0;
-        *asked = if sent { memory.sent } else { packet.destination(asked.protocol) };
-    } else if memory.connected.protocol != 0 {
-        *asked = memory.connected;
-    } else if let Some(broker) = maps::recent(packet.cookie()) {
-        (memory.connected, *asked) = (broker, broker);
+pub fn settle(scope: &Scope, state: u32, memory: &mut Memory, outcome: &Outcome) -> bool {
+    let verdict = scope.verdict(outcome.reason);
+    let (accepted, left_over) = (scope.is_accepted(memory), scope.may_be_left_over(memory));
+    // The accepted socket will speak for a handshake that goes through. With no lane there is no
+    // telling a flow's first packet from the rest.
+    let Some(mark) = scope.mark_mut(memory).filter(|_| state != LISTEN) else {
+        return verdict == Verdict::DENY;
+    };
+    let is_news = if verdict == Verdict::ALLOW {
+        let announced = mark.flags & Mark::ANNOUNCED != 0;
+        mark.flags |= Mark::ANNOUNCED;
+        accepted && !announced
+    } else {
+        // Once for a flow, or each retransmission would count as an attempt.
+        core::mem::replace(&mut mark.reported, scope.generation) != scope.generation
+    };
+    let own_listener = outcome.own_listener != 0;
+    if own_listener {
+        mark.owner = outcome.workload;
+        mark.flags |= Mark::OWN_PEER;
     }
+    if has_one_peer(outcome.protocol, state) {
+        mark.sent = scope.generation;
+        let lasts = !left_over && (has_fixed_peer(outcome.protocol, state) || !own_listener);
+        if lasts && outcome.plain != 0 && verdict != Verdict::DENY {
+            mark.passed = scope.generation;
+        }
+    }
+    is_news
 }

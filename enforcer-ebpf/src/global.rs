@@ -3,15 +3,19 @@
 //! It walks any other function again for each way of reaching it, which on Linux 6.1 runs past its
 //! limit of a million steps. An exported function takes only numbers, the context, and pointers
 //! that may be null, and returns a number; each has a typed wrapper here.
+//!
+//! Linux 5.15 refuses a pointer to a value that has padding, since no instruction wrote those bytes.
+//! So each pointer is made by [`whole`], which takes no such type.
 
 #![expect(unsafe_code, reason = "the functions are exported, and take raw pointers")]
 
 use aya_ebpf::bindings::__sk_buff;
-use enforcer_common::state::{MAX_DEPTH, Memory};
+use bytemuck::Pod;
+use enforcer_common::state::Memory;
 use enforcer_common::table::TableId;
 use enforcer_common::{Decision, Destination, Facts, Reason};
 
-use crate::backstop;
+use crate::backstop::{self, Outcome, Outgoing};
 use crate::context::Process;
 use crate::maps::Table;
 use crate::packet::Packet;
@@ -19,11 +23,16 @@ use crate::report::{Report, deliver};
 use crate::scope::Scope;
 
 #[inline(always)]
+fn whole<T: Pod>(value: &T) -> *const T {
+    value
+}
+
+#[inline(always)]
 pub fn judge(table: TableId, to: &Destination, facts: Facts) -> Decision {
     let Facts { quarantined, reply, own_listener } = facts;
     // SAFETY: a reference is a valid pointer.
     bytemuck::cast(unsafe {
-        judge_raw(table, to, quarantined.into(), reply.into(), own_listener.into())
+        judge_raw(table, whole(to), quarantined.into(), reply.into(), own_listener.into())
     })
 }
 
@@ -48,7 +57,7 @@ unsafe extern "C" fn judge_raw(
 #[inline(always)]
 pub fn report_process(report: &Report) {
     // SAFETY: a reference is a valid pointer.
-    unsafe { report_process_raw(report) };
+    unsafe { report_process_raw(whole(report)) };
 }
 
 #[unsafe(no_mangle)]
@@ -61,7 +70,7 @@ unsafe extern "C" fn report_process_raw(report: *const Report) -> u64 {
 #[inline(always)]
 pub fn report_packet(report: &Report) {
     // SAFETY: a reference is a valid pointer.
-    unsafe { report_packet_raw(report) };
+    unsafe { report_packet_raw(whole(report)) };
 }
 
 #[unsafe(no_mangle)]
@@ -74,7 +83,7 @@ unsafe extern "C" fn report_packet_raw(report: *const Report) -> u64 {
 #[inline(always)]
 pub fn rejudge(packet: Packet, scope: &Scope, plain: bool) -> bool {
     // SAFETY: a packet holds the program's context, and a reference is a valid pointer.
-    unsafe { rejudge_raw(packet.context(), scope, plain.into()) != 0 }
+    unsafe { rejudge_raw(packet.context(), whole(scope), plain.into()) != 0 }
 }
 
 #[unsafe(no_mangle)]
@@ -85,31 +94,61 @@ unsafe extern "C" fn rejudge_raw(context: *mut __sk_buff, scope: *const Scope, p
     let (Some(scope), Some(socket)) = (scope, packet.socket()) else {
         return 0;
     };
-    backstop::rejudge(scope, packet, socket, plain != 0).into()
+    backstop::rejudge(scope, Outgoing { packet, socket }, plain != 0).into()
 }
 
 /// A failure leaves `asked` as it was.
 #[inline(always)]
-pub fn recall(packet: Packet, memory: &mut Memory, asked: &mut Destination) {
+pub fn recall(packet: Packet, scope: &Scope, memory: &mut Memory, asked: &mut Destination) {
     // SAFETY: a packet holds the program's context, and a reference is a valid pointer.
-    unsafe { recall_raw(packet.context(), memory, asked) };
+    unsafe { recall_raw(packet.context(), whole(scope), memory, asked) };
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
 unsafe extern "C" fn recall_raw(
     context: *mut __sk_buff,
+    scope: *const Scope,
     memory: *mut Memory,
     asked: *mut Destination,
 ) -> u64 {
     // SAFETY: the caller passes the program's context, and each pointer is null or valid.
-    let (packet, memory, asked) =
-        unsafe { (Packet::from_context(context), memory.as_mut(), asked.as_mut()) };
-    let (Some(socket), Some(memory), Some(asked)) = (packet.socket(), memory, asked) else {
+    let (packet, scope, memory, asked) =
+        unsafe { (Packet::from_context(context), scope.as_ref(), memory.as_mut(), asked.as_mut()) };
+    let (Some(socket), Some(scope), Some(memory), Some(asked)) =
+        (packet.socket(), scope, memory, asked)
+    else {
         return 0;
     };
-    backstop::recall(packet, socket, memory, asked);
+    backstop::recall(scope, Outgoing { packet, socket }, memory, asked);
     1
+}
+
+/// A failure caches nothing, and asks for a record.
+#[inline(always)]
+pub fn settle(packet: Packet, scope: &Scope, memory: &mut Memory, outcome: &Outcome) -> bool {
+    // SAFETY: a packet holds the program's context, and a reference is a valid pointer.
+    unsafe { settle_raw(packet.context(), whole(scope), memory, whole(outcome)) != 0 }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn settle_raw(
+    context: *mut __sk_buff,
+    scope: *const Scope,
+    memory: *mut Memory,
+    outcome: *const Outcome,
+) -> u64 {
+    // SAFETY: the caller passes the program's context, and each pointer is null or valid.
+    let (packet, scope, memory, outcome) = unsafe {
+        (Packet::from_context(context), scope.as_ref(), memory.as_mut(), outcome.as_ref())
+    };
+    let (Some(socket), Some(scope), Some(memory), Some(outcome)) =
+        (packet.socket(), scope, memory, outcome)
+    else {
+        return 1;
+    };
+    backstop::settle(scope, socket.state(), memory, outcome).into()
 }
 
 #[inline(always)]
@@ -149,6 +188,23 @@ unsafe extern "C" fn child_of_packet_raw(context: *mut __sk_buff, anchor: u64) -
 /// The search is in the kernel because user space in a cgroup namespace cannot know an anchor's depth.
 #[inline(always)]
 fn child(anchor: u64, ancestor: impl Fn(u32) -> u64) -> u64 {
-    let depth = (1..MAX_DEPTH + 1).find(|&depth| ancestor(depth) == anchor);
+    const USUAL_DEPTH: u32 = 4;
+    let is_anchor = |depth: &u32| ancestor(*depth) == anchor;
+    let depth = (1..USUAL_DEPTH + 1)
+        .find(is_anchor)
+        .or_else(|| Some(deepest_no_newer_than(anchor, &ancestor)).filter(is_anchor));
     depth.map(|depth| ancestor(depth + 1)).filter(|&child| child != 0).unwrap_or(anchor)
+}
+
+/// A binary search. A cgroup is made after its parent, so ids rise with depth, up to the zero that
+/// stands for no such ancestor. It reaches a million levels, which would take terabytes to make.
+#[inline(always)]
+fn deepest_no_newer_than(anchor: u64, ancestor: impl Fn(u32) -> u64) -> u32 {
+    (0..20).rev().fold(0, |depth, bit| {
+        // Zero wraps to the highest id. The comparison is a sign bit, hidden from the compiler,
+        // because the verifier would walk both sides of each of twenty branches.
+        let earlier = ancestor(depth | 1 << bit).wrapping_sub(1) & (u64::MAX >> 1);
+        let is_no_newer = core::hint::black_box(earlier.wrapping_sub(anchor)) >> 63;
+        depth | (is_no_newer as u32) << bit
+    })
 }

@@ -22,10 +22,11 @@ use aya_ebpf::helpers::generated::{bpf_get_local_storage, bpf_ringbuf_query, bpf
 use aya_ebpf::macros::btf_map;
 use enforcer_common::event::{Capture, Event};
 use enforcer_common::state::{
-    Anchor, MAX_ANCHORS, MAX_WORKLOADS, Memory, ProofAnswers, Question, Tally, Totals, control,
+    Anchor, MAX_PROFILES, MAX_WORKLOADS, Memory, ProofAnswer, Question, Tally, Totals, control,
 };
 use enforcer_common::table::{
-    Block, BlockKey, EndpointKey, Grant, GrantKey, MAX_TABLE_ENTRIES, TableId,
+    Block, BlockKey, EndpointKey, Grant, GrantKey, MAX_POLICY_ENDPOINTS, MAX_POLICY_ENTRIES,
+    POLICIES_HELD, TableId,
 };
 use enforcer_common::{Address, Destination, Reason, Tables};
 
@@ -34,8 +35,8 @@ use enforcer_common::{Address, Destination, Reason, Tables};
 static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
 
 const SPARSE: usize = BPF_F_NO_PREALLOC as usize;
-/// Room for two full-sized tables, and for their replacements during a reload.
-const TRIE_ENTRIES: usize = 4 * MAX_TABLE_ENTRIES;
+const TRIE_ENTRIES: usize = POLICIES_HELD * MAX_POLICY_ENTRIES;
+const ENDPOINT_ENTRIES: usize = POLICIES_HELD * MAX_POLICY_ENDPOINTS;
 
 /// A storage map with a key or flags that aya's own types do not offer. Only its BTF is read.
 #[repr(C)]
@@ -77,27 +78,31 @@ static SOCKETS: Storage<
 #[btf_map]
 static CONTROL: Array<u32, { control::SLOTS }> = Array::new();
 #[btf_map]
-static ENDPOINTS: HashMap<EndpointKey, Reason, 16384, SPARSE> = HashMap::new();
+static ENDPOINTS: HashMap<EndpointKey, Reason, ENDPOINT_ENTRIES, SPARSE> = HashMap::new();
 #[btf_map]
 static BLOCKS: LpmTrie<BlockKey, Block, TRIE_ENTRIES> = LpmTrie::new();
 #[btf_map]
 static GRANTS: LpmTrie<GrantKey, Grant, TRIE_ENTRIES> = LpmTrie::new();
+/// A trie costs nothing for unused room, so it can hold however many addresses a host has.
 #[btf_map]
-static HOST: HashMap<Address, u8, 16384, SPARSE> = HashMap::new();
+static HOST: LpmTrie<Address, u8, { 1 << 28 }> = LpmTrie::new();
 /// Cgroup id to the time of its quarantine. Every layout shares this map, so its shape is fixed.
 #[btf_map]
 static QUARANTINE: HashMap<u64, u64, MAX_WORKLOADS, SPARSE> = HashMap::new();
 #[btf_map]
 static TALLIES: HashMap<u64, Tally, MAX_WORKLOADS, SPARSE> = HashMap::new();
+/// The counters of anchors that were attached while workloads filled `TALLIES`. Only user space adds.
 #[btf_map]
-static TOTALS: HashMap<u32, Totals, MAX_ANCHORS, SPARSE> = HashMap::new();
+static SPARE_TALLIES: HashMap<u64, Tally, MAX_WORKLOADS, SPARSE> = HashMap::new();
+#[btf_map]
+static TOTALS: HashMap<u32, Totals, { POLICIES_HELD * MAX_PROFILES }, SPARSE> = HashMap::new();
 /// Socket cookie to the broker that it asked for, needed only until the socket's first packet.
 /// An entry here costs a tenth of socket storage, which few such sockets turn out to need.
 #[btf_map]
 pub static RECENT: LruHashMap<u64, Destination, 8192> = LruHashMap::new();
 /// The cgroups from which `verify` is making its attempts.
 #[btf_map]
-static PROOFS: HashMap<u64, ProofAnswers, 64, SPARSE> = HashMap::new();
+static PROOFS: HashMap<u64, ProofAnswer, 64, SPARSE> = HashMap::new();
 #[btf_map]
 static QUESTION: Array<Question, 1> = Array::new();
 #[btf_map]
@@ -157,7 +162,8 @@ pub fn is_quarantined(cgroup: u64) -> bool {
 /// The workload's counters, made on first use. With no room for them it shares its anchor's.
 #[inline(always)]
 pub fn tally(workload: u64, anchor: u64) -> Option<&'static mut Tally> {
-    found(TALLIES.get_ptr_mut(workload).or_else(|| {
+    let existing = |id| TALLIES.get_ptr_mut(id).or_else(|| SPARE_TALLIES.get_ptr_mut(id));
+    found(existing(workload).or_else(|| {
         // A constant, because the stack has no room to spare for one.
         static BLANK: [u64; size_of::<Tally>() / 8] = [0; _];
         let _ =
@@ -166,7 +172,7 @@ pub fn tally(workload: u64, anchor: u64) -> Option<&'static mut Tally> {
             tally.anchor = anchor;
             ptr::from_mut(tally)
         });
-        made.or_else(|| TALLIES.get_ptr_mut(anchor))
+        made.or_else(|| existing(anchor))
     }))
 }
 
@@ -181,7 +187,7 @@ pub fn recent(cookie: u64) -> Option<Destination> {
 }
 
 #[inline(always)]
-pub fn proof(cgroup: u64) -> Option<&'static mut ProofAnswers> {
+pub fn proof(cgroup: u64) -> Option<&'static mut ProofAnswer> {
     found(PROOFS.get_ptr_mut(cgroup))
 }
 
@@ -221,6 +227,6 @@ impl Tables for Table {
 
     #[inline(always)]
     fn is_host(&self, address: &Address) -> bool {
-        HOST.get_ptr(address).is_some()
+        HOST.get(&Key::new(128, *address)).is_some()
     }
 }

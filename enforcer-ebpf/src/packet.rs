@@ -11,13 +11,14 @@ use aya_ebpf::helpers::generated::{
 };
 use aya_ebpf::programs::SkBuffContext;
 use bytemuck::Pod;
-use enforcer_common::state::{Memory, Shortcut};
+use enforcer_common::flow::LISTEN;
+use enforcer_common::state::Memory;
 use enforcer_common::{Address, Destination, TCP};
 
 use crate::context::Subject;
 use crate::field::{field, pointer_field, socket_field};
 use crate::report::Report;
-use crate::socket::{LISTEN, Socket};
+use crate::socket::Socket;
 use crate::{global, maps};
 
 const IPV4_WITHOUT_OPTIONS: u8 = 0x45;
@@ -75,24 +76,13 @@ impl Packet {
         (!common.is_null()).then(|| unsafe { maps::memory(common.cast(), false) })?
     }
 
-    /// Whether this is plain IPv4 and TCP to the shortcut's address and port.
+    /// The header's first byte, read with no helper. Zero if it is not in the packet's linear part.
     #[inline(always)]
-    pub fn takes(self, shortcut: &Shortcut) -> bool {
+    fn first_byte(self) -> u8 {
         let start: *const u8 = pointer_field!(self.0, __sk_buff.data);
         let end: *const u8 = pointer_field!(self.0, __sk_buff.data_end);
-        if start.wrapping_add(24) > end {
-            return false;
-        }
-        // SAFETY: the first 24 bytes are there, and the programs may read them unaligned.
-        let (version, protocol, address, port) = unsafe {
-            let (address, port) = (start.add(16).cast::<u32>(), start.add(22).cast::<u16>());
-            (*start, *start.add(9), address.read_volatile(), port.read_volatile())
-        };
-        version == IPV4_WITHOUT_OPTIONS
-            && protocol == TCP
-            && address == shortcut.address
-            && u16::from_be(port) == shortcut.port
-            && port != 0
+        // SAFETY: the byte is there.
+        if start.wrapping_add(1) > end { 0 } else { unsafe { start.read_volatile() } }
     }
 
     /// The ancestor of the socket's cgroup at a depth, or zero past the cgroup itself.
@@ -143,10 +133,11 @@ impl Packet {
     /// Whether the packet goes straight to its destination: it has no place for a source route.
     #[inline(always)]
     pub fn is_plain(self) -> bool {
-        let head: [u8; 8] = self.read(0);
-        if head[0] >> 4 != 6 {
-            return head[0] == IPV4_WITHOUT_OPTIONS;
+        let first = self.first_byte();
+        if first >> 4 != 6 {
+            return first == IPV4_WITHOUT_OPTIONS;
         }
+        let head: [u8; 8] = self.read(0);
         match head[6] {
             // With BIG TCP the kernel itself adds this header, and leaves the length field zero.
             HOP_BY_HOP => head[4] | head[5] == 0 && self.read::<u8>(40) == TCP,

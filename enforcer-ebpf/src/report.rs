@@ -1,7 +1,7 @@
 //! Counts each decision, and queues its event. An event that cannot be queued is counted too.
 
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
-use bytemuck::Zeroable;
+use bytemuck::{Pod, Zeroable};
 use enforcer_common::event::Event;
 use enforcer_common::state::{Backlog, Binding, Totals};
 use enforcer_common::{Decision, Destination, Verdict};
@@ -12,6 +12,7 @@ use crate::scope::Scope;
 
 /// A decision on its way to the counters and the ring buffer.
 #[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Report {
     binding: Binding,
     anchor: u64,

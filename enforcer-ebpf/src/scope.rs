@@ -1,7 +1,11 @@
 //! The policy in force for one run of a program, read once so that it cannot change halfway.
 
-use enforcer_common::state::{Binding, LANES, control};
-use enforcer_common::{Decision, Destination, Facts, Reason, Verdict};
+use core::ops::Deref;
+
+use bytemuck::{Pod, Zeroable};
+use enforcer_common::flow::{InForce, Workload};
+use enforcer_common::state::{Binding, control};
+use enforcer_common::{Decision, Destination, Facts, Reason, Tables};
 
 use crate::context::Subject;
 use crate::global;
@@ -9,77 +13,71 @@ use crate::maps::{self, Table};
 use crate::socket::Socket;
 
 #[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Scope {
-    pub binding: Binding,
-    pub anchor: u64,
-    pub generation: u32,
-    lane: u32,
-    pub ready: bool,
-    /// Whether any workload at all is quarantined.
-    pub any_quarantine: bool,
+    in_force: InForce,
+    ready: u32,
+    /// Non-zero if any workload at all is quarantined.
+    any_quarantine: u32,
 }
 
-/// The workload behind an attempt.
-#[derive(Clone, Copy)]
-pub struct Workload {
-    pub id: u64,
-    pub quarantined: bool,
+impl Deref for Scope {
+    type Target = InForce;
+
+    #[inline(always)]
+    fn deref(&self) -> &InForce {
+        &self.in_force
+    }
 }
 
 impl Scope {
     #[inline(always)]
     pub fn current() -> Option<Self> {
-        // The generation comes first. The anchor read after it is at least as new, so the side
-        // that it picks has been written.
         let generation = maps::control(control::GENERATION)?;
         let anchor = maps::anchor();
         Some(Self {
-            binding: anchor.sides[(generation & 1) as usize],
-            anchor: anchor.cgroup,
-            generation,
-            lane: anchor.lane,
-            ready: anchor.ready != 0,
-            any_quarantine: maps::control(control::ANY_QUARANTINE)? != 0,
+            in_force: InForce::new(generation, anchor),
+            ready: anchor.ready,
+            any_quarantine: maps::control(control::ANY_QUARANTINE)?,
         })
     }
 
     #[inline(always)]
-    pub fn lane(&self) -> usize {
-        self.lane as usize % LANES
-    }
-
-    #[inline(always)]
-    pub fn table(&self) -> Table {
-        Table(self.binding.table)
-    }
-
-    #[inline(always)]
-    pub fn verdict(&self, reason: Reason) -> Verdict {
-        Verdict::of(reason, self.binding.has(Binding::AUDIT))
+    pub fn is_ready(&self) -> bool {
+        self.ready != 0
     }
 
     #[inline(always)]
     pub fn workload(&self, subject: impl Subject) -> Workload {
-        let children = self.binding.has(Binding::CHILDREN);
+        let (children, any_quarantine) =
+            (self.binding.has(Binding::CHILDREN), self.any_quarantine != 0);
         // A child's quarantine holds even if a reload has made the whole anchor one workload.
-        let child = if children || self.any_quarantine {
-            subject.child_of(self.anchor)
-        } else {
-            self.anchor
-        };
+        let child =
+            if children || any_quarantine { subject.child_of(self.anchor) } else { self.anchor };
         Workload {
             id: if children { child } else { self.anchor },
-            quarantined: self.any_quarantine
+            quarantined: any_quarantine
                 && (maps::is_quarantined(child) || maps::is_quarantined(self.anchor)),
         }
+    }
+
+    /// As [`Self::workload`] has it, with no search while nothing is quarantined.
+    #[inline(always)]
+    pub fn is_quarantined(&self, subject: impl Subject) -> bool {
+        self.any_quarantine != 0 && self.workload(subject).quarantined
     }
 
     /// Whether `own_loopback` is on, and `to` leads to a socket of this same workload.
     #[inline(always)]
     pub fn is_own(&self, workload: Workload, socket: Socket, to: &Destination) -> bool {
-        self.binding.has(Binding::OWN_LOOPBACK)
-            && to.address.is_loopback()
-            && socket.owner_of(to, self.lane()) == workload.id
+        self.may_be_own(to) && socket.sends_to(to, workload.id)
+    }
+
+    /// Whether `judge` allows this as a broker. The compiler keeps no endpoint that it would deny.
+    #[inline(always)]
+    pub fn is_broker(&self, to: &Destination) -> bool {
+        self.binding.shortcut.leads_to(to)
+            || Table(self.binding.table).endpoint(to) == Some(Reason::BROKER)
     }
 
     #[inline(always)]
@@ -88,6 +86,7 @@ impl Scope {
             return Decision::because(Reason::SOCKET_TYPE);
         }
         let shortcut = &self.binding.shortcut;
+        // These two facts outrank a broker, and the shortcut was judged without them.
         if !facts.quarantined && !facts.reply && shortcut.leads_to(to) {
             return Decision { class: shortcut.class, ..Decision::because(Reason::BROKER) };
         }

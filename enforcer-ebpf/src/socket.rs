@@ -17,11 +17,6 @@ const SOCK_STREAM: u32 = 1;
 const SOCK_DGRAM: u32 = 2;
 const IPPROTO_MPTCP: u32 = 262;
 
-/// Also the state of a connected UDP socket.
-pub const ESTABLISHED: u32 = 1;
-pub const SYN_SENT: u32 = 2;
-pub const LISTEN: u32 = 10;
-
 /// [`TCP`] or [`UDP`], or zero for a kind of socket that no policy can allow.
 #[inline(always)]
 pub fn transport(kind: u32, protocol: u32) -> u8 {
@@ -84,9 +79,9 @@ impl Socket {
         unsafe { maps::memory(self.raw.cast(), true) }
     }
 
-    /// The workload that owns the local socket which would receive what this one sends to `to`.
+    /// Whether the local socket that would receive what this one sends to `to` is this workload's.
     #[inline(always)]
-    pub fn owner_of(self, to: &Destination, lane: usize) -> u64 {
+    pub fn sends_to(self, to: &Destination, workload: u64) -> bool {
         let [a, b] = (field!(self.raw, bpf_sock.src_port) as u16).to_be_bytes();
         let [c, d] = to.port.to_be_bytes();
         let ports = u32::from_ne_bytes([a, b, c, d]);
@@ -99,13 +94,14 @@ impl Socket {
             self.look_up(&mut [a, b, c, d, a, b, c, d, ports], to.protocol)
         };
         if receiver.is_null() {
-            return 0;
+            return false;
         }
         // SAFETY: the look-up returned a full socket, and a reference that must be released.
         unsafe {
-            let owner = maps::memory(receiver.cast(), false).map_or(0, |it| it.marks[lane].owner);
+            let memory = maps::memory(receiver.cast(), false);
+            let owned = memory.is_some_and(|memory| memory.is_owned_by(workload));
             bpf_sk_release(receiver.cast());
-            owner
+            owned
         }
     }
 

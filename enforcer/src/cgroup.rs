@@ -3,9 +3,11 @@
 //! A cgroup is known by its id, which is its inode number and is never used twice in one boot.
 //! A path is only a way to reach one, since the same path may be removed and made again.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -28,6 +30,12 @@ pub struct Cgroup {
     pub name: PathBuf,
     pub id: u64,
     pub path: PathBuf,
+}
+
+pub struct Walk {
+    pub found: Vec<Cgroup>,
+    /// Why some cgroup's children are missing.
+    pub failure: Option<io::Error>,
 }
 
 impl Root {
@@ -84,9 +92,11 @@ pub fn own_id() -> Result<Option<u64>> {
 
 /// A process's cgroup, in each mount that shows it.
 fn directories_of(pid: u32) -> Result<Vec<PathBuf>> {
-    let lines = fs::read_to_string(format!("/proc/{pid}/cgroup"))
+    let lines = fs::read(format!("/proc/{pid}/cgroup"))
         .with_context(|| format!("cannot find the cgroup of process {pid}"))?;
-    let own = lines.lines().find_map(|line| line.strip_prefix("0::"));
+    // A workload names its own cgroups, and need not use UTF-8.
+    let own = lines.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"0::"));
+    let own = own.map(OsStr::from_bytes);
     // The kernel gives both paths from the root of our cgroup namespace.
     let through = |(shown, point): (PathBuf, PathBuf)| {
         point.join(Path::new(own?).strip_prefix(shown).ok()?).canonicalize().ok()
@@ -133,15 +143,19 @@ impl Cgroup {
             .collect())
     }
 
-    /// This cgroup and all below it, each before its children.
-    pub fn subtree(&self) -> io::Result<Vec<Self>> {
-        let mut all = vec![self.clone()];
-        let mut next = 0;
-        while let Some(cgroup) = all.get(next) {
-            all.extend(cgroup.children()?);
+    /// This cgroup and all below it that can be read, each before its children.
+    ///
+    /// A workload can nest its cgroups past `PATH_MAX`. That hides only what lies there.
+    pub fn walk(&self) -> Walk {
+        let (mut walk, mut next) = (Walk { found: vec![self.clone()], failure: None }, 0);
+        while let Some(cgroup) = walk.found.get(next) {
+            match cgroup.children() {
+                Ok(children) => walk.found.extend(children),
+                Err(error) => walk.failure = Some(error),
+            }
             next += 1;
         }
-        Ok(all)
+        walk
     }
 
     /// The processes of this cgroup alone. One outside our PID namespace shows as zero.
@@ -170,7 +184,7 @@ impl Cgroup {
         let destroy = || -> Result<()> {
             fs::write(self.path.join("cgroup.kill"), "1")?;
             self.wait_until_empty(Duration::from_secs(10))?;
-            for cgroup in self.subtree()?.iter().rev() {
+            for cgroup in self.walk().found.iter().rev() {
                 fs::remove_dir(&cgroup.path)?;
             }
             Ok(())

@@ -137,7 +137,7 @@ fn clean_up_after_others(state: &StateDir, root: &Root) {
         };
         let name = cgroup_name(dir);
         let is_its = |cgroup: &Cgroup| cgroup.name.ends_with(&name);
-        match root.top()?.subtree()?.into_iter().find(is_its) {
+        match root.top()?.walk().found.into_iter().find(is_its) {
             Some(cgroup) => end(dir, &cgroup).and_then(|()| dir.remove()),
             // It may be alive under another cgroup root.
             None if dir.has_attached_links()? => Ok(()),

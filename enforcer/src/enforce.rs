@@ -33,8 +33,12 @@ pub fn load(
     if !loaded.warnings.is_empty() {
         say!("the policy has warnings\n{}", loaded.warnings.trim_end());
     }
-    for profile in loaded.policy.profiles.iter().filter(|it| !it.allow_hosts.is_empty()) {
-        say!("warning: `allow_hosts` of the profile {} works only under `run`", profile.name);
+    for profile in &loaded.policy.profiles {
+        let keys =
+            [("allow_hosts", !profile.allow_hosts.is_empty()), ("files", profile.files.is_some())];
+        for (key, _) in keys.iter().filter(|(_, is_set)| *is_set) {
+            say!("warning: `{key}` of the profile {} works only under `run`", profile.name);
+        }
     }
     for profile in compiled.note.profiles.iter().filter(|profile| profile.is_audit()) {
         say!("AUDIT MODE: the profile {} denies nothing", profile.name);
@@ -50,16 +54,20 @@ pub fn compile_for(cluster: &Cluster, policy: &Policy) -> Result<Compiled> {
     Ok(compiled)
 }
 
-/// The steps from what is observed to the policy, and any warnings about what it selects.
+/// The steps from what is observed to the policy, and what it selects.
 pub fn plan(
     root: &Root,
     observed: &Observed,
     policy: &Compiled,
     pods: Selection,
     watch: impl FnMut(&Cgroup),
-) -> Result<(Plan, Vec<String>)> {
+) -> Result<(Plan, Selection)> {
     let mut selection = discovery::select(root, &policy.note, watch)?;
     selection.extend(pods);
     let desired = Desired { policy, selected: &selection.selected, host: &host::addresses()? };
-    Ok((kernel::plan(observed, &desired), selection.warnings))
+    let mut plan = kernel::plan(observed, &desired);
+    if !selection.faults.is_empty() {
+        plan.retire_nothing();
+    }
+    Ok((plan, selection))
 }

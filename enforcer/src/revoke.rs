@@ -62,6 +62,9 @@ pub fn revoke(store: &Store, observed: &Observed) -> Result<Vec<Revoked>> {
     let judge = Judge::new(store, &coverage).context("cannot read the notes on sockets")?;
     let mut outcomes = Outcomes::default();
     outcomes.unlisted(&coverage.unseen, UNSEEN);
+    for (seat, error) in &coverage.unread {
+        outcomes.unlisted([seat], &format!("cannot read one of its cgroups: {error}"));
+    }
     for (namespace, tenants) in &coverage.namespaces {
         let listed = namespace.diag(&tenants.threads).and_then(|diag| match diag {
             Some(diag) => abort_denied(&diag, &judge, &tenants.seats, &mut outcomes),

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use enforcer_common::state::Binding;
 
 use crate::cgroup::{Cgroup, Root};
+use crate::discovery::Unmatched;
 use crate::kernel::{Covered, Observed, StateDir, Store};
 use crate::text::printable;
 use crate::{discovery, host};
@@ -19,7 +20,6 @@ pub struct Workload {
     pub cgroup: Cgroup,
     /// The cgroup that the programs are attached to: this one, or its parent.
     pub anchor: Cgroup,
-    pub lane: usize,
     pub binding: Binding,
     pub profile: String,
     pub quarantined: bool,
@@ -56,7 +56,6 @@ pub fn anchors(store: &Store, observed: &Observed) -> Result<Vec<Workload>> {
         Ok(Workload {
             cgroup: cgroup.clone(),
             anchor: cgroup.clone(),
-            lane: covered.anchor.lane as usize,
             binding: covered.binding,
             profile: match current {
                 Some(profile) => profile.name.clone(),
@@ -109,6 +108,7 @@ pub struct Survey {
     pub workloads: Vec<Workload>,
     /// Whatever makes the enforcement less than the policy says.
     pub problems: Vec<String>,
+    pub unmatched: Vec<Unmatched>,
 }
 
 impl Survey {
@@ -120,14 +120,17 @@ impl Survey {
         let observed = store.observe(root)?;
         let anchors = anchors(&store, &observed)?;
         let workloads = list(&store, &anchors)?;
-        let mut problems = Vec::new();
+        let (mut problems, mut unmatched) = (Vec::new(), Vec::new());
         for covered in observed.anchors.values().filter(|it| it.cgroup.is_some() && !it.is_whole())
         {
-            let name = printable(&covered.name);
+            let name = printable(&covered.path.to_string_lossy()).into_owned();
             problems.push(format!("{name} has missing links ({})", covered.missing.join(", ")));
         }
         if let Some(policy) = &observed.policy {
-            for selected in discovery::select(root, policy, |_| ())?.selected {
+            let selection = discovery::select(root, policy, |_| ())?;
+            problems.extend(selection.faults);
+            unmatched = selection.unmatched;
+            for selected in selection.selected {
                 if !observed.anchors.contains_key(&selected.cgroup.id) {
                     let name = selected.cgroup.label();
                     problems.push(format!("{} is selected but NOT COVERED", printable(&name)));
@@ -141,7 +144,7 @@ impl Survey {
                     .push("the host has a public address that is not in the `host` class".into());
             }
         }
-        Ok(Some(Self { store, observed, anchors, workloads, problems }))
+        Ok(Some(Self { store, observed, anchors, workloads, problems, unmatched }))
     }
 
     /// The instance itself if it has state, and then each of its runs under this cgroup root.
@@ -173,6 +176,8 @@ pub fn find<'a>(surveys: &'a [Survey], name: &str) -> Result<(&'a Survey, &'a Wo
     if found.is_empty() {
         found = candidates(surveys).filter(|(survey, it)| loose(survey, it)).collect();
     }
+    // A cgroup can be both an anchor and the child of another.
+    found.sort_by_key(|(_, it)| it.cgroup != it.anchor);
     let name = printable(name);
     let Some(&first) = found.first() else {
         bail!("there is no workload {name}\nhelp: `enforcer status` lists them");

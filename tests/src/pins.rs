@@ -22,7 +22,7 @@ pub struct Footprint {
 impl Lab {
     /// The directory of the current layout.
     pub fn layout(&self) -> PathBuf {
-        self.state_dir().join("layout-1")
+        self.state_dir().join("layout-2")
     }
 
     /// Makes the pins look like those of an earlier release, whose layout is not this one's.

@@ -17,6 +17,7 @@ mod queue;
 pub mod record;
 mod requests;
 mod scribe;
+mod search;
 pub mod sink;
 
 pub use self::requests::RequestLog;

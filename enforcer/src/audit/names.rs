@@ -9,7 +9,8 @@ use enforcer_common::event::{Capture, Event};
 use sha2::{Digest, Sha256};
 
 use super::record::Origin;
-use crate::cgroup::{Cgroup, Root};
+use super::search::Search;
+use crate::cgroup::Root;
 use crate::kernel::{Revision, Store};
 
 /// Past this many names, all are forgotten and found again as they are needed.
@@ -42,6 +43,7 @@ impl From<&Capture> for Source {
 
 pub struct Names {
     root: Root,
+    search: Search,
     instances: Instances,
     cgroups: HashMap<u64, String>,
     revisions: HashMap<u64, Arc<Revision>>,
@@ -58,9 +60,9 @@ struct Known {
 
 impl Names {
     pub fn new(root: Root) -> Result<Self> {
-        let (cgroups, revisions, origins) = Default::default();
+        let (search, cgroups, revisions, origins) = Default::default();
         let (instances, tidied) = (Instances::new()?, Instant::now());
-        Ok(Self { root, instances, cgroups, revisions, origins, tidied })
+        Ok(Self { root, search, instances, cgroups, revisions, origins, tidied })
     }
 
     /// Call it often. A name that is needed again is found again, in the kernel or in the tree.
@@ -78,8 +80,13 @@ impl Names {
         self.revisions.retain(|id, _| revisions.contains(id));
     }
 
-    fn learn(&mut self, cgroups: impl IntoIterator<Item = Cgroup>) {
-        for cgroup in cgroups {
+    /// Names a cgroup that lies below a known one, and its siblings.
+    fn look_for(&mut self, wanted: u64, below: u64) {
+        if self.cgroups.contains_key(&wanted) {
+            return;
+        }
+        let top = self.cgroups.get(&below).and_then(|name| self.root.get(name.as_ref()).ok());
+        for cgroup in top.map(|top| self.search.find(top, wanted)).unwrap_or_default() {
             self.cgroups.entry(cgroup.id).or_insert_with(|| cgroup.label());
         }
     }
@@ -109,13 +116,8 @@ impl Names {
         for id in [source.anchor, source.workload] {
             self.cgroups.extend(store.cgroup_name(id).ok().flatten().map(|name| (id, name)));
         }
-        let known = |id| self.cgroups.get(&id);
-        if known(source.workload).and(known(source.cgroup)).is_none()
-            && let Some(nearest) = known(source.workload).or(known(source.anchor))
-        {
-            let below = self.root.get(nearest.as_ref()).and_then(|it| it.subtree());
-            self.learn(below.unwrap_or_default());
-        }
+        self.look_for(source.workload, source.anchor);
+        self.look_for(source.cgroup, source.workload);
         let name = |id| self.cgroups.get(&id).cloned();
         // A cgroup that came and went unseen is known only by its id.
         let workload = name(source.workload).unwrap_or_else(|| {

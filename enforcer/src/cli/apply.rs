@@ -26,14 +26,16 @@ pub struct Args {
 pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     let root = places.host_root()?;
     let (policy, _) = enforce::load(&args.policy, &root, None)?;
-    let plan = |observed: &Observed| -> Result<Plan> {
-        let (plan, warnings) =
+    let plan = |observed: &Observed| -> Result<(Plan, Vec<String>)> {
+        let (plan, selection) =
             enforce::plan(&root, observed, &policy, Selection::default(), |_| ())?;
-        warnings.iter().for_each(|warning| say!("warning: {warning}"));
-        Ok(plan)
+        selection.warnings.iter().for_each(|warning| say!("warning: {warning}"));
+        selection.unmatched.iter().for_each(|unmatched| say!("warning: {unmatched}"));
+        selection.faults.iter().for_each(|fault| say!("{fault}"));
+        Ok((plan, selection.faults))
     };
     if args.dry_run {
-        let plan = plan(&match Store::open(&places.state())? {
+        let (plan, faults) = plan(&match Store::open(&places.state())? {
             Some(store) => store.observe(&root)?,
             None => Observed::without_store(&places.state())?,
         })?;
@@ -41,7 +43,7 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
         for cgroup in &plan.over_limit {
             say!("{} would be NOT COVERED: it is past the limit", printable(&cgroup.label()));
         }
-        return Ok(ExitCode::from(u8::from(!plan.over_limit.is_empty())));
+        return Ok(ExitCode::from(u8::from(!plan.over_limit.is_empty() || !faults.is_empty())));
     }
 
     let dir = StateDir::create(&places.state_dir)?;
@@ -50,7 +52,7 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
          help: change its policy file, which it reloads",
     )?;
     let writer = Writer::open(&dir, Size::Full)?;
-    let plan = plan(&writer.observe(&root)?)?;
+    let (plan, faults) = plan(&writer.observe(&root)?)?;
     let uncovered = writer.apply(&plan, &policy)?;
     let observed = writer.glance(&root)?;
     // Even with no step: an earlier apply may have been killed just after its switch.
@@ -61,7 +63,7 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     print(&plan, "")?;
     revoked.iter().for_each(|flows| say!("{flows}"));
     uncovered.iter().for_each(|uncovered| say!("{uncovered}"));
-    Ok(ExitCode::from(u8::from(!uncovered.is_empty())))
+    Ok(ExitCode::from(u8::from(!uncovered.is_empty() || !faults.is_empty())))
 }
 
 fn print(plan: &Plan, mood: &str) -> io::Result<()> {

@@ -1,6 +1,6 @@
 //! `enforcer check`: validates a policy, and says what each profile allows.
 //!
-//! Every profile is compiled too, so a policy that passes is within the limits of a table.
+//! Every profile is compiled too, so a policy that passes fits in the kernel's maps.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use policy::{Mode, Parsed, Profile, Target, Workloads};
 
+use crate::kernel::Compiled;
 use crate::policy_file::{self, DEFAULT_PATH, Trust};
 use crate::text::printable;
 
@@ -40,14 +41,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
     };
     write!(stderr, "{}", warnings.render(&name, &bytes, colour))?;
-    let too_large: Vec<_> = policy
-        .profiles
-        .iter()
-        .filter_map(|profile| Some(policy::compile(&policy, profile).err()?.to_string()))
-        .collect();
-    if !too_large.is_empty() {
-        bail!(too_large.join("\n"));
-    }
+    Compiled::new(&policy)?;
 
     let mut stdout = io::stdout().lock();
     let (profiles, warnings) = (policy.profiles.len(), warnings.len());

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use super::Places;
+use crate::kernel::Observed;
 use crate::revoke;
 use crate::text::{printable, say};
 use crate::workloads::{self, Survey, Workload};
@@ -25,6 +26,11 @@ impl Args {
         surveys: &'a [Survey],
         places: &Places,
     ) -> Result<(&'a Survey, &'a Workload)> {
+        ensure!(
+            !surveys.is_empty() || Observed::without_store(&places.state())?.others.is_empty(),
+            "cannot find the workload: it is covered by the programs of another release\n\
+             help: start this release's daemon, or run `enforcer apply`, to take it over"
+        );
         match self.pid {
             Some(pid) => workloads::of_process(surveys, &places.root()?, pid),
             None => workloads::find(surveys, self.workload.as_deref().unwrap_or_default()),
@@ -35,7 +41,7 @@ impl Args {
 pub fn quarantine(args: Args, places: &Places) -> Result<ExitCode> {
     let surveys = places.surveys()?;
     let (survey, workload) = args.find(&surveys, places)?;
-    survey.store.quarantine(workload.cgroup.id)?;
+    survey.store.quarantine(workload.anchor.id, workload.cgroup.id)?;
     let name = printable(&workload.cgroup.label()).into_owned();
     let revoked = revoke::revoke(&survey.store, &survey.observed)?;
     ensure!(

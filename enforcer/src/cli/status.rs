@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::Places;
 use crate::audit::Instances;
+use crate::discovery::Unmatched;
 use crate::kernel::Observed;
 use crate::text::{printable, table};
 use crate::workloads::Survey;
@@ -28,6 +29,8 @@ struct Status {
     healthy: bool,
     audit: bool,
     problems: Vec<String>,
+    /// Patterns that match no cgroup now.
+    unmatched: Vec<Unmatched>,
     profiles: Vec<Profile>,
     workloads: Vec<Workload>,
     /// Cgroups that only the programs of another release cover.
@@ -79,6 +82,7 @@ fn read(places: &Places) -> Result<Status> {
     let (dir, surveys) = (places.state(), places.surveys()?);
     let mut status = Status::default();
     let own = surveys.iter().find(|survey| survey.store.dir().path() == dir.path());
+    status.unmatched = own.map(|survey| survey.unmatched.clone()).unwrap_or_default();
     if let Some(policy) = own.and_then(|survey| survey.observed.policy.as_ref()) {
         status.policy = Some(policy.hash.clone());
         status.daemon = dir.try_borrow()?.is_none();
@@ -96,7 +100,7 @@ fn read(places: &Places) -> Result<Status> {
     let others = Observed::without_store(&dir)?.others;
     if !others.is_empty() {
         let attached = |id| others.iter().any(|other| other.cgroups.get(&id) == Some(&true));
-        let all = places.root()?.top()?.subtree()?;
+        let all = places.root()?.top()?.walk().found;
         status.other_layouts.extend(all.iter().filter(|it| attached(it.id)).map(|it| it.label()));
     }
     if status.policy.is_none() && status.workloads.is_empty() {
@@ -192,6 +196,9 @@ fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
             out,
             "{cgroup} keeps the programs and policy of another release until it is selected or detached"
         )?;
+    }
+    for unmatched in &status.unmatched {
+        writeln!(out, "UNMATCHED: {unmatched}")?;
     }
     for problem in &status.problems {
         writeln!(out, "UNHEALTHY: {problem}")?;

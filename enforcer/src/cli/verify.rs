@@ -8,6 +8,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Places;
+use crate::discovery::Unmatched;
 use crate::text::printable;
 use crate::verify::{self, Gap, Kind, Proof};
 use crate::workloads::{Survey, Workload};
@@ -32,6 +33,8 @@ struct Report {
     /// Whether any workload is in audit mode.
     audit: bool,
     problems: Vec<String>,
+    /// Patterns that match no cgroup now.
+    unmatched: Vec<Unmatched>,
     workloads: Vec<Entry>,
 }
 
@@ -76,6 +79,10 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
             report.workloads.push(Entry::new(workload, proof, gaps));
         }
         report.problems.extend(survey.problems.iter().cloned());
+        // A run takes a profile whatever that selects.
+        if survey.store.dir().path() == places.state().path() {
+            report.unmatched.clone_from(&survey.unmatched);
+        }
     }
     report.audit = report.count(Entry::is_audit) > 0;
     let sound = report.problems.is_empty() && report.count(|it| it.proof == "failed") == 0;
@@ -161,6 +168,9 @@ impl Report {
 
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
         self.workloads.iter().try_for_each(|it| it.print(out))?;
+        for unmatched in &self.unmatched {
+            writeln!(out, "UNMATCHED {unmatched}")?;
+        }
         for problem in &self.problems {
             writeln!(out, "PROBLEM  {}", printable(problem))?;
         }

@@ -14,7 +14,10 @@ use super::source::{Loaded, Source};
 use super::watch::CgroupWatch;
 use crate::audit::record::Happening;
 use crate::cgroup::{Cgroup, Root};
-use crate::kernel::{Compiled, Garbage, Observed, Plan, Size, Step, Store, Uncovered, Writer};
+use crate::discovery::Selection;
+use crate::kernel::{
+    Compiled, Garbage, Observed, Plan, Size, Step, Store, Uncovered, Writer, keep_books,
+};
 use crate::text::say;
 use crate::workloads::{self, Workload};
 use crate::{discovery, enforce, revoke};
@@ -150,31 +153,26 @@ impl Controller {
         let (root, mut want) = (&self.root, |cgroup: &Cgroup| watch.want(cgroup));
         let pods =
             discovery::pods::select(root, &writer, &policy.note, snapshot.as_deref(), &mut want)?;
-        let (plan, warnings) = enforce::plan(root, &observed, &policy, pods, want)?;
+        let (plan, selection) = enforce::plan(root, &observed, &policy, pods, want)?;
         self.must_revoke |= plan.may_revoke();
-        let uncovered = writer.apply(&plan, &policy)?;
+        let outcome = writer.apply(&plan, &policy);
         if !plan.steps.is_empty() {
             observed = writer.glance(&self.root)?;
         }
+        // A step that failed after the switch must not keep the revoked flows waiting.
+        let uncovered = outcome.inspect_err(|_| drop(self.revoke(&writer, &observed)))?;
 
         let anchors = workloads::anchors(&writer, &observed)?;
         anchors.iter().filter(|it| it.is_split()).for_each(|it| watch.want(&it.cgroup));
         watch.prune();
         let workloads = workloads::list(&writer, &anchors)?;
         let children = workloads.iter().filter(|it| it.cgroup != it.anchor).map(|it| &it.cgroup);
-        writer.name(&children.collect::<Vec<_>>(), observed.root)?;
-        warnings
-            .iter()
-            .filter(|it| !self.warnings.contains(it))
-            .for_each(|it| say!("warning: {it}"));
-        self.warnings = warnings;
-        self.report_coverage(&plan, &uncovered);
+        let named = writer.name(&children.collect::<Vec<_>>(), observed.root);
+        keep_books("store a workload's name", named);
+        self.report_coverage(&plan, &uncovered, selection);
         self.report_workloads(workloads, &observed);
 
-        if self.must_revoke {
-            revoke::revoke(&writer, &observed)?.iter().for_each(|it| self.journal.revoked(it));
-            self.must_revoke = false;
-        }
+        self.revoke(&writer, &observed)?;
         if thorough {
             let garbage = writer.garbage(&observed)?;
             writer.sweep(&self.garbage, &garbage)?;
@@ -183,7 +181,21 @@ impl Controller {
         Ok(())
     }
 
-    fn report_coverage(&mut self, plan: &Plan, uncovered: &[Uncovered]) {
+    fn revoke(&mut self, writer: &Writer, observed: &Observed) -> Result<()> {
+        if self.must_revoke {
+            revoke::revoke(writer, observed)?.iter().for_each(|it| self.journal.revoked(it));
+            self.must_revoke = false;
+        }
+        Ok(())
+    }
+
+    fn report_coverage(&mut self, plan: &Plan, uncovered: &[Uncovered], selection: Selection) {
+        let Selection { mut warnings, faults, unmatched, .. } = selection;
+        warnings.extend_from_slice(&faults);
+        for new in warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
+            say!("warning: {new}");
+        }
+        self.warnings = warnings;
         for new in uncovered.iter().filter(|it| !self.uncovered.contains(&it.cgroup.id)) {
             say!("{new}");
             let cause = format!("{:#}", new.cause);
@@ -203,7 +215,8 @@ impl Controller {
             }
         }
         self.health.update(|state| {
-            state.faults = uncovered.iter().map(ToString::to_string).collect();
+            state.faults = uncovered.iter().map(ToString::to_string).chain(faults).collect();
+            state.unmatched = unmatched.into_iter().map(|it| it.profile).collect();
             state.uncovered = uncovered.len();
             state.repairs += repairs;
         });

@@ -32,6 +32,8 @@ pub struct State {
     pub refusals: u64,
     pub repairs: u64,
     pub uncovered: usize,
+    /// The profile of each pattern that matches no cgroup.
+    pub unmatched: Vec<String>,
     pub workloads: Vec<Census>,
 }
 

@@ -96,6 +96,11 @@ impl Source {
             "Selected cgroups that are open",
             one(state.uncovered as u64),
         );
+        let unmatched = policy.profiles.iter().map(|profile| {
+            let count = state.unmatched.iter().filter(|name| **name == profile.name).count();
+            (vec![("profile", profile.name.clone())], count as u64)
+        });
+        page.gauge("unmatched_selectors", "Patterns that match no cgroup", unmatched);
         page.gauge("healthy", "Whether /healthz passes", one(state.problems().is_empty()));
         let proven_at = state.proven_at.map_or(0, |it| it.as_second().unsigned_abs());
         page.gauge(

@@ -2,14 +2,14 @@
 
 pub mod pods;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use enforcer_common::state::Binding;
 use policy::CgroupPattern;
 
-use crate::cgroup::{self, Cgroup, Root};
+use crate::cgroup::{self, Cgroup, Root, Walk};
 use crate::kernel::{PolicyNote, Selected};
 use crate::text::printable;
 
@@ -17,14 +17,32 @@ use crate::text::printable;
 pub struct Selection {
     pub selected: Vec<Selected>,
     pub warnings: Vec<String>,
+    /// Why some matches may be missing. The rest are selected all the same.
+    pub faults: Vec<String>,
+    pub unmatched: Vec<Unmatched>,
+}
+
+/// A pattern that matches no cgroup now, which may be a misspelling.
+#[derive(Clone, Debug, Eq, PartialEq, serde::Serialize)]
+pub struct Unmatched {
+    pub profile: String,
+    pub pattern: String,
+}
+
+impl std::fmt::Display for Unmatched {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} of the profile {} matches no cgroup", printable(&self.pattern), self.profile)
+    }
 }
 
 impl Selection {
     /// Adds what another source selects, where this one does not.
     pub fn extend(&mut self, mut other: Self) {
-        other.selected.retain(|new| self.selected.iter().all(|it| it.cgroup.id != new.cgroup.id));
+        let ours: HashSet<_> = self.selected.iter().map(|it| it.cgroup.id).collect();
+        other.selected.retain(|new| !ours.contains(&new.cgroup.id));
         self.selected.extend(other.selected);
         self.warnings.extend(other.warnings);
+        self.faults.extend(other.faults);
     }
 }
 
@@ -40,8 +58,15 @@ pub fn select(
     let mut taken = HashMap::<u64, usize>::new();
     for (index, profile) in policy.profiles.iter().enumerate() {
         for pattern in &profile.cgroups {
-            let found = expand(root, &top, &pattern.parse()?, &mut watch);
-            for cgroup in found.with_context(|| format!("cannot look for the cgroups {pattern}"))? {
+            let Walk { found, failure } = expand(root, &top, &pattern.parse()?, &mut watch);
+            if let Some(error) = failure {
+                let pattern = printable(pattern);
+                selection.faults.push(format!("a match of {pattern} may be NOT COVERED: {error}"));
+            } else if found.is_empty() {
+                let (profile, pattern) = (profile.name.clone(), pattern.clone());
+                selection.unmatched.push(Unmatched { profile, pattern });
+            }
+            for cgroup in found {
                 if let Some(&first) = taken.get(&cgroup.id) {
                     if first != index {
                         selection.warnings.push(format!(
@@ -69,29 +94,29 @@ fn expand(
     top: &Cgroup,
     pattern: &CgroupPattern,
     watch: &mut impl FnMut(&Cgroup),
-) -> std::io::Result<Vec<Cgroup>> {
-    let mut level = vec![top.clone()];
+) -> Walk {
+    let (mut level, mut failure) = (vec![top.clone()], None);
     for component in pattern.components() {
         let mut next = Vec::new();
         for parent in &level {
             watch(parent);
-            if !component.is_literal() {
-                let matches = |child: &Cgroup| {
-                    component.matches(&child.name.file_name().unwrap_or_default().to_string_lossy())
-                };
-                next.extend(parent.children()?.into_iter().filter(matches));
-                continue;
-            }
-            match root.get(&parent.name.join(component.as_str())) {
-                Ok(child) => next.push(child),
+            let matches = |child: &Cgroup| {
+                component.matches(&child.name.file_name().unwrap_or_default().to_string_lossy())
+            };
+            let candidates = match component.is_literal() {
+                true => root.get(&parent.name.join(component.as_str())).map(|child| vec![child]),
+                false => parent.children(),
+            };
+            match candidates {
+                Ok(children) => next.extend(children.into_iter().filter(matches)),
                 Err(error) if cgroup::is_gone(&error) => {}
-                Err(error) => return Err(error),
+                Err(error) => failure = Some(error),
             }
         }
         level = next;
     }
     level.sort();
-    Ok(level)
+    Walk { found: level, failure }
 }
 
 /// Refuses a policy that would cut off the host's init, or the process that could undo it.

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::Selection;
 use crate::cgroup::{self, Cgroup, Root};
 use crate::cluster::Snapshot;
-use crate::kernel::{PolicyNote, Selected, Writer};
+use crate::kernel::{PolicyNote, Selected, Writer, keep_books};
 
 /// Also pins what is known of each selected pod. `watch` is as for [`super::select`].
 pub fn select(
@@ -42,7 +42,7 @@ pub fn select(
             selection.warnings.push(warning);
             continue;
         }
-        writer.name_pod(cgroup.id, &pod, live.map(|it| &it.containers))?;
+        keep_books("store a pod", writer.name_pod(cgroup.id, &pod, live.map(|it| &it.containers)));
         selection.selected.push(Selected { cgroup, profile });
     }
     Ok(selection)

@@ -1,7 +1,8 @@
 //! Carries out a plan. This is the one write path of `run`, `apply` and the daemon.
 //!
-//! Trouble with one cgroup is reported and holds up no other. Any other failure stops the plan:
-//! before the switch the old policy stands whole, and after it the new one does.
+//! Enforcement comes before bookkeeping. Trouble with one cgroup, a name or a counter is reported
+//! and holds up nothing else. A failure to load a table or to switch stops the plan, and the old
+//! policy stands whole.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -10,17 +11,18 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use bytemuck::Zeroable;
-use enforcer_common::state::{Anchor, Binding, LANES, MAX_ANCHORS, Tally, Totals};
+use enforcer_common::state::{Anchor, Binding, MAX_ANCHORS, NO_LANE, Totals};
 use enforcer_common::table::TableId;
 
-use super::desired::{Compiled, Contents};
+use super::desired::Compiled;
 use super::links::Links;
-use super::notes::{CgroupNote, ProfileNote, Revision, TableNote};
+use super::map::is_full;
+use super::notes::{CgroupNote, Note, Revision, TableNote};
 use super::object::EGRESS;
 use super::plan::{Plan, Step};
 use super::{Writer, state_dir, sys, tables};
 use crate::cgroup::{self, Cgroup};
-use crate::text::printable;
+use crate::text::{printable, say};
 
 /// A selected cgroup that is not covered, and why.
 #[derive(Debug)]
@@ -42,9 +44,16 @@ impl Plan {
             Step::Attach { cgroup, .. } => cgroup.is_populated(),
             Step::Repair { missing, .. } => !missing.is_empty(),
             Step::Switch { .. } => true,
-            Step::SetHost { add, .. } => add.iter().any(crate::host::is_public),
+            Step::SetHost { add, .. } => !add.is_empty(),
             _ => false,
         })
+    }
+}
+
+/// A name or a counter that cannot be stored costs detail in the records, and no enforcement.
+pub fn keep_books(action: &str, outcome: io::Result<()>) {
+    if let Err(error) = outcome {
+        say!("warning: cannot {action}, so records may lack detail: {error}");
     }
 }
 
@@ -53,27 +62,48 @@ impl Writer {
         let too_many = |cgroup: &Cgroup| Uncovered {
             cgroup: cgroup.clone(),
             cause: anyhow!(
-                "{MAX_ANCHORS} cgroups are attached, which is the limit\n\
+                "its profile is attached to {MAX_ANCHORS} cgroups, which is the limit\n\
                  help: select their parent, with `workloads = \"children\"`"
             ),
         };
         let mut uncovered: Vec<_> = plan.over_limit.iter().map(too_many).collect();
-        for (profile, contents) in policy.note.profiles.iter().zip(&policy.contents) {
-            self.introduce(profile, contents).context("cannot store a profile's names")?;
+        // The first failure that let the plan go on.
+        let mut failure = None;
+        let (mut may_switch, mut may_drop) = (true, true);
+        if !plan.steps.is_empty() || !policy.contents.is_empty() {
+            keep_books("store the profiles' names", self.introduce(policy));
         }
         for step in &plan.steps {
-            match (self.take(step, plan.root, policy), step) {
-                (Ok(()), _) => {}
-                (Err(error), Step::Attach { cgroup, .. } | Step::Repair { cgroup, .. }) => {
-                    if !cgroup.open().is_err_and(|error| cgroup::is_gone(&error)) {
-                        uncovered.push(Uncovered { cgroup: cgroup.clone(), cause: error.into() });
-                    }
-                }
-                (Err(error), _) => return Err(error).context(format!("cannot {step}")),
+            match step {
+                Step::Switch { .. } if !may_switch => break,
+                Step::DropTables { .. } if !may_drop => continue,
+                _ => {}
             }
+            let Err(error) = self.take(step, plan.root, policy) else {
+                continue;
+            };
+            if let Step::Attach { cgroup, .. } | Step::Repair { cgroup, .. } = step {
+                if !cgroup.open().is_err_and(|error| cgroup::is_gone(&error)) {
+                    uncovered.push(Uncovered { cgroup: cgroup.clone(), cause: error });
+                }
+                continue;
+            }
+            let error = error.context(format!("cannot {step}"));
+            match step {
+                Step::Fill { .. } | Step::Switch { .. } => return Err(error),
+                // A new `public` rule would open the address that is missing.
+                Step::SetHost { .. } => may_switch = false,
+                Step::Retire { .. } => may_drop = false,
+                _ => {}
+            }
+            failure = failure.or(Some(error));
         }
         self.unpin_other_builds().context("cannot unpin another build's programs")?;
-        Ok(uncovered)
+        match failure {
+            // A cgroup that is open is the worse news, and the next plan meets the failure again.
+            Some(error) if uncovered.is_empty() || !may_switch => Err(error),
+            _ => Ok(uncovered),
+        }
     }
 
     /// A link holds its own program, so this changes nothing that is enforced.
@@ -83,63 +113,138 @@ impl Writer {
         builds.iter().filter(|build| **build != ours).try_for_each(|build| state_dir::remove(build))
     }
 
-    fn take(&self, step: &Step, root: u64, policy: &Compiled) -> io::Result<()> {
+    fn take(&self, step: &Step, root: u64, policy: &Compiled) -> Result<()> {
         match step {
-            Step::Forget { cgroup } => Links::of(&self.dir.layout(), *cgroup).remove(),
+            Step::Forget { cgroup } => Links::of(&self.dir.layout(), *cgroup).remove()?,
             Step::SetHost { add, remove } => {
                 self.maps.host.set_all(add.iter().map(|&address| (address.into(), 1)))?;
                 remove.iter().try_for_each(|&address| self.maps.host.remove(&address.into()))?;
-                self.maps.advance(2)
+                self.maps.advance(2)?;
             }
             Step::Fill { profile, .. } => {
-                let contents = policy.contents.get(*profile);
-                let contents = contents.ok_or(io::Error::other("it has gone from the kernel"))?;
-                self.fill(policy.note.profiles[*profile].table, &contents.table)
+                let contents =
+                    policy.contents.get(*profile).context("it has gone from the kernel")?;
+                self.fill(policy.note.profiles[*profile].table, &contents.table, policy)?;
             }
-            Step::Attach { cgroup, profile, .. } => {
-                let lane = (cgroup.depth() % LANES) as u32;
-                let sides = [policy.note.profiles[*profile].binding(); 2];
-                self.notes.put(cgroup.id, &CgroupNote::new(&cgroup.name, root))?;
-                self.link(cgroup, Anchor { cgroup: cgroup.id, lane, ready: 0, sides })
+            &Step::Attach { ref cgroup, profile, lane, .. } => {
+                let sides = [policy.note.profiles[profile].binding(); 2];
+                // The storage outlasts a detach.
+                let epoch = self.maps.anchors.get(&cgroup.id)?.map_or(0, |earlier| earlier.epoch);
+                let anchor = Anchor { cgroup: cgroup.id, lane, epoch, sides, ..Anchor::zeroed() };
+                self.link(cgroup, root, anchor)?;
+                self.maps.anchors.set(&cgroup.id, &Anchor { ready: 1, ..anchor })?;
+                if lane == NO_LANE {
+                    say!(
+                        "warning: {} is nested with too many covered cgroups to cache its verdicts, \
+                         so each of its packets is judged, and accepted connections leave no record",
+                        printable(&cgroup.label())
+                    );
+                }
             }
-            Step::Repair { cgroup, missing } => {
-                let anchor = self.maps.anchors.get(&cgroup.id)?.ok_or(io::ErrorKind::NotFound)?;
-                let ready = if missing.is_empty() { anchor.ready } else { 0 };
-                self.link(cgroup, Anchor { ready, ..anchor })
-            }
-            Step::Switch { bindings, .. } => self.switch(bindings, policy),
+            Step::Repair { cgroup, missing } => self.repair(cgroup, root, missing)?,
+            Step::Switch { bindings, .. } => self.switch(bindings, policy)?,
             Step::TakeOver { layout, cgroup, attached } => {
-                self.take_over(layout, *cgroup, *attached)
+                self.take_over(layout, *cgroup, *attached)?;
             }
-            Step::DropTables { tables } => self.drop_tables(tables),
+            Step::Retire { cgroup, heir } => self.retire(cgroup, *heir)?,
+            Step::DropLayout { layout } => state_dir::remove(layout)?,
+            Step::DropTables { tables } => self.drop_tables(tables)?,
+        }
+        Ok(())
+    }
+
+    /// Stores the names and makes the counters of a policy's profiles.
+    fn introduce(&self, policy: &Compiled) -> io::Result<()> {
+        for (profile, contents) in policy.note.profiles.iter().zip(&policy.contents) {
+            if !self.notes.has::<Revision>(profile.revision)? {
+                self.put_essential(profile.revision, &contents.revision, policy)?;
+            }
+        }
+        policy.note.profiles.iter().try_for_each(|profile| {
+            self.maps.totals.set_if_absent(&profile.binding().profile, &Totals::zeroed())
+        })
+    }
+
+    /// If there is no room, the names of earlier and refused policies give way.
+    fn put_essential<N: Note>(&self, id: u64, note: &N, policy: &Compiled) -> io::Result<()> {
+        match self.notes.put(id, note) {
+            Err(error) if is_full(&error) => {
+                let mut unused = self.notes.ids::<Revision>()?;
+                let in_force = self.policy()?.unwrap_or_default();
+                for profile in in_force.profiles.iter().chain(&policy.note.profiles) {
+                    unused.remove(&profile.revision);
+                }
+                for anchor in Links::cgroups(&self.dir.layout())? {
+                    unused.remove(&self.revision_of(anchor));
+                }
+                self.notes.remove::<Revision>(&unused)?;
+                self.notes.put(id, note)
+            }
+            result => result,
         }
     }
 
-    fn introduce(&self, profile: &ProfileNote, contents: &Contents) -> io::Result<()> {
-        if !self.notes.has::<Revision>(profile.revision)? {
-            self.notes.put(profile.revision, &contents.revision)?;
+    fn fill(&self, id: TableId, table: &policy::Table, policy: &Compiled) -> Result<()> {
+        self.put_essential(id, &TableNote { complete: false }, policy)?;
+        match tables::fill(&self.maps, id, table) {
+            Err(error) if is_full(&error) => anyhow::bail!(
+                "the maps are full of the tables of cgroups that are no longer selected\n\
+                 help: `enforcer status` lists those cgroups; end or detach some"
+            ),
+            result => result?,
         }
-        self.maps.totals.set_if_absent(&profile.binding().profile, &Totals::zeroed())
+        Ok(self.notes.put(id, &TableNote { complete: true })?)
     }
 
-    fn fill(&self, id: TableId, table: &policy::Table) -> io::Result<()> {
-        self.notes.put(id, &TableNote { complete: false })?;
-        tables::fill(&self.maps, id, table)?;
-        self.notes.put(id, &TableNote { complete: true })
-    }
-
-    fn link(&self, cgroup: &Cgroup, anchor: Anchor) -> io::Result<()> {
+    /// Attaches every program that the cgroup will take, since each one closes something.
+    fn link(&self, cgroup: &Cgroup, root: u64, anchor: Anchor) -> io::Result<()> {
         let directory = cgroup.open()?;
         let links = Links::of(&self.dir.layout(), cgroup.id);
-        let tally = Tally { anchor: cgroup.id, ..Tally::default() };
-        self.maps.tallies.set_if_absent(&cgroup.id, &tally)?;
-        for (index, program) in self.programs.iter().enumerate() {
-            links.ensure(program, directory.as_fd())?;
-            if index == 0 {
+        keep_books("store a cgroup's name", self.name_cgroup(cgroup, root));
+        keep_books("make a cgroup's counters", self.maps.tallies.add_anchor(cgroup.id));
+        let (mut outcome, mut has_storage) = (Ok(()), false);
+        for program in &self.programs {
+            let linked = links.ensure(program, directory.as_fd());
+            if linked.is_ok() && !std::mem::replace(&mut has_storage, true) {
                 self.maps.anchors.set(&cgroup.id, &anchor)?;
             }
+            outcome = outcome.and(linked.map_err(|error| match is_full(&error) {
+                true => io::Error::other(format!(
+                    "its {} hook has as many programs as the kernel allows\n\
+                     help: `bpftool cgroup show` lists them",
+                    program.hook.name
+                )),
+                false => error,
+            }));
+        }
+        outcome
+    }
+
+    fn repair(&self, cgroup: &Cgroup, root: u64, missing: &[&str]) -> io::Result<()> {
+        let mut anchor = self.maps.anchors.get(&cgroup.id)?.ok_or(io::ErrorKind::NotFound)?;
+        let was_blind = anchor.ready == 0 || missing.iter().any(|it| it.starts_with("connect"));
+        if !missing.is_empty() {
+            anchor.ready = 0;
+        }
+        self.link(cgroup, root, anchor)?;
+        if anchor.ready == 0 {
+            // Sockets may have changed unseen, so what is remembered of them is doubted from now on.
+            anchor.epoch = anchor.epoch.wrapping_add(was_blind.into());
+            self.maps.anchors.set(&cgroup.id, &anchor)?;
+            self.maps.advance(2)?;
         }
         self.maps.anchors.set(&cgroup.id, &Anchor { ready: 1, ..anchor })
+    }
+
+    pub(super) fn name_cgroup(&self, cgroup: &Cgroup, root: u64) -> io::Result<()> {
+        match self.notes.has::<CgroupNote>(cgroup.id)? {
+            true => Ok(()),
+            false => self.notes.put(cgroup.id, &CgroupNote::new(&cgroup.name, root)),
+        }
+    }
+
+    pub(super) fn is_ready(&self, anchor: u64) -> io::Result<bool> {
+        Ok(self.maps.anchors.get(&anchor)?.is_some_and(|anchor| anchor.ready != 0))
     }
 
     fn switch(&self, bindings: &BTreeMap<u64, Binding>, policy: &Compiled) -> io::Result<()> {
@@ -154,14 +259,14 @@ impl Writer {
                 }
             }
         }
-        self.notes.put(idle as u64, &policy.note)?;
+        self.put_essential(idle as u64, &policy.note, policy)?;
         // The commit point.
         self.maps.advance(1)
     }
 
     fn take_over(&self, layout: &Path, cgroup: u64, attached: bool) -> io::Result<()> {
         // The step that should have covered it may have failed.
-        if attached && self.maps.anchors.get(&cgroup)?.is_none_or(|anchor| anchor.ready == 0) {
+        if attached && !self.is_ready(cgroup)? {
             return Ok(());
         }
         Links::of(layout, cgroup).remove()?;

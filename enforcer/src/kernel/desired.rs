@@ -2,12 +2,13 @@
 
 use std::net::IpAddr;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use enforcer_common::state::{Binding, Shortcut};
 use enforcer_common::{Class, Facts, Reason};
 use policy::{Mode, Policy, Profile, Record, Table, Workloads};
 use sha2::{Digest, Sha256};
 
+use super::capacity::Needs;
 use super::notes::{PolicyNote, ProfileNote, Revision};
 use super::tables;
 use crate::cgroup::Cgroup;
@@ -39,9 +40,15 @@ pub struct Desired<'a> {
 
 impl Compiled {
     pub fn new(policy: &Policy) -> Result<Self> {
-        let compiled = policy.profiles.iter().map(|profile| compile(policy, profile));
+        let mut needs = Needs::default();
+        let compiled = policy.profiles.iter().map(|profile| {
+            let (note, contents) = compile(policy, profile)?;
+            needs.add_profile(note.table, &contents)?;
+            Ok((note, contents))
+        });
         let (profiles, contents) = compiled.collect::<Result<_>>()?;
         let note = PolicyNote { hash: policy.hash.clone(), profiles, ..PolicyNote::default() };
+        needs.add_note(&note)?;
         Ok(Self { note, contents })
     }
 
@@ -51,8 +58,7 @@ impl Compiled {
 }
 
 fn compile(policy: &Policy, profile: &Profile) -> Result<(ProfileNote, Contents)> {
-    let mut table = policy::compile(policy, profile)
-        .with_context(|| format!("cannot compile the profile {}", profile.name))?;
+    let mut table = policy::compile(policy, profile)?;
     let flags = [
         (profile.workloads == Workloads::Children, Binding::CHILDREN),
         (profile.own_loopback, Binding::OWN_LOOPBACK),

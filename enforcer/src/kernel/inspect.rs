@@ -6,22 +6,15 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
-use enforcer_common::state::{Binding, LANES, Memory};
+use enforcer_common::flow::InForce;
+use enforcer_common::state::{Memory, ProofAnswer};
 use enforcer_common::table::{Block, BlockKey, EndpointKey, Grant, GrantKey, TableId};
 use enforcer_common::{Address, Decision, Destination, Facts, Reason, Tables, Verdict};
 
-use super::map::Map;
+use super::map::{Map, is_full};
 use super::maps::{Maps, Prefixed};
 use super::{Store, sys};
 use crate::cgroup::Cgroup;
-
-/// What an anchor's programs would read if they ran now.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub struct InForce {
-    pub generation: u32,
-    pub lane: usize,
-    pub binding: Binding,
-}
 
 /// Where the programs keep what they know of each socket.
 pub struct SocketNotes {
@@ -44,11 +37,8 @@ impl Store {
     pub fn in_force(&self, anchor: u64) -> io::Result<Option<InForce>> {
         // In the programs' order, so that the side which the generation picks has been written.
         let generation = self.maps.generation()?;
-        Ok(self.maps.anchors.get(&anchor)?.filter(|it| it.cgroup == anchor).map(|it| InForce {
-            generation,
-            lane: it.lane as usize % LANES,
-            binding: it.sides[(generation & 1) as usize],
-        }))
+        let stored = self.maps.anchors.get(&anchor)?.filter(|it| it.cgroup == anchor);
+        Ok(stored.map(|anchor| InForce::new(generation, &anchor)))
     }
 
     /// The kernel's verdict function, run over the pinned table.
@@ -56,11 +46,6 @@ impl Store {
         let pinned = Pinned { maps: &self.maps, table, error: Cell::new(None) };
         let decision = enforcer_common::judge(&pinned, asked, facts);
         pinned.error.take().map_or(Ok(decision), Err)
-    }
-
-    /// Whether the destination is exactly one of the table's brokers or resolvers.
-    pub fn is_endpoint(&self, table: TableId, destination: Destination) -> io::Result<bool> {
-        Ok(self.maps.endpoints.get(&EndpointKey::new(table, destination))?.is_some())
     }
 
     pub fn socket_notes(&self) -> io::Result<SocketNotes> {
@@ -73,15 +58,18 @@ impl Store {
         })
     }
 
-    /// Registers a cgroup until the result is dropped.
-    pub fn witness(&self, cgroup: u64) -> io::Result<Witness<'_>> {
+    /// Registers a cgroup, for one anchor above it to answer, until the result is dropped.
+    pub fn witness(&self, anchor: u64, cgroup: u64) -> io::Result<Witness<'_>> {
         // Each live prover shares this lock, so whoever has it alone sees only what the dead left.
         let in_use = File::open(self.dir.layout().join("maps"))?;
         if in_use.try_lock().is_ok() {
             self.maps.proofs.remove_where(|_| true)?;
         }
         in_use.lock_shared()?;
-        self.maps.proofs.set(&cgroup, &[0; LANES])?;
+        match self.maps.proofs.set(&cgroup, &ProofAnswer { anchor, verdict: 0 }) {
+            Err(error) if is_full(&error) => Err(io::Error::other("too many proofs are under way")),
+            result => result,
+        }?;
         Ok(Witness { maps: &self.maps, cgroup, _in_use: in_use })
     }
 }
@@ -113,10 +101,10 @@ impl SocketNotes {
 }
 
 impl Witness<'_> {
-    /// What the anchor in that lane decided, if it saw an attempt.
-    pub fn verdict(&self, lane: usize) -> io::Result<Option<Verdict>> {
-        let answers = self.maps.proofs.get(&self.cgroup)?;
-        Ok(answers.and_then(|it| it.get(lane)?.checked_sub(1)).map(Verdict))
+    /// What the anchor decided, if it saw an attempt.
+    pub fn verdict(&self) -> io::Result<Option<Verdict>> {
+        let answer = self.maps.proofs.get(&self.cgroup)?;
+        Ok(answer.and_then(|it| (it.verdict as u8).checked_sub(1)).map(Verdict))
     }
 }
 
@@ -156,6 +144,6 @@ impl Tables for Pinned<'_> {
     }
 
     fn is_host(&self, address: &Address) -> bool {
-        self.found(self.maps.host.get(address)).is_some()
+        self.found(self.maps.host.get(&Prefixed { bits: 128, data: *address })).is_some()
     }
 }

@@ -17,6 +17,11 @@ pub struct Map<K, V> {
     types: PhantomData<(K, V)>,
 }
 
+/// Whether an update failed for lack of room. Hash maps and tries say so differently.
+pub fn is_full(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::E2BIG | libc::ENOSPC))
+}
+
 impl<K: Pod, V: Pod> Map<K, V> {
     pub fn new(fd: OwnedFd) -> io::Result<Self> {
         const PER_CPU_TYPES: [u32; 4] = [5, 6, 10, 21];

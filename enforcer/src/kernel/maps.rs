@@ -1,14 +1,16 @@
 //! The maps of the current layout that user space reads and writes.
 
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 
 use bytemuck::{Pod, Zeroable};
-use enforcer_common::state::{Anchor, ProofAnswers, Tally, Totals, control};
+use enforcer_common::state::{Anchor, ProofAnswer, Totals, control};
 use enforcer_common::table::{Block, BlockKey, EndpointKey, Grant, GrantKey};
 use enforcer_common::{Address, Reason};
 
 use super::map::Map;
+use super::tallies::Tallies;
 
 /// The key of a longest-prefix trie.
 #[repr(C, packed)]
@@ -18,20 +20,26 @@ pub struct Prefixed<K> {
     pub data: K,
 }
 
+impl From<IpAddr> for Prefixed<Address> {
+    fn from(address: IpAddr) -> Self {
+        Self { bits: 128, data: address.into() }
+    }
+}
+
 pub struct Maps {
     pub anchors: Map<u64, Anchor>,
     pub control: Map<u32, u32>,
     pub endpoints: Map<EndpointKey, Reason>,
     pub blocks: Map<Prefixed<BlockKey>, Block>,
     pub grants: Map<Prefixed<GrantKey>, Grant>,
-    pub host: Map<Address, u8>,
-    pub tallies: Map<u64, Tally>,
+    pub host: Map<Prefixed<Address>, u8>,
+    pub tallies: Tallies,
     pub totals: Map<u32, Totals>,
-    pub proofs: Map<u64, ProofAnswers>,
+    pub proofs: Map<u64, ProofAnswer>,
 }
 
 /// The maps that a layout pins. With the quarantine, they are all that the hooks keep state in.
-pub const PINNED: [&str; 13] = [
+pub const PINNED: [&str; 14] = [
     "ANCHORS",
     "CONTROL",
     "ENDPOINTS",
@@ -39,6 +47,7 @@ pub const PINNED: [&str; 13] = [
     "GRANTS",
     "HOST",
     "TALLIES",
+    "SPARE_TALLIES",
     "TOTALS",
     "PROOFS",
     "SOCKETS",
@@ -56,7 +65,7 @@ impl Maps {
             blocks: Map::new(find("BLOCKS")?)?,
             grants: Map::new(find("GRANTS")?)?,
             host: Map::new(find("HOST")?)?,
-            tallies: Map::new(find("TALLIES")?)?,
+            tallies: Tallies::new(Map::new(find("TALLIES")?)?, Map::new(find("SPARE_TALLIES")?)?),
             totals: Map::new(find("TOTALS")?)?,
             proofs: Map::new(find("PROOFS")?)?,
         })

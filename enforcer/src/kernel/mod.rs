@@ -5,11 +5,14 @@
 //! leaves is enforced, and the next plan finishes the rest.
 
 mod apply;
+mod capacity;
+mod carry_over;
 mod debug;
 mod desired;
 mod detach;
 mod events;
 mod inspect;
+mod lanes;
 mod ledger;
 mod links;
 mod map;
@@ -26,12 +29,13 @@ mod store;
 mod sweep;
 mod sys;
 mod tables;
+mod tallies;
 
-pub use apply::Uncovered;
+pub use apply::{Uncovered, keep_books};
 pub use debug::is_on as debugging;
 pub use desired::{Compiled, Desired, Selected};
 pub use events::{Captures, Events};
-pub use inspect::{InForce, SocketNotes};
+pub use inspect::SocketNotes;
 pub use ledger::{Account, Dropped};
 pub use notes::{Containers, PodNote, PolicyNote, Revision};
 pub use object::Size;

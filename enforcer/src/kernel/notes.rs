@@ -20,11 +20,16 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::map::Map;
+use super::object::Size;
 use super::sys;
 
 const CHUNK_BYTES: usize = 768;
-/// Room for the largest policy's labels twice over, beside a name for every workload.
-const MAX_CHUNKS: u32 = 1 << 16;
+/// What the notes of one policy may take.
+pub const MAX_POLICY_CHUNKS: usize = 1 << 16;
+/// What the names of cgroups may take before child workloads are given no more.
+pub const MAX_NAME_CHUNKS: usize = 1 << 15;
+/// Room for the largest policy twice over, beside those names and all that is small.
+const MAX_CHUNKS: usize = 1 << 18;
 
 /// These numbers are pinned with the notes, so each keeps its meaning.
 pub enum Kind {
@@ -200,11 +205,26 @@ struct Chunk {
     bytes: [[u8; 256]; CHUNK_BYTES / 256],
 }
 
+/// How many chunks a note takes.
+pub fn chunks_of(note: &impl Note) -> io::Result<usize> {
+    Ok(serde_json::to_vec(note)?.len().div_ceil(CHUNK_BYTES))
+}
+
 pub struct Notes(Map<Key, Chunk>);
 
 impl Notes {
-    pub fn create(path: &Path) -> io::Result<()> {
-        sys::pin(sys::create_hash_map::<Key, Chunk>(MAX_CHUNKS)?.as_fd(), path)
+    /// Starts with what an earlier layout's notes say of cgroups, of events and of the audit. Its
+    /// policy and tables describe maps that are not carried over.
+    pub fn create(path: &Path, size: Size, earlier: Option<&Self>) -> io::Result<()> {
+        let room = if size == Size::Full { MAX_CHUNKS } else { MAX_POLICY_CHUNKS };
+        let map = sys::create_hash_map::<Key, Chunk>(room as u32)?;
+        if let Some(earlier) = earlier {
+            let left_behind = [Kind::Policy as u32, Kind::Table as u32];
+            let notes = earlier.0.entries()?.into_iter();
+            Map::new(map.try_clone()?)?
+                .set_all(notes.filter(|(key, _)| !left_behind.contains(&key.kind)))?;
+        }
+        sys::pin(map.as_fd(), path)
     }
 
     pub fn open(path: &Path) -> io::Result<Self> {
@@ -231,7 +251,7 @@ impl Notes {
 
     pub fn put<N: Note>(&self, id: u64, note: &N) -> io::Result<()> {
         let bytes = serde_json::to_vec(note)?;
-        if bytes.len() > CHUNK_BYTES {
+        if bytes.len() > CHUNK_BYTES && self.has::<N>(id)? {
             self.remove::<N>(&BTreeSet::from([id]))?;
         }
         for (index, part) in bytes.chunks(CHUNK_BYTES).enumerate().rev() {
@@ -244,17 +264,18 @@ impl Notes {
 
     /// The ids that have any chunk, so that a half-written note can be found and removed.
     pub fn ids<N: Note>(&self) -> io::Result<BTreeSet<u64>> {
-        Ok(self
-            .0
-            .keys()?
-            .iter()
-            .filter(|key| key.kind == N::KIND as u32)
-            .map(|key| key.id)
-            .collect())
+        Ok(self.chunks::<N>()?.into_iter().collect())
     }
 
-    pub fn is_half_full(&self) -> io::Result<bool> {
-        Ok(self.0.keys()?.len() > MAX_CHUNKS as usize / 2)
+    /// Whether more is taken than the names of child workloads may have.
+    pub fn is_crowded(&self) -> io::Result<bool> {
+        Ok(self.0.keys()?.len() >= MAX_NAME_CHUNKS)
+    }
+
+    /// The id of each chunk of one kind of note.
+    pub fn chunks<N: Note>(&self) -> io::Result<Vec<u64>> {
+        let keys = self.0.keys()?.into_iter();
+        Ok(keys.filter(|key| key.kind == N::KIND as u32).map(|key| key.id).collect())
     }
 
     pub fn remove<N: Note>(&self, ids: &BTreeSet<u64>) -> io::Result<()> {

@@ -78,7 +78,8 @@ impl Object {
         if size == Size::Single {
             loader.map_max_entries("CAPTURES", 1 << 20);
             loader.map_max_entries("EVENTS", 1 << 20).map_max_entries("RECENT", 1024);
-            for name in ["QUARANTINE", "TALLIES", "TOTALS"] {
+            loader.map_max_entries("ENDPOINTS", 4096);
+            for name in ["QUARANTINE", "TALLIES", "SPARE_TALLIES", "TOTALS"] {
                 loader.map_max_entries(name, 64);
             }
         }

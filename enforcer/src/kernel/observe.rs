@@ -26,6 +26,8 @@ pub struct Observed {
     /// Whether each table is complete.
     pub tables: BTreeMap<TableId, bool>,
     pub host: BTreeSet<IpAddr>,
+    /// The anchors that enforce a quarantine, of themselves or of a child.
+    pub holding_quarantine: BTreeSet<u64>,
     pub others: Vec<OtherLayout>,
 }
 
@@ -33,7 +35,8 @@ pub struct Observed {
 pub struct Covered {
     pub anchor: Anchor,
     pub binding: Binding,
-    pub name: String,
+    /// From the cgroup root. It is empty if it could not be stored.
+    pub path: PathBuf,
     /// `None` once the cgroup is removed. The kernel keeps it, and our programs on it, until its
     /// last socket has gone.
     pub cgroup: Option<Cgroup>,
@@ -101,34 +104,36 @@ impl Store {
             if let Some(anchor) = self.maps.anchors.get(&id)?.filter(|it| it.cgroup == id) {
                 let note = self.notes.get::<CgroupNote>(id)?;
                 let path = note.as_ref().map(CgroupNote::name).unwrap_or_default();
-                let name = path.to_string_lossy().into_owned();
                 ensure!(
                     note.is_none_or(|note| note.root == top),
                     "cannot find {}: it was covered under another cgroup root\n\
                      help: give the --cgroup-root that was used then, or run `enforcer detach --all`",
-                    printable(&name)
+                    printable(&path.to_string_lossy())
                 );
                 let cgroup = root.get(&path).ok().filter(|cgroup| cgroup.id == id);
                 let binding = anchor.sides[side];
                 let covered =
-                    Covered { anchor, binding, name, cgroup, missing: Vec::new(), outdated: false };
+                    Covered { anchor, binding, path, cgroup, missing: Vec::new(), outdated: false };
                 anchors.insert(id, covered);
             }
         }
         ended.retain(|id| !anchors.contains_key(id));
+        let live = anchors.values().filter_map(|covered| covered.cgroup.as_ref());
+        let holding_quarantine = self.holding_quarantine(live)?;
         let complete = |id| Ok((id, self.notes.get(id)?.is_some_and(|it: TableNote| it.complete)));
         Ok(Observed {
             root: top,
             policy: self.notes.get(side as u64)?,
             anchors,
             ended,
+            holding_quarantine,
             tables: self
                 .notes
                 .ids::<TableNote>()?
                 .into_iter()
                 .map(complete)
                 .collect::<Result<_>>()?,
-            host: self.maps.host.keys()?.into_iter().map(IpAddr::from).collect(),
+            host: self.maps.host.keys()?.into_iter().map(|key| { key.data }.into()).collect(),
             ..Observed::without_store(&self.dir)?
         })
     }

@@ -1,17 +1,19 @@
 //! Compares what is in force with what is wanted. The result is data, and nothing here does I/O.
 //!
-//! No plan removes enforcement from a cgroup that still exists.
+//! No plan leaves a cgroup with no enforcement. One removes a cgroup's own only where the policy now
+//! selects a cgroup above it in its place.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use enforcer_common::state::{Binding, MAX_ANCHORS};
 use enforcer_common::table::TableId;
 
 use super::desired::{Desired, Selected};
-use super::observe::Observed;
+use super::lanes::Lanes;
+use super::observe::{Covered, Observed};
 use crate::cgroup::Cgroup;
 use crate::text::printable;
 
@@ -20,11 +22,11 @@ pub struct Plan {
     /// The id of the cgroup root.
     pub(super) root: u64,
     pub steps: Vec<Step>,
-    /// Selected cgroups past [`MAX_ANCHORS`].
+    /// Selected cgroups past their profile's [`MAX_ANCHORS`].
     pub over_limit: Vec<Cgroup>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub enum Step {
     /// Drops the pins of a cgroup that the kernel has freed.
     Forget {
@@ -44,6 +46,7 @@ pub enum Step {
         cgroup: Cgroup,
         profile: usize,
         name: String,
+        lane: u32,
     },
     /// Restores the missing links of a covered cgroup, and brings the rest to this build.
     Repair {
@@ -55,85 +58,176 @@ pub enum Step {
         bindings: BTreeMap<u64, Binding>,
         hash: String,
     },
+    /// Detaches a cgroup that is no longer selected, once the selected one above it is covered.
+    Retire {
+        cgroup: Cgroup,
+        heir: u64,
+    },
     /// Drops another layout's links from a cgroup that this layout covers, or that has ended.
     TakeOver {
         layout: PathBuf,
         cgroup: u64,
         attached: bool,
     },
+    /// Drops the pins of another layout that covers nothing.
+    DropLayout {
+        layout: PathBuf,
+    },
+    /// Drops tables, unless a step before it has failed.
     DropTables {
         tables: BTreeSet<TableId>,
     },
 }
 
+impl Plan {
+    /// For a selection that may lack some matches. An anchor that is missing from it keeps its table.
+    pub fn retire_nothing(&mut self) {
+        if let Some(first) = self.steps.iter().position(|it| matches!(it, Step::Retire { .. })) {
+            self.steps.truncate(first);
+        }
+    }
+}
+
 pub fn plan(observed: &Observed, desired: &Desired<'_>) -> Plan {
     let mut steps: Vec<_> = observed.ended.iter().map(|&cgroup| Step::Forget { cgroup }).collect();
-    let profiles = &desired.policy.note.profiles;
+    steps.extend(set_host(observed, desired.host));
 
-    let host: BTreeSet<IpAddr> = desired.host.iter().copied().collect();
-    if host != observed.host {
-        steps.push(Step::SetHost {
-            add: host.difference(&observed.host).copied().collect(),
-            remove: observed.host.difference(&host).copied().collect(),
-        });
-    }
-
+    // What a refused or killed change left goes first, since the new tables may need its room.
+    let note = &desired.policy.note;
+    let mut wanted: BTreeSet<_> = note.profiles.iter().map(|profile| profile.table).collect();
+    let in_use = tables_in_use(observed);
+    let loaded = || observed.tables.keys().copied();
+    steps.extend(drop_tables(loaded().filter(|id| !wanted.contains(id) && !in_use.contains(id))));
     // Every profile is loaded, with or without workloads, so that a new cgroup waits for no table.
-    let mut wanted = BTreeSet::new();
-    for (profile, compiled) in profiles.iter().enumerate() {
-        let table = compiled.table;
-        if wanted.insert(table) && observed.tables.get(&table) != Some(&true) {
+    let mut filled = BTreeSet::new();
+    for (profile, compiled) in note.profiles.iter().enumerate() {
+        if filled.insert(compiled.table) && observed.tables.get(&compiled.table) != Some(&true) {
             steps.push(Step::Fill { profile, name: compiled.name.clone() });
         }
     }
 
-    // An anchor that is no longer selected keeps its binding.
-    let mut bindings: BTreeMap<_, _> =
-        observed.anchors.iter().map(|(&id, covered)| (id, covered.binding)).collect();
-    let mut switch = observed.policy.as_ref() != Some(&desired.policy.note);
-    let mut room = MAX_ANCHORS.saturating_sub(bindings.len());
-    let mut over_limit = Vec::new();
-    for Selected { cgroup, profile } in desired.selected {
-        let compiled = &profiles[*profile];
-        if let Some(binding) = bindings.get_mut(&cgroup.id) {
-            switch |= *binding != compiled.binding();
-            *binding = compiled.binding();
-        } else if let Some(left) = room.checked_sub(1) {
-            room = left;
-            bindings.insert(cgroup.id, compiled.binding());
-            let name = compiled.name.clone();
-            steps.push(Step::Attach { cgroup: cgroup.clone(), profile: *profile, name });
-        } else {
-            over_limit.push(cgroup.clone());
-        }
-    }
-    for covered in observed.anchors.values().filter(|it| !it.is_whole() || it.outdated) {
-        if let Some(cgroup) = covered.cgroup.clone() {
-            steps.push(Step::Repair { cgroup, missing: covered.missing.clone() });
-        }
-    }
-
-    let take_over = observed.others.iter().flat_map(|other| {
-        let done = other.cgroups.iter().filter(|&(id, &live)| !live || bindings.contains_key(id));
-        done.map(|(&cgroup, &attached)| Step::TakeOver {
-            layout: other.path.clone(),
-            cgroup,
-            attached,
-        })
-    });
-    let take_over: Vec<_> = take_over.collect();
-    wanted.extend(bindings.values().map(|binding| binding.table));
-    if switch {
-        steps.push(Step::Switch { bindings, hash: desired.policy.note.hash.clone() });
+    let Cover { attach, bindings, rebound, over_limit } = cover(observed, desired);
+    steps.extend(attach);
+    steps.extend(repairs(observed, desired));
+    let retiring = retiring(observed, desired);
+    let staying = bindings.iter().filter(|(id, _)| !retiring.contains_key(id));
+    wanted.extend(staying.map(|(_, binding)| binding.table));
+    let take_over = take_over(observed, &bindings);
+    if rebound || observed.policy.as_ref() != Some(note) {
+        steps.push(Step::Switch { bindings, hash: note.hash.clone() });
     }
     steps.extend(take_over);
-
-    let tables: BTreeSet<_> =
-        observed.tables.keys().filter(|id| !wanted.contains(id)).copied().collect();
-    if !tables.is_empty() {
-        steps.push(Step::DropTables { tables });
-    }
+    steps.extend(retiring.into_values());
+    steps.extend(drop_tables(loaded().filter(|id| !wanted.contains(id) && in_use.contains(id))));
     Plan { root: observed.root, steps, over_limit }
+}
+
+/// Only an address that would otherwise be open to `public` needs the `host` class. Leaving out the
+/// rest spares every flow a new verdict each time a container's interface comes or goes.
+fn set_host(observed: &Observed, addresses: &[IpAddr]) -> Option<Step> {
+    let host: BTreeSet<_> = addresses.iter().copied().filter(crate::host::is_public).collect();
+    (host != observed.host).then(|| Step::SetHost {
+        add: host.difference(&observed.host).copied().collect(),
+        remove: observed.host.difference(&host).copied().collect(),
+    })
+}
+
+fn tables_in_use(observed: &Observed) -> BTreeSet<TableId> {
+    let in_force = observed.policy.iter().flat_map(|policy| &policy.profiles);
+    let bound = observed.anchors.values().map(|covered| covered.binding.table);
+    in_force.map(|profile| profile.table).chain(bound).collect()
+}
+
+fn drop_tables(tables: impl Iterator<Item = TableId>) -> Option<Step> {
+    let tables: BTreeSet<_> = tables.collect();
+    (!tables.is_empty()).then_some(Step::DropTables { tables })
+}
+
+#[derive(Default)]
+struct Cover {
+    attach: Vec<Step>,
+    /// Of every anchor. One that is no longer selected keeps its binding.
+    bindings: BTreeMap<u64, Binding>,
+    /// Whether any anchor's binding changes.
+    rebound: bool,
+    over_limit: Vec<Cgroup>,
+}
+
+fn cover(observed: &Observed, desired: &Desired<'_>) -> Cover {
+    let profiles = &desired.policy.note.profiles;
+    let bindings = observed.anchors.iter().map(|(&id, covered)| (id, covered.binding)).collect();
+    let mut cover = Cover { bindings, ..Cover::default() };
+    // Each profile has a limit of its own, so that one cannot use up another's.
+    let mut attached = vec![0; profiles.len()];
+    let mut new = Vec::new();
+    for selected in desired.selected {
+        if let Some(binding) = cover.bindings.get_mut(&selected.cgroup.id) {
+            let wanted = profiles[selected.profile].binding();
+            cover.rebound |= std::mem::replace(binding, wanted) != wanted;
+            attached[selected.profile] += 1;
+        } else {
+            new.push(selected);
+        }
+    }
+    let mut lanes = Lanes::of(observed.anchors.values());
+    for &Selected { ref cgroup, profile } in new {
+        if attached[profile] >= MAX_ANCHORS {
+            cover.over_limit.push(cgroup.clone());
+            continue;
+        }
+        attached[profile] += 1;
+        cover.bindings.insert(cgroup.id, profiles[profile].binding());
+        let (name, lane) = (profiles[profile].name.clone(), lanes.take(cgroup));
+        cover.attach.push(Step::Attach { cgroup: cgroup.clone(), profile, name, lane });
+    }
+    cover
+}
+
+fn repairs(observed: &Observed, desired: &Desired<'_>) -> Vec<Step> {
+    let repair = |cgroup: &Cgroup, covered: &Covered| Step::Repair {
+        cgroup: cgroup.clone(),
+        missing: covered.missing.clone(),
+    };
+    let damaged = observed.anchors.values().filter(|it| !it.is_whole() || it.outdated);
+    let damaged = damaged.filter_map(|covered| Some(repair(covered.cgroup.as_ref()?, covered)));
+    // These were attached when their names could not be stored.
+    let unnamed = desired.selected.iter().filter_map(|Selected { cgroup, .. }| {
+        let covered = observed.anchors.get(&cgroup.id).filter(|it| it.cgroup.is_none())?;
+        Some(repair(cgroup, covered))
+    });
+    damaged.chain(unnamed).collect()
+}
+
+/// The anchors that are no longer selected, and lie below one that is.
+fn retiring(observed: &Observed, desired: &Desired<'_>) -> BTreeMap<u64, Step> {
+    let selected: HashMap<&Path, u64> =
+        desired.selected.iter().map(|it| (it.cgroup.name.as_path(), it.cgroup.id)).collect();
+    let retire = |cgroup: &Cgroup| {
+        let heir = *cgroup.name.ancestors().find_map(|name| selected.get(name))?;
+        let is_replaced = !selected.contains_key(cgroup.name.as_path());
+        is_replaced.then(|| (cgroup.id, Step::Retire { cgroup: cgroup.clone(), heir }))
+    };
+    let live = observed.anchors.values().filter_map(|covered| covered.cgroup.as_ref());
+    live.filter(|cgroup| !observed.holding_quarantine.contains(&cgroup.id))
+        .filter_map(retire)
+        .collect()
+}
+
+fn take_over(observed: &Observed, ours: &BTreeMap<u64, Binding>) -> Vec<Step> {
+    let mut steps = Vec::new();
+    for other in &observed.others {
+        let layout = || other.path.clone();
+        let done = other.cgroups.iter().filter(|&(id, &live)| !live || ours.contains_key(id));
+        steps.extend(done.map(|(&cgroup, &attached)| Step::TakeOver {
+            layout: layout(),
+            cgroup,
+            attached,
+        }));
+        if other.cgroups.is_empty() {
+            steps.push(Step::DropLayout { layout: layout() });
+        }
+    }
+    steps
 }
 
 impl fmt::Display for Step {
@@ -158,7 +252,14 @@ impl fmt::Display for Step {
             Self::TakeOver { layout, cgroup, .. } => {
                 write!(f, "retire the links of cgroup {cgroup} in {}", layout.display())
             }
+            Self::Retire { cgroup, .. } => {
+                write!(f, "detach {}, which a selected cgroup now covers", shown(cgroup))
+            }
+            Self::DropLayout { layout } => write!(f, "drop the unused {}", layout.display()),
             Self::DropTables { tables } => write!(f, "drop {} unused tables", tables.len()),
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

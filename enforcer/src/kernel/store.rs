@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use enforcer_common::state::{Tally, Totals};
 
+use super::carry_over::Predecessor;
 use super::maps::{Maps, PINNED};
 use super::notes::{CgroupNote, Containers, Notes, PodNote, PolicyNote, Revision, totals_key};
 use super::object::{self, HOOKS, Hook, Object, Size};
@@ -167,7 +168,7 @@ impl Writer {
         if store.maps.generation()? == 0 {
             // A new layout inherits the quarantines of the one before it.
             store.release([])?;
-            store.maps.advance(2)?;
+            store.begin().context("cannot take over from the earlier layout")?;
         }
         Ok(Self { store, programs, _lock: lock })
     }
@@ -198,10 +199,12 @@ fn load(dir: &StateDir, size: Size) -> Result<()> {
     }
     let mut pins = Vec::from(PINNED.map(|name| (name, maps.join(name))));
     pins.push(("QUARANTINE", dir.quarantined()));
+    let carry_over = || Predecessor::find(dir)?.map_or(Ok(None), |it| it.share_with(&maps));
+    let earlier_notes = carry_over().context("cannot take over the earlier layout's maps")?;
     let mut object = Object::new(size, &pins)?;
     let notes = maps.join("NOTES");
     if !notes.exists() {
-        Notes::create(&notes).with_context(|| cannot(&notes))?;
+        Notes::create(&notes, size, earlier_notes.as_ref()).with_context(|| cannot(&notes))?;
     }
     let names: Vec<_> =
         HOOKS.iter().map(|hook| hook.name).filter(|name| !programs.join(name).exists()).collect();

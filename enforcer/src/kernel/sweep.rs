@@ -1,10 +1,13 @@
 //! Keeps the names and counters of workloads for as long as they live, or an unread event needs them.
 
 use std::collections::BTreeSet;
+use std::io;
 
 use anyhow::Result;
 
-use super::notes::{CgroupNote, Containers, PodNote, Reported, Revision};
+use super::notes::{
+    CgroupNote, Containers, MAX_NAME_CHUNKS, PodNote, Reported, Revision, chunks_of,
+};
 use super::{Observed, Store, Writer, ring};
 use crate::cgroup::Cgroup;
 
@@ -29,7 +32,12 @@ impl Store {
         if observed.others.is_empty() {
             cgroups.extend(self.quarantined()?.into_keys());
         }
-        cgroups.retain(|id| !observed.anchors.contains_key(id));
+        let elsewhere = |id| observed.others.iter().any(|other| other.cgroups.contains_key(id));
+        cgroups = cgroups
+            .iter()
+            .filter(|id| !observed.anchors.contains_key(id) && !elsewhere(id))
+            .copied()
+            .collect();
         for anchor in observed.anchors.values().filter_map(|covered| covered.cgroup.as_ref()) {
             if cgroups.is_empty() {
                 break;
@@ -39,6 +47,8 @@ impl Store {
             }
         }
         let mut revisions = self.notes.ids::<Revision>()?;
+        // Another layout's programs still report through our ring buffer.
+        revisions.retain(|_| observed.others.is_empty());
         let mut profiles: BTreeSet<_> = self.maps.totals.keys()?.into_iter().collect();
         let current = observed.policy.iter().flat_map(|it| &it.profiles).map(|it| it.binding());
         for binding in observed.anchors.values().map(|covered| covered.binding).chain(current) {
@@ -52,24 +62,33 @@ impl Store {
 
 impl Writer {
     /// Stores the names of child workloads, for events that are read after they have gone.
-    pub fn name(&self, cgroups: &[&Cgroup], root: u64) -> Result<()> {
-        for cgroup in cgroups.iter().take(enforcer_common::state::MAX_WORKLOADS) {
-            if !self.notes.has::<CgroupNote>(cgroup.id)? {
-                self.notes.put(cgroup.id, &CgroupNote::new(&cgroup.name, root))?;
+    /// Past their share of the notes, the rest are named only while they live.
+    pub fn name(&self, cgroups: &[&Cgroup], root: u64) -> io::Result<()> {
+        let chunks = self.notes.chunks::<CgroupNote>()?;
+        let mut room = MAX_NAME_CHUNKS.saturating_sub(chunks.len());
+        let named = BTreeSet::from_iter(chunks);
+        for cgroup in cgroups.iter().filter(|cgroup| !named.contains(&cgroup.id)) {
+            let note = CgroupNote::new(&cgroup.name, root);
+            if let Some(left) = room.checked_sub(chunks_of(&note)?) {
+                room = left;
+                self.notes.put(cgroup.id, &note)?;
             }
         }
         Ok(())
     }
 
     /// Stores a pod the first time, and its containers whenever they change.
-    pub fn name_pod(&self, id: u64, pod: &PodNote, containers: Option<&Containers>) -> Result<()> {
+    pub fn name_pod(
+        &self,
+        id: u64,
+        pod: &PodNote,
+        containers: Option<&Containers>,
+    ) -> io::Result<()> {
         if !self.notes.has::<PodNote>(id)? {
             self.notes.put(id, pod)?;
         }
         match containers {
-            Some(now) if self.notes.get(id)?.as_ref() != Some(now) => {
-                Ok(self.notes.put(id, now)?)
-            }
+            Some(now) if self.notes.get(id)?.as_ref() != Some(now) => self.notes.put(id, now),
             _ => Ok(()),
         }
     }
@@ -85,7 +104,7 @@ impl Writer {
         }
         // With no daemon to read the events, names give way before a new policy lacks room.
         let unread = ring::positions(&self.map_path("EVENTS"))?.read < earlier.written;
-        if unread && !self.notes.is_half_full()? {
+        if unread && !self.notes.is_crowded()? {
             return Ok(());
         }
         for id in cgroups.clone() {

@@ -5,7 +5,7 @@ use std::io;
 
 use enforcer_common::state::Binding;
 
-use crate::cgroup::Cgroup;
+use crate::cgroup::{Cgroup, Walk};
 use crate::kernel::{Observed, Store};
 use crate::sockets::{self, Namespace, Socket};
 
@@ -44,6 +44,8 @@ pub struct Coverage {
     pub namespaces: BTreeMap<Namespace, Tenants>,
     /// Those with a process that we cannot see.
     pub unseen: BTreeSet<Seat>,
+    /// Those with a cgroup that cannot be read, and why. It is no reason to pass over the rest.
+    pub unread: BTreeMap<Seat, io::Error>,
 }
 
 impl Coverage {
@@ -58,25 +60,29 @@ impl Coverage {
                 continue;
             };
             coverage.bindings.insert(anchor.id, binding);
-            let mut add = |child: u64, cgroup: Cgroup| {
+            let cover = |child: u64| {
                 let quarantined = [anchor.id, child].iter().any(|id| quarantines.contains_key(id));
                 let apart = binding.has(Binding::CHILDREN) || quarantines.contains_key(&child);
-                let seat =
-                    Seat { anchor: anchor.id, workload: if apart { child } else { anchor.id } };
-                coverage.covers.entry(cgroup.id).or_default().push(Cover {
-                    seat,
-                    child,
-                    quarantined,
-                });
-                coverage.cgroups.insert(cgroup.id, cgroup);
+                let workload = if apart { child } else { anchor.id };
+                Cover { seat: Seat { anchor: anchor.id, workload }, child, quarantined }
             };
-            add(anchor.id, anchor.clone());
-            for child in anchor.children()? {
-                child.subtree()?.into_iter().for_each(|cgroup| add(child.id, cgroup));
-            }
+            let (children, failure) = match anchor.children() {
+                Ok(children) => (children, None),
+                Err(error) => (Vec::new(), Some(error)),
+            };
+            coverage.add(cover(anchor.id), Walk { found: vec![anchor.clone()], failure });
+            children.iter().for_each(|child| coverage.add(cover(child.id), child.walk()));
         }
         coverage.find_namespaces()?;
         Ok(coverage)
+    }
+
+    fn add(&mut self, cover: Cover, walk: Walk) {
+        self.unread.extend(walk.failure.map(|error| (cover.seat, error)));
+        for cgroup in walk.found {
+            self.covers.entry(cgroup.id).or_default().push(cover);
+            self.cgroups.insert(cgroup.id, cgroup);
+        }
     }
 
     fn find_namespaces(&mut self) -> io::Result<()> {
@@ -85,7 +91,10 @@ impl Coverage {
             let Some((cgroup, cover)) = self.restricted(*id) else {
                 continue;
             };
-            let threads = sockets::threads(cgroup)?;
+            let threads = sockets::threads(cgroup).unwrap_or_else(|error| {
+                self.unread.insert(cover.seat, error);
+                Vec::new()
+            });
             // A socket can outlast every process of its cgroup.
             self.namespaces.entry(own).or_default();
             for thread in threads {

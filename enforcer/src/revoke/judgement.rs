@@ -1,19 +1,20 @@
 //! Decides whether the backstop would drop a connected socket's next packet.
 //!
-//! This follows `is_settled` and `rejudge` in `enforcer-ebpf/src/backstop.rs`, and must change
-//! with them.
+//! The reasoning is the backstop's own, from [`enforcer_common::flow`]. This only shows it a listed
+//! socket in place of a packet.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::net::SocketAddr;
 
 use bytemuck::Zeroable;
-use enforcer_common::state::{Binding, Mark, Memory};
-use enforcer_common::{Destination, Facts, UDP, Verdict};
+use enforcer_common::flow::{Flow, Workload};
+use enforcer_common::state::{Binding, Memory};
+use enforcer_common::{Destination, UDP, Verdict};
 
 use super::coverage::{Cover, Coverage, Seat};
 use super::datagrams;
-use crate::kernel::{InForce, SocketNotes, Store};
+use crate::kernel::{SocketNotes, Store};
 use crate::sockets::{Diag, Socket};
 
 /// How often a socket is judged again because the policy changed meanwhile.
@@ -47,8 +48,9 @@ impl<'a> Judge<'a> {
         let mut denied = Vec::new();
         for socket in sockets.iter().filter(|it| it.is_connected()) {
             for cover in self.coverage.of(socket) {
-                let asked = self.asked(socket)?;
-                if self.surely_denies(cover, &Flow { socket, asked, receivers: &receivers })? {
+                let recent = self.notes.recent(socket.cookie)?;
+                let flow = Listed { socket, recent, receivers: &receivers };
+                if let Some(asked) = self.surely_denied(cover, &flow)? {
                     denied.push((socket, cover.seat, asked));
                     break;
                 }
@@ -57,70 +59,62 @@ impl<'a> Judge<'a> {
         Ok(denied)
     }
 
-    fn asked(&self, socket: &Socket) -> io::Result<Destination> {
-        Ok(match socket.memory.map(|it| it.connected).filter(|it| it.protocol != 0) {
-            Some(connected) => connected,
-            None => self.notes.recent(socket.cookie)?.unwrap_or_else(|| peer(socket)),
-        })
-    }
-
     /// A reload or a detach empties the old table, which then denies everything. So a denial
     /// counts only if its table was in force both before and after it was read.
-    fn surely_denies(&self, cover: &Cover, flow: &Flow<'_>) -> io::Result<bool> {
+    fn surely_denied(&self, cover: &Cover, flow: &Listed<'_>) -> io::Result<Option<Destination>> {
         for _ in 0..TRIES {
             let Some(policy) = self.store.in_force(cover.seat.anchor)? else {
                 break;
             };
-            if !self.denies(policy, cover, flow)? {
+            let memory = flow.socket.memory.unwrap_or_else(Memory::zeroed);
+            let split = policy.binding.has(Binding::CHILDREN);
+            let id = if split { cover.child } else { cover.seat.anchor };
+            let workload = Workload { id, quarantined: cover.quarantined };
+            let asked = policy.asked(flow, &memory);
+            let facts = policy.facts(flow, &memory, workload, &asked);
+            let decision = self.store.judge(policy.binding.table, &asked, facts)?;
+            if policy.verdict(decision.reason) != Verdict::DENY {
                 break;
             }
             if self.store.in_force(cover.seat.anchor)? == Some(policy) {
-                return Ok(true);
+                return Ok(Some(asked));
             }
         }
-        Ok(false)
-    }
-
-    fn denies(&self, policy: InForce, cover: &Cover, flow: &Flow<'_>) -> io::Result<bool> {
-        let (InForce { generation, lane, binding }, socket) = (policy, flow.socket);
-        let settled = match &socket.memory {
-            Some(memory) => memory.marks[lane].passed == generation,
-            None => self.store.is_endpoint(binding.table, peer(socket))?,
-        };
-        if settled && !cover.quarantined {
-            return Ok(false);
-        }
-        let memory = socket.memory.unwrap_or_else(Memory::zeroed);
-        let workload = if binding.has(Binding::CHILDREN) { cover.child } else { cover.seat.anchor };
-        let known_own = !socket.is_calling() && memory.marks[lane].flags & Mark::OWN_PEER != 0;
-        let facts = Facts {
-            quarantined: cover.quarantined,
-            reply: binding.has(Binding::INBOUND) && memory.flags & Memory::ACCEPTED != 0,
-            own_listener: binding.has(Binding::OWN_LOOPBACK)
-                && flow.asked.address.is_loopback()
-                // Who has a UDP port can change from one datagram to the next.
-                && (socket.protocol == UDP || known_own || flow.leads_to(workload, lane)),
-        };
-        let reason = self.store.judge(binding.table, &flow.asked, facts)?.reason;
-        Ok(Verdict::of(reason, binding.has(Binding::AUDIT)) == Verdict::DENY)
+        Ok(None)
     }
 }
 
-fn peer(socket: &Socket) -> Destination {
-    Destination::of(socket.peer, socket.protocol)
-}
-
-struct Flow<'a> {
+/// A connected socket, as sock_diag lists it.
+struct Listed<'a> {
     socket: &'a Socket,
-    asked: Destination,
+    recent: Option<Destination>,
     receivers: &'a Receivers<'a>,
 }
 
-impl Flow<'_> {
-    /// Whether the socket that would receive its packets belongs to this workload.
-    fn leads_to(&self, workload: u64, lane: usize) -> bool {
-        let to = self.asked.socket_address();
-        let owned = |it: &&Socket| it.memory.is_some_and(|it| it.marks[lane].owner == workload);
+impl Flow for Listed<'_> {
+    fn state(&self) -> u32 {
+        self.socket.state()
+    }
+
+    fn peer(&self) -> Destination {
+        Destination::of(self.socket.peer, self.socket.protocol)
+    }
+
+    fn packet_destination(&self, _: u8) -> Destination {
+        self.peer()
+    }
+
+    fn recent_broker(&self) -> Option<Destination> {
+        self.recent
+    }
+
+    fn is_received_by(&self, to: &Destination, workload: u64) -> bool {
+        // Who has a UDP port can change from one datagram to the next, so its flow is left.
+        if self.socket.protocol == UDP {
+            return true;
+        }
+        let to = to.socket_address();
+        let owned = |it: &&Socket| it.memory.is_some_and(|memory| memory.is_owned_by(workload));
         if let Some(other_end) = self.receivers.connected.get(&(to, self.socket.local)) {
             return owned(other_end);
         }

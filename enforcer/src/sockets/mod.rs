@@ -18,7 +18,6 @@ use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType
 
 pub use namespace::{Namespace, threads};
 
-const SYN_SENT: u8 = 2;
 const TIME_WAIT: u8 = 6;
 /// Also the state of an unconnected UDP socket.
 const CLOSE: u8 = 7;
@@ -59,8 +58,9 @@ impl Socket {
         !matches!(self.state, LISTEN | CLOSE | BOUND_INACTIVE)
     }
 
-    pub fn is_calling(&self) -> bool {
-        self.state == SYN_SENT
+    /// The kernel's TCP state.
+    pub fn state(&self) -> u32 {
+        self.state.into()
     }
 }
 

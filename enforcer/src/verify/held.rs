@@ -127,8 +127,8 @@ impl Held {
     fn was_judged(&self, process: &Process, owner: &Owner) -> io::Result<bool> {
         let socket = borrow(process.id, self.descriptor, self.inode)?;
         Ok(match owner.notes.of(socket.as_fd())? {
-            Some(memory) if memory.marks[owner.workload.lane].owner != 0 => {
-                owner.cgroups.contains(&memory.marks[owner.workload.lane].owner)
+            Some(memory) if memory.marks.iter().any(|mark| mark.owner != 0) => {
+                memory.marks.iter().any(|mark| owner.cgroups.contains(&mark.owner))
             }
             _ => owner.notes.recent(rustix::net::sockopt::socket_cookie(&socket)?)?.is_some(),
         })

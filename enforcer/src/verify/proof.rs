@@ -62,9 +62,11 @@ fn try_from_inside(store: &Store, workload: &Workload) -> Result<()> {
     let policy = store.in_force(workload.anchor.id)?.context("it is no longer covered")?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot listen")?;
     let booth = Booth::under(&workload.cgroup)?;
-    let witness = store.witness(booth.cgroup.id).context("cannot register the attempt")?;
+    let witness = store
+        .witness(workload.anchor.id, booth.cgroup.id)
+        .context("cannot register the attempt")?;
     let outcome = attempt::connect_from(&booth.cgroup, listener.local_addr()?.port())?;
-    match witness.verdict(workload.lane)? {
+    match witness.verdict()? {
         Some(Verdict::DENY) => {
             ensure!(outcome == Err(Errno::EPERM), "a denied attempt went ahead");
             ensure!(only_control_arrives(&listener)?, "a denied attempt reached the listener");

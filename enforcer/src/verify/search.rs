@@ -13,7 +13,7 @@ use super::gap::{Gap, Kind};
 use super::held::{Census, Held, Owner};
 use super::process::{Process, has_ended};
 use super::reach::Reach;
-use crate::cgroup::Cgroup;
+use crate::cgroup::Walk;
 use crate::kernel::Store;
 use crate::sockets::{self, holder};
 use crate::workloads::Workload;
@@ -48,7 +48,7 @@ pub fn gaps(store: &Store, workloads: &[&Workload]) -> Result<Vec<Vec<Gap>>> {
     let notes = store.socket_notes().context("cannot read the notes on sockets")?;
     let mut reach = Reach::default();
     let search = |workload: &&Workload| Search::through(workload, &mut reach);
-    let mut searches = workloads.iter().map(search).collect::<io::Result<Vec<_>>>()?;
+    let mut searches: Vec<_> = workloads.iter().map(search).collect();
 
     let holders = || searches.iter().flat_map(|it| &it.holders);
     let mut census = Census::take(holders().map(|(process, _)| process))?;
@@ -57,7 +57,7 @@ pub fn gaps(store: &Store, workloads: &[&Workload]) -> Result<Vec<Vec<Gap>>> {
         census = Census::take(holders().map(|(process, _)| process))?;
     }
     for (search, workload) in searches.iter_mut().zip(workloads) {
-        let cgroups = workload.cgroup.subtree()?.iter().map(|it| it.id).collect();
+        let cgroups = workload.cgroup.walk().found.iter().map(|it| it.id).collect();
         let owner = Owner { workload, cgroups, notes: &notes };
         for (process, sockets) in std::mem::take(&mut search.holders) {
             for finding in sockets.iter().filter_map(|it| it.gap(&process, &owner, &census)) {
@@ -77,10 +77,12 @@ struct Search {
 }
 
 impl Search {
-    fn through(workload: &Workload, reach: &mut Reach) -> io::Result<Self> {
+    fn through(workload: &Workload, reach: &mut Reach) -> Self {
         let (mut search, mut seen) = (Self::default(), HashSet::new());
-        for cgroup in members(workload)? {
-            for thread in sockets::threads(&cgroup)? {
+        let Walk { found, mut failure } = members(workload);
+        for cgroup in found {
+            let threads = sockets::threads(&cgroup).map_err(|error| failure = Some(error));
+            for thread in threads.unwrap_or_default() {
                 let examined = Process::read(thread).and_then(|it| {
                     let alike = !seen.insert((it.id, it.rights.clone(), it.network));
                     if alike { Ok(()) } else { search.examine(it, workload, reach) }
@@ -94,7 +96,11 @@ impl Search {
                 search.found.entry((Kind::Unchecked, detail)).or_default();
             }
         }
-        Ok(search)
+        if let Some(error) = failure {
+            let detail = format!("has a cgroup that cannot be examined: {error}");
+            search.found.entry((Kind::Unchecked, detail)).or_default();
+        }
+        search
     }
 
     fn examine(
@@ -136,12 +142,12 @@ impl Search {
 }
 
 /// The cgroups whose processes are this workload's, and no sibling's or prover's.
-fn members(workload: &Workload) -> io::Result<Vec<Cgroup>> {
-    let mut cgroups = vec![workload.cgroup.clone()];
+fn members(workload: &Workload) -> Walk {
     let split = workload.binding.has(Binding::CHILDREN) && workload.cgroup == workload.anchor;
-    if !split {
-        cgroups = workload.cgroup.subtree()?;
-    }
-    cgroups.retain(|it| !crate::workloads::is_proof(it));
-    Ok(cgroups)
+    let mut walk = match split {
+        true => Walk { found: vec![workload.cgroup.clone()], failure: None },
+        false => workload.cgroup.walk(),
+    };
+    walk.found.retain(|it| !crate::workloads::is_proof(it));
+    walk
 }

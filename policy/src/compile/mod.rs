@@ -10,7 +10,7 @@ mod grants;
 use std::collections::HashSet;
 
 use enforcer_common::table::{Block, MAX_ENDPOINTS, MAX_TABLE_ENTRIES};
-use enforcer_common::{Class, Destination, Reason, TCP, UDP};
+use enforcer_common::{Class, Destination, Facts, Reason, TCP, UDP};
 
 use self::grants::Sets;
 use crate::prefix::Prefix;
@@ -67,7 +67,13 @@ pub fn compile(policy: &Policy, profile: &Profile) -> Result<Table, Problem> {
     }
     blocks.sort_by_key(BlockEntry::order);
     let (grants, labels) = sets.finish();
-    Ok(Table { endpoints, blocks, grants, labels })
+    let mut table = Table { endpoints, blocks, grants, labels };
+    // The backstop takes an endpoint for `judge`'s answer, so none may stay that `judge` overrules.
+    let holds = |(to, reason): &&(Destination, Reason)| {
+        table.judge(to, Facts::default(), &[]).reason == *reason
+    };
+    table.endpoints = table.endpoints.iter().filter(holds).copied().collect();
+    Ok(table)
 }
 
 fn endpoints(profile: &Profile) -> Vec<(Destination, Reason)> {

@@ -79,7 +79,7 @@ fn verify_shouts_about_audit_mode_and_fails_on_it_only_if_strict() {
 fn verify_fails_when_a_link_is_detached() {
     for (hook, cause) in [("connect4", "was not judged"), ("egress", "other hooks")] {
         let lab = Lab::new();
-        let links = lab.state_dir().join(format!("layout-1/links/{}", agents(&lab).id()));
+        let links = lab.links(&agents(&lab));
         lab.apply(&policy(""));
         assert_eq!(verify(&lab, &[])["passed"], true);
 

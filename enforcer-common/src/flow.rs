@@ -1,0 +1,171 @@
+//! What the backstop asks [`crate::judge`] about a socket's next packet.
+//!
+//! The kernel runs this for a packet, and the revoker for each socket that it lists, so the two
+//! cannot disagree about which flows are over.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::state::{Anchor, Binding, Mark, Memory};
+use crate::{Destination, Facts, Reason, TCP, UDP, Verdict};
+
+/// Also the state of a connected UDP socket.
+pub const ESTABLISHED: u32 = 1;
+pub const SYN_SENT: u32 = 2;
+pub const LISTEN: u32 = 10;
+
+/// A socket and its next packet, wherever they are seen from.
+pub trait Flow {
+    /// The kernel's TCP state.
+    fn state(&self) -> u32;
+    /// The socket's peer, and its protocol. NAT does not change it; another connect hook may.
+    fn peer(&self) -> Destination;
+    /// Where the packet is going, after any NAT.
+    fn packet_destination(&self, protocol: u8) -> Destination;
+    /// The broker that the socket asked for, if that is all that was kept of its `connect`.
+    fn recent_broker(&self) -> Option<Destination>;
+    /// Whether the local socket that would receive what is sent to `to` is this workload's.
+    fn is_received_by(&self, to: &Destination, workload: u64) -> bool;
+}
+
+/// The workload behind an attempt.
+#[derive(Clone, Copy, Debug)]
+pub struct Workload {
+    pub id: u64,
+    pub quarantined: bool,
+}
+
+/// What one anchor enforces in one generation.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Eq, PartialEq, Pod, Zeroable)]
+pub struct InForce {
+    pub binding: Binding,
+    pub anchor: u64,
+    pub generation: u32,
+    lane: u16,
+    pub epoch: u16,
+}
+
+#[inline(always)]
+pub fn has_one_peer(protocol: u8, state: u32) -> bool {
+    state != LISTEN && (protocol == TCP || state == ESTABLISHED)
+}
+
+/// A TCP connection's peer is fixed once it has answered. Until then, and always for UDP, another
+/// socket could take the port.
+#[inline(always)]
+pub fn has_fixed_peer(protocol: u8, state: u32) -> bool {
+    protocol == TCP && state != LISTEN && state != SYN_SENT
+}
+
+impl InForce {
+    /// The generation must be read before the anchor, so that the side it picks has been written.
+    #[inline(always)]
+    pub fn new(generation: u32, anchor: &Anchor) -> Self {
+        Self {
+            binding: anchor.sides[(generation & 1) as usize],
+            anchor: anchor.cgroup,
+            generation,
+            lane: anchor.lane as u16,
+            epoch: anchor.epoch,
+        }
+    }
+
+    #[inline(always)]
+    pub fn verdict(&self, reason: Reason) -> Verdict {
+        Verdict::of(reason, self.binding.has(Binding::AUDIT))
+    }
+
+    /// This anchor's cache on a socket, if it has a lane.
+    #[inline(always)]
+    pub fn mark<'a>(&self, memory: &'a Memory) -> Option<&'a Mark> {
+        memory.marks.get(usize::from(self.lane))
+    }
+
+    #[inline(always)]
+    pub fn mark_mut<'a>(&self, memory: &'a mut Memory) -> Option<&'a mut Mark> {
+        memory.marks.get_mut(usize::from(self.lane))
+    }
+
+    /// Whether the hooks have seen every change to the socket since they wrote its state.
+    #[inline(always)]
+    fn trusts(&self, memory: &Memory) -> bool {
+        self.mark(memory).is_none_or(|mark| mark.epoch() == self.epoch)
+    }
+
+    /// Whether the socket came from a listener, and not from a `connect`.
+    #[inline(always)]
+    pub fn is_accepted(&self, memory: &Memory) -> bool {
+        memory.flags & Memory::ACCEPTED != 0 && self.trusts(memory)
+    }
+
+    /// Whether the packet may be a datagram that was corked for an earlier destination, under an
+    /// earlier policy.
+    #[inline(always)]
+    pub fn may_be_left_over(&self, memory: &Memory) -> bool {
+        memory.flags & Memory::RETARGETED != 0
+            && self.mark(memory).is_none_or(|mark| mark.sent != self.generation)
+    }
+
+    /// The address that the process asked for, before any rewrite, wherever that is known. It
+    /// always has the socket's protocol.
+    #[inline(always)]
+    pub fn asked(&self, flow: &impl Flow, memory: &Memory) -> Destination {
+        let (peer, trusted) = (flow.peer(), self.trusts(memory));
+        if !has_one_peer(peer.protocol, flow.state()) {
+            if trusted && peer.protocol == UDP && memory.sent.protocol != 0 {
+                return memory.sent;
+            }
+            return flow.packet_destination(peer.protocol);
+        }
+        if self.may_be_left_over(memory) {
+            let packet = flow.packet_destination(peer.protocol);
+            if !packet.equals(&peer) {
+                return packet;
+            }
+        }
+        if !trusted {
+            peer
+        } else if memory.connected.protocol != 0 {
+            memory.connected
+        } else {
+            flow.recent_broker().unwrap_or(peer)
+        }
+    }
+
+    /// What the policy alone cannot tell about a packet to `asked`.
+    #[inline(always)]
+    pub fn facts(
+        &self,
+        flow: &impl Flow,
+        memory: &Memory,
+        workload: Workload,
+        asked: &Destination,
+    ) -> Facts {
+        // The other end may have closed since, which would make the look-up fail.
+        let found_earlier = has_fixed_peer(asked.protocol, flow.state())
+            && self
+                .mark(memory)
+                .is_some_and(|mark| mark.flags & Mark::OWN_PEER != 0 && mark.owner == workload.id);
+        Facts {
+            quarantined: workload.quarantined,
+            reply: self.binding.has(Binding::INBOUND) && self.is_accepted(memory),
+            own_listener: self.may_be_own(asked)
+                && (found_earlier || flow.is_received_by(asked, workload.id)),
+        }
+    }
+
+    /// Whether `own_loopback` could open this destination.
+    #[inline(always)]
+    pub fn may_be_own(&self, to: &Destination) -> bool {
+        self.binding.has(Binding::OWN_LOOPBACK) && to.address.is_loopback()
+    }
+}
+
+impl Memory {
+    /// Whether any anchor saw this workload bind or use the socket. Zero is no workload.
+    #[inline(always)]
+    pub fn is_owned_by(&self, workload: u64) -> bool {
+        let [a, b, c, d] = &self.marks;
+        a.owner == workload || b.owner == workload || c.owner == workload || d.owner == workload
+    }
+}

@@ -1,0 +1,60 @@
+//! Looks for a cgroup by its id, within a budget.
+//!
+//! One thread names every workload's records. A workload with many cgroups, or with many that end
+//! before they are named, must not be able to keep that thread from the others.
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
+
+use crate::cgroup::Cgroup;
+
+/// Searches are charged by what they read and not by the clock, so a slow machine names as many.
+const PER_DIRECTORY: Duration = Duration::from_micros(50);
+const PER_CHILD: Duration = Duration::from_micros(3);
+/// Searches below one cgroup may take one part in this many of the time, and all together one in four.
+const OWN_SHARE: u32 = 20;
+const ALL_SHARE: u32 = 4;
+/// How far ahead of its share any may get.
+const CREDIT: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Search {
+    /// When the searches below each cgroup will have been paid for, and when all of them will.
+    paid_at: HashMap<u64, Instant>,
+    all_paid_at: Option<Instant>,
+}
+
+impl Search {
+    /// The cgroup `wanted` and its siblings, which are often wanted next. Nothing, if it is not
+    /// below `top` or the budget is spent.
+    pub fn find(&mut self, top: Cgroup, wanted: u64) -> Vec<Cgroup> {
+        let now = Instant::now();
+        self.paid_at.retain(|_, at| *at > now);
+        let own = self.paid_at.entry(top.id).or_insert(now);
+        let all = self.all_paid_at.insert(self.all_paid_at.map_or(now, |at| at.max(now)));
+        let mut waiting = vec![top];
+        while *own < now + CREDIT
+            && *all < now + CREDIT
+            && let Some(parent) = waiting.pop()
+        {
+            let mut children = parent.children().unwrap_or_default();
+            let cost = PER_DIRECTORY + PER_CHILD * children.len() as u32;
+            *own += cost * OWN_SHARE;
+            *all += cost * ALL_SHARE;
+            if children.iter().any(|child| child.id == wanted) {
+                return children;
+            }
+            // Ids rise with time, so a cgroup's ancestors are older, and the newest are the likeliest.
+            children.retain(|child| child.id < wanted && has_children(child));
+            children.sort_by_key(|child| child.id);
+            waiting.extend(children);
+        }
+        Vec::new()
+    }
+}
+
+/// A directory has two links, and one more for each directory in it.
+fn has_children(cgroup: &Cgroup) -> bool {
+    cgroup.path.metadata().is_ok_and(|about| about.nlink() > 2)
+}

@@ -1,0 +1,49 @@
+//! The counters of each workload.
+//!
+//! The programs add a workload's own to one map, and may fill it. An anchor that is attached after
+//! that gets its counters in a second, so that what it covers is still counted and recorded.
+
+use std::io;
+
+use enforcer_common::state::Tally;
+
+use super::map::{Map, is_full};
+
+pub struct Tallies {
+    shared: Map<u64, Tally>,
+    spare: Map<u64, Tally>,
+}
+
+impl Tallies {
+    pub fn new(shared: Map<u64, Tally>, spare: Map<u64, Tally>) -> Self {
+        Self { shared, spare }
+    }
+
+    pub fn get(&self, workload: &u64) -> io::Result<Option<Tally>> {
+        self.shared.get(workload)?.map_or_else(|| self.spare.get(workload), |it| Ok(Some(it)))
+    }
+
+    pub fn add_anchor(&self, anchor: u64) -> io::Result<()> {
+        if self.get(&anchor)?.is_some() {
+            return Ok(());
+        }
+        let blank = Tally { anchor, ..Tally::default() };
+        match self.shared.set(&anchor, &blank) {
+            Err(error) if is_full(&error) => self.spare.set(&anchor, &blank),
+            result => result,
+        }
+    }
+
+    pub fn keys(&self) -> io::Result<Vec<u64>> {
+        Ok([self.shared.keys()?, self.spare.keys()?].concat())
+    }
+
+    pub fn entries(&self) -> io::Result<Vec<(u64, Tally)>> {
+        Ok([self.shared.entries()?, self.spare.entries()?].concat())
+    }
+
+    pub fn remove(&self, workload: &u64) -> io::Result<()> {
+        self.shared.remove(workload)?;
+        self.spare.remove(workload)
+    }
+}
