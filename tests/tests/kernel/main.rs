@@ -32,6 +32,7 @@ mod l9_neighbours;
 mod lab;
 mod limit;
 mod log_file;
+mod model;
 mod needs_mptcp;
 mod needs_sctp;
 mod needs_udplite;
