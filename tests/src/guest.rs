@@ -80,8 +80,9 @@ impl Guest {
         steps[done]();
         if done + 1 < steps.len() {
             fs::write(DONE, "+".repeat(done + 1)).expect("count the boot");
-            // A new line, because the test's name is printed again.
-            self.sh("echo >/dev/ttyS1; sync; systemctl reboot --force");
+            // Without these words, `cargo xtask vm` takes a reboot for a crash.
+            self.say("guest: rebooting");
+            self.sh("sync; systemctl reboot --force");
             eventually("the reboot", || None::<()>);
         }
     }

@@ -200,7 +200,8 @@ impl Drop for Diagnosis<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let state = self.0.try_sh(
-                "set +e; journalctl -p warning -n 10 -o cat | cut -c -300; tail -n 15 /var/log/pods/enforcer_*/*/*.log
+                "set +e; journalctl -o cat --grep '^F[0-9]{4} |Main process exited' | tail -n 10 | cut -c -300
+                 journalctl -p warning -n 10 -o cat | cut -c -300; tail -n 15 /var/log/pods/enforcer_*/*/*.log
                  kubectl get pods -A; kubectl events -A --types=Warning | grep -v DNS | tail -n 15",
             );
             eprintln!("{}", state.stdout);

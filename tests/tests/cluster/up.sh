@@ -13,7 +13,8 @@ ln -s /payload/kubernetes/* /payload/bin/enforcer /usr/local/bin
 
 serve() {
     systemd-run --quiet --unit "$(basename "$1")-test" --setenv GOGC=400 --setenv GODEBUG=asyncpreemptoff=1 \
-        --property Restart=always --property Delegate=yes --property TimeoutStopSec=1 "$@"
+        --property Restart=always --property RestartSec=1 --property StartLimitIntervalSec=0 \
+        --property Delegate=yes --property TimeoutStopSec=1 "$@"
 }
 until_true() {
     for _ in $(seq 300); do

@@ -11,17 +11,7 @@ use xshell::Shell;
 const PAGE: &str = "docs/kernels.md";
 const HEADER: &str = "| case | what |";
 
-/// The name of the test that a line reports as passed.
-fn passed(line: &str) -> Option<&str> {
-    line.strip_prefix("test ")?.strip_suffix(" ... ok")?.rsplit("::").next()
-}
-
-/// How many tests a program's last line reports as passed.
-pub fn total(line: &str) -> Option<usize> {
-    line.strip_prefix("test result: ok. ")?.split(' ').next()?.parse().ok()
-}
-
-/// Rewrites the table from each kernel's output, or with `check` fails if that would change it.
+/// Rewrites the table from the tests that passed on each kernel. With `check`, a change is an error.
 pub fn publish(sh: &Shell, kernels: &[(&str, Vec<String>)], check: bool) -> Result<()> {
     let page = sh.read_file(PAGE)?;
     let filled = fill(&page, kernels)?;
@@ -44,9 +34,9 @@ fn fill(page: &str, kernels: &[(&str, Vec<String>)]) -> Result<String> {
         let (case, what) = cells.next().zip(cells.next()).context("a row names no case")?;
         write!(table, "\n| {case} | {what} |")?;
         let prefix = format!("{}_", case.to_lowercase());
-        for (_, output) in kernels {
-            let ran =
-                output.iter().filter_map(|line| passed(line)).any(|it| it.starts_with(&prefix));
+        for (_, passed) in kernels {
+            let mut names = passed.iter().filter_map(|test| test.rsplit("::").next());
+            let ran = names.any(|name| name.starts_with(&prefix));
             table += if ran { " pass |" } else { " not run |" };
         }
     }
@@ -56,13 +46,18 @@ fn fill(page: &str, kernels: &[(&str, Vec<String>)]) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::vm::plan::{Progress, Step};
 
     #[test]
     fn a_case_passes_only_where_one_of_its_own_tests_did() {
         let page = "a\n\n| case | what |\n| --- | --- |\n| S1 | TCP |\n| S10 | replies |\n\nb\n";
-        let said = |line: &str| vec![line.to_owned()];
+        let passed = |line: &str| {
+            let mut progress = Progress::new(vec![Step::parse("kernel m::s10_a m::s1_a")]);
+            progress.read(line);
+            progress.passed
+        };
         let kernels =
-            [("x", said("test m::s10_a ... ok")), ("y", said("test m::s1_a ... ignored"))];
+            [("x", passed("test m::s10_a ... ok")), ("y", passed("test m::s1_a ... ignored"))];
         let filled = "a\n\n| case | what | x | y |\n| --- | --- | --- | --- |\n\
                       | S1 | TCP | not run | not run |\n| S10 | replies | pass | not run |\n\nb\n";
         assert_eq!(fill(page, &kernels).unwrap(), filled);

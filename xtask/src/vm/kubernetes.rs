@@ -5,9 +5,10 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
+use super::job::Job;
 use super::kernel::Kernel;
-use super::machine::Job;
-use super::{boot, image, programs};
+use super::plan::Step;
+use super::{image, programs, run_side_by_side};
 use crate::packages::{self, Purpose};
 use crate::workspace::Built;
 use crate::{conda, package};
@@ -56,15 +57,15 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
         COMMANDS.split(' ').map(|name| (commands.join(name), format!("kubernetes/{name}"))),
     );
 
-    let mut jobs = nodes.iter().map(|(driver, kernel)| Job {
+    let steps = Step::list(sh, "cluster", &built.test("cluster")?, &args.filters)?.one_by_one();
+    let jobs = nodes.iter().map(|(driver, kernel)| Job {
         name: format!("{driver} driver"),
         kernel,
         boot_option: format!("enforcer.driver={driver}"),
-        plan: vec![format!("cluster --test-threads=1 {}", args.filters.join(" "))],
+        steps: steps.clone(),
         files: files.clone(),
     });
-    // One at a time, since an idle control plane takes most of an emulated processor.
-    jobs.try_for_each(|job| boot(sh, &root_disk, &[job]).map(drop))
+    run_side_by_side(&root_disk, &jobs.collect::<Vec<_>>()).map(drop)
 }
 
 fn render(sh: &Shell, helm: &Path, check: bool) -> Result<()> {

@@ -4,9 +4,12 @@
 mod cases;
 pub mod guest;
 mod image;
+mod job;
 mod kernel;
 pub mod kubernetes;
 mod machine;
+mod monitor;
+mod plan;
 
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -14,8 +17,9 @@ use std::thread;
 use anyhow::{Result, anyhow, bail};
 use xshell::Shell;
 
+use self::job::Job;
 use self::kernel::Kernel;
-use self::machine::{Job, Machine};
+use self::plan::Step;
 use crate::package;
 use crate::packages::{self, Purpose};
 use crate::workspace::Built;
@@ -48,25 +52,27 @@ enum Suite {
 }
 
 impl Args {
-    /// The programs for the kernel at this place in the list. See [`guest::PLAN`].
-    fn plan(&self, place: usize) -> Vec<String> {
-        let (mut lab, mut host) = (self.filters.join(" "), self.filters.join(" "));
+    /// The steps for the kernel at this place in the list.
+    fn steps(&self, sh: &Shell, built: &Built, place: usize) -> Result<Vec<Step>> {
+        let (mut lab, mut host) = (self.filters.clone(), self.filters.clone());
         if self.cases {
             let cases =
-                ['s', 'l', 'd'].map(|kind| (1..=9).map(move |digit| format!("::{kind}{digit} ")));
+                ['s', 'l', 'd'].map(|kind| (1..=9).map(move |digit| format!("::{kind}{digit}")));
             lab = cases.into_iter().flatten().collect();
-            host = ["containers:: reboot::", "systemd::"][place % 2].to_owned();
+            let half = ["containers:: reboot::", "systemd::"][place % 2];
+            host = half.split(' ').map(str::to_owned).collect();
         }
-        let all = [
-            // Two at a time, since they often wait.
-            (Suite::Lab, format!("kernel --test-threads=2 {lab}")),
-            (Suite::Host, format!("host --test-threads=1 --skip=reboot:: {host}")),
-            // A reboot starts its program again, so that test gets a line of its own.
-            (Suite::Host, format!("host --skip=systemd:: --skip=containers:: {host}")),
-        ];
-        let wanted =
-            all.into_iter().filter(|(suite, _)| self.suite.is_none_or(|only| only == *suite));
-        wanted.map(|(_, line)| line).collect()
+        let mut steps = Vec::new();
+        if self.suite != Some(Suite::Host) {
+            steps.push(Step::list(sh, "kernel", &built.test("kernel")?, &lab)?);
+        }
+        if self.suite != Some(Suite::Lab) {
+            let mut host = Step::list(sh, "host", &built.test("host")?, &host)?;
+            // These leave the machine with a broken policy.
+            host.tests.sort_by_key(|test| test.starts_with("reboot::"));
+            steps.extend(host.one_by_one());
+        }
+        Ok(steps)
     }
 }
 
@@ -80,16 +86,18 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     let mut files = programs(&built, &["kernel", "host"])?;
     files.push((package::build(sh, &built)?, "dist".into()));
 
-    let jobs = kernels.iter().enumerate().map(|(place, kernel)| Job {
-        name: kernel.release.clone(),
-        kernel,
-        plan: args.plan(place),
-        boot_option: String::new(),
-        files: files.clone(),
+    let jobs = kernels.iter().enumerate().map(|(place, kernel)| {
+        Ok(Job {
+            name: kernel.release.clone(),
+            kernel,
+            steps: args.steps(sh, &built, place)?,
+            boot_option: String::new(),
+            files: files.clone(),
+        })
     });
-    let outputs = boot(sh, &root_disk, &jobs.collect::<Vec<_>>())?;
+    let passed = run_side_by_side(&root_disk, &jobs.collect::<Result<Vec<_>>>()?)?;
     if args.kernel.is_empty() && args.suite.is_none() {
-        let columns: Vec<_> = names.iter().map(String::as_str).zip(outputs).collect();
+        let columns: Vec<_> = names.iter().map(String::as_str).zip(passed).collect();
         cases::publish(sh, &columns, args.check)?;
     }
     Ok(())
@@ -102,25 +110,24 @@ fn programs(built: &Built, tests: &[&str]) -> Result<Vec<(PathBuf, String)>> {
     all.map(|(path, name)| Ok((path?, format!("bin/{name}")))).collect()
 }
 
-/// Runs the jobs side by side, and gives the output of each if all passed.
-fn boot(sh: &Shell, root_disk: &Path, jobs: &[Job<'_>]) -> Result<Vec<Vec<String>>> {
-    let processors = (thread::available_parallelism()?.get() / jobs.len()).clamp(1, 4);
-    let prepare = |job| Machine::prepare(sh, job, root_disk, processors);
-    let machines: Vec<_> = jobs.iter().map(prepare).collect::<Result<_>>()?;
-    let guests = machines.into_iter().map(|mut machine| thread::spawn(move || machine.run()));
-    let (mut outputs, mut failures) = (Vec::new(), Vec::new());
-    for (job, guest) in jobs.iter().zip(guests.collect::<Vec<_>>()) {
-        match guest.join().unwrap_or_else(|_| Err(anyhow!("{} panicked", job.name))) {
-            Ok(output) => {
-                let count: usize = output.iter().filter_map(|line| cases::total(line)).sum();
-                println!("{}: {count} tests passed", job.name);
-                outputs.push(output);
+/// Runs every job to its end, and gives the tests that passed in each, if none failed.
+fn run_side_by_side(root_disk: &Path, jobs: &[Job<'_>]) -> Result<Vec<Vec<String>>> {
+    let outcomes: Vec<_> = thread::scope(|scope| {
+        let running: Vec<_> = jobs.iter().map(|job| scope.spawn(|| job.run(root_disk))).collect();
+        running.into_iter().map(|thread| thread.join()).collect()
+    });
+    let (mut all_passed, mut failures) = (Vec::new(), Vec::new());
+    for (job, outcome) in jobs.iter().zip(outcomes) {
+        match outcome.unwrap_or_else(|_| Err(anyhow!("xtask panicked"))) {
+            Ok(passed) => {
+                println!("{}: {} tests passed", job.name, passed.len());
+                all_passed.push(passed);
             }
-            Err(error) => failures.push(format!("{error:#}")),
+            Err(error) => failures.push(format!("{}: {error:#}", job.name)),
         }
     }
     if !failures.is_empty() {
-        bail!("{}", failures.join("; "));
+        bail!("{}", failures.join("\n"));
     }
-    Ok(outputs)
+    Ok(all_passed)
 }
