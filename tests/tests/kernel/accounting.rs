@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::wire::Request;
-use enforcer_tests::{EPERM, Probe, Record, Records, scaled};
+use enforcer_tests::{Daemon, EPERM, Probe, Record, Records, scaled};
 
 use crate::fleet::Fleet;
 
@@ -21,6 +21,14 @@ fn of(records: &Records, workload: &str) -> Records {
     Records(records.0.iter().filter(own).cloned().collect())
 }
 
+/// Stops the daemon once its log accounts for this many attempts. A stop gives the log only a few
+/// seconds, which on a slow machine are too few for a large backlog.
+#[track_caller]
+fn stop_after(daemon: Daemon, attempts: u64) -> Records {
+    daemon.await_records("the backlog to be written", |records| records.accounted() >= attempts);
+    daemon.stop()
+}
+
 fn losses(records: &Records) -> Vec<&str> {
     let mut reasons: Vec<_> = records.of_type("lost").filter_map(|it| it.text("reason")).collect();
     reasons.dedup();
@@ -34,7 +42,7 @@ fn repeats_are_folded_and_none_is_lost() {
     let mut agent = fleet.agent("/agents/a");
     let daemon = fleet.lab.daemon(&fleet.policy(""));
     assert_eq!(agent.flood(Tcp, fleet.site.address(), 15_000), [(EPERM as i32, 15_000)].into());
-    let records = daemon.stop();
+    let records = stop_after(daemon, 15_000);
     assert_eq!((records.total("connection"), records.total("lost")), (15_000, 0));
     assert!(records.of_type("connection").count() < 1_000);
     assert!(fleet.site.received().is_empty());
@@ -53,7 +61,7 @@ fn a_flood_spends_its_own_budget_and_no_other() {
         assert_eq!(quiet.reach(Tcp, fleet.broker.address()), Ok(()));
         assert_eq!(quiet.reach(Udp, fleet.site.address()), Err(EPERM));
     }
-    let records = daemon.stop();
+    let records = stop_after(daemon, attempts + 20);
     let (loud, quiet) = (of(&records, "/agents/loud"), of(&records, "/agents/quiet"));
     assert_eq!((quiet.total("connection"), quiet.total("lost")), (20, 0));
     assert_eq!(loud.accounted(), attempts);
@@ -72,7 +80,7 @@ fn decisions_wait_for_the_daemon_and_a_flood_leaves_room_for_others() {
     let attempts = scan(&fleet, &mut loud, 60_000);
     let few = scan(&fleet, &mut quiet, 3_000);
 
-    let records = fleet.lab.launch().arg("--record-budget=0").start().stop();
+    let records = stop_after(fleet.lab.launch().arg("--record-budget=0").start(), attempts + few);
     let (loud, quiet) = (of(&records, "/agents/loud"), of(&records, "/agents/quiet"));
     assert_eq!((quiet.total("connection"), quiet.total("lost")), (few, 0));
     assert!(loud.total("connection") > 15_000 && losses(&loud) == ["buffer_full"]);
@@ -134,7 +142,7 @@ fn the_counts_add_up_over_kills_during_a_flood() {
         });
         attempts += 41_000;
     }
-    let records = launch().start().stop();
+    let records = stop_after(launch().start(), attempts);
     assert_eq!(records.accounted(), attempts);
     assert!(losses(&records).contains(&"restart") && records.total("connection") > 0);
     assert!(records.is_contiguous());
