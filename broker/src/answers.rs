@@ -7,8 +7,9 @@ use hyper::body::Bytes;
 use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use redact::{Key, Redactor};
 
+use crate::quota::Turn;
 use crate::record::Entry;
-use crate::refusal::{Reason, Refusal, unreachable};
+use crate::refusal::{Reason, Refusal};
 
 /// `withheld` if the body is the standard refusal, and otherwise `passed`.
 const RESULT: HeaderName = HeaderName::from_static("x-sanitize-result");
@@ -23,11 +24,12 @@ impl Sanitizer {
     pub async fn clean(
         self: &Arc<Self>,
         answer: Bytes,
+        turn: &Turn,
         entry: &mut Entry,
     ) -> Result<Response<String>, Refusal> {
         let this = Arc::clone(self);
         let work = move || anyhow::Ok(this.redactor.redact(redact::as_text(&answer)?));
-        let clean = tokio::task::spawn_blocking(work).await.map_err(unreachable)?;
+        let clean = turn.run_blocking(work).await?;
         let clean = clean.map_err(|error| Reason::Binary.because(error))?;
         entry.decision.redactions = Some(clean.counts);
         if clean.withheld {

@@ -10,13 +10,13 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::config::Config;
-use crate::dial::Dialer;
 use crate::fetch::{Asked, Errand};
 use crate::files::{FileTool, Intent};
+use crate::quota::Turn;
 use crate::record::{Entry, clipped};
-use crate::refusal::{Reason, Refusal, unreachable};
-use crate::server::{PATIENCE, json_response};
-use crate::tenants::{Named, Tenant, Work};
+use crate::refusal::{Reason, Refusal};
+use crate::server::{REQUEST_TIMEOUT, json_response};
+use crate::tenants::{ActiveTenant, Named, Work};
 
 const MAX_CALL_BYTES: usize = 1 << 20;
 
@@ -31,8 +31,8 @@ pub fn route(path: &str) -> Option<&'static str> {
 
 pub struct Call<'a> {
     pub config: &'a Config,
-    pub dialer: &'a Dialer,
-    pub tenant: &'a Tenant,
+    pub tenant: &'a ActiveTenant,
+    pub turn: &'a Turn,
     pub entry: &'a mut Entry,
 }
 
@@ -45,7 +45,8 @@ impl Call<'_> {
         let route = request.uri().path().to_owned();
         match (request.method(), route.strip_prefix("/tools/")) {
             (&Method::POST, None) if route == "/fetch" => {
-                let errand = read_json::<Asked>(request).await?.errand(self.tenant, self.entry)?;
+                let errand =
+                    read_json::<Asked>(request).await?.errand(&self.tenant.settings, self.entry)?;
                 Ok(json_response(&self.send(errand).await?))
             }
             (&Method::POST, None) if route == "/redact" => {
@@ -67,7 +68,7 @@ impl Call<'_> {
         request: Request<Incoming>,
     ) -> Result<Response<String>, Refusal> {
         self.entry.decision.tool = Some(clipped(name));
-        let tools = &self.tenant.tools;
+        let tools = &self.tenant.settings.tools;
         let names = || Vec::from_iter(tools.keys().cloned()).join(", ");
         let unknown = || Reason::UnknownTool.because(format!("the tools are: {}", names()));
         let Named { work, redact } = tools.get(name).ok_or_else(unknown)?;
@@ -83,7 +84,7 @@ impl Call<'_> {
 
     async fn send(&mut self, errand: Errand<'_>) -> Result<Value, Refusal> {
         self.entry.decision.method = clipped(errand.method.as_str());
-        errand.run(self.dialer, &self.config.limits, self.entry).await
+        errand.run(self.tenant, &self.config.limits, self.entry).await
     }
 
     async fn file(
@@ -97,8 +98,8 @@ impl Call<'_> {
         self.entry.decision.path = Some(clipped(&call.path));
         // From here it is done even if the caller leaves, and then it must not be recorded as denied.
         self.entry.allow();
-        let done = tokio::task::spawn_blocking(move || tool.run(&call, most));
-        let (result, bytes) = done.await.map_err(unreachable)??;
+        let done = self.turn.run_blocking(move || tool.run(&call, most));
+        let (result, bytes) = done.await??;
         self.entry.decision.bytes = bytes as u64;
         self.entry.answered(200);
         Ok(result)
@@ -107,14 +108,20 @@ impl Call<'_> {
     async fn clean(self, answer: Bytes) -> Result<Response<String>, Refusal> {
         let absent =
             || Reason::BadRequest.because("the broker's configuration has no [redact] table");
-        self.config.sanitizer.as_ref().ok_or_else(absent)?.clean(answer, self.entry).await
+        self.config
+            .sanitizer
+            .as_ref()
+            .ok_or_else(absent)?
+            .clean(answer, self.turn, self.entry)
+            .await
     }
 }
 
 async fn read(request: Request<Incoming>, most: usize) -> Result<Bytes, Refusal> {
     let bad =
         |cause: &dyn Display| Reason::BadRequest.because(format!("cannot read the body: {cause}"));
-    let body = tokio::time::timeout(PATIENCE, Limited::new(request.into_body(), most).collect());
+    let body =
+        tokio::time::timeout(REQUEST_TIMEOUT, Limited::new(request.into_body(), most).collect());
     match body.await.map_err(|error| bad(&error))? {
         Ok(body) => Ok(body.to_bytes()),
         Err(error) if error.is::<LengthLimitError>() => {

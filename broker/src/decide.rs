@@ -11,6 +11,8 @@ use url::{Host, Url};
 use crate::refusal::{Reason, Refusal};
 
 const MAX_URL_BYTES: usize = 8192;
+/// These two would hand back a tunnel, or the broker's own headers.
+pub const NEVER_SENT: [Method; 2] = [Method::CONNECT, Method::TRACE];
 
 #[derive(Clone, Debug)]
 pub struct Rule {
@@ -19,6 +21,13 @@ pub struct Rule {
     pub methods: Vec<Method>,
     /// Each takes in what is below it. Empty means all.
     pub paths: Vec<String>,
+}
+
+impl Rule {
+    /// Whether it allows every method and path.
+    pub fn is_whole(&self) -> bool {
+        self.methods.is_empty() && self.paths.is_empty()
+    }
 }
 
 impl From<Site> for Rule {
@@ -90,15 +99,17 @@ pub fn decide(rules: &[Rule], method: Option<&Method>, url: &Url) -> Result<Targ
     keep(&|rule| rule.site.plain == plain, reason, what)?;
     keep(&|rule| rule.site.port == port, Reason::PortNotAllowed, "this port of ")?;
     if let Some(method) = method {
-        // These two would hand back a tunnel, or the broker's own headers.
-        let is_usual = ![Method::CONNECT, Method::TRACE].contains(method);
+        let is_usual = !NEVER_SENT.contains(method);
         let fits =
             |rule: &Rule| is_usual && (rule.methods.is_empty() || rule.methods.contains(method));
         keep(&fits, Reason::MethodNotAllowed, "this method at ")?;
         keep(&|rule| is_within(url.path(), &rule.paths), Reason::PathNotAllowed, "this path at ")?;
     } else {
-        let is_whole = |rule: &Rule| rule.methods.is_empty() && rule.paths.is_empty();
-        keep(&is_whole, Reason::TunnelNotAllowed, "every method and path, as a tunnel needs, at ")?;
+        keep(
+            &Rule::is_whole,
+            Reason::TunnelNotAllowed,
+            "every method and path, as a tunnel needs, at ",
+        )?;
     }
     Ok(Target { host, port, plain })
 }
@@ -112,7 +123,7 @@ fn names(hosts: &Hosts, host: &Host) -> bool {
 }
 
 /// The parser has resolved `..`, but some servers find more of them after decoding, or before a `;`.
-fn is_within(path: &str, prefixes: &[String]) -> bool {
+pub fn is_within(path: &str, prefixes: &[String]) -> bool {
     let lower = path.to_ascii_lowercase();
     let is_plain = !["%2f", "%5c", "%2e", "%25", ";"].iter().any(|odd| lower.contains(odd));
     let is_below = |prefix: &String| {

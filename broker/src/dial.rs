@@ -19,17 +19,17 @@ use percent_encoding::percent_decode_str;
 use policy::{Classifier, Policy};
 use rustix::net::sockopt;
 use rustls::crypto::ring;
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::task::JoinSet;
+use tokio::sync::Semaphore;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use url::{Host, Position, Url};
 
-use crate::config::Config;
+use crate::config::{Config, seconds};
 use crate::decide::{Addresses, Target};
 use crate::record::Entry;
 use crate::refusal::{Reason, Refusal, unreachable};
@@ -46,45 +46,70 @@ const MAX_HEAD_BYTES: usize = 128 << 10;
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
+/// One tenant's way to the sites.
 pub struct Dialer {
-    /// A broker that has an upstream, or only addresses to visit, can do without one.
+    settings: Arc<Settings>,
+    /// Its own, since a resolver has few connections, which slow names could fill. A broker that has
+    /// an upstream, or only addresses to visit, can do without one.
     resolver: Result<TokioResolver, String>,
+    /// See [`crate::descriptors`].
+    dials: Semaphore,
+}
+
+/// What all tenants' dialers have in common.
+pub struct Settings {
     addresses: Addresses,
     upstream: Option<Url>,
     own_roots: Vec<CertificateDer<'static>>,
     /// Made on first use, since a proxy that only tunnels needs no certificates.
     tls: OnceLock<Result<TlsConnector, rustls::Error>>,
-    patience: Duration,
+    connect_timeout: Duration,
+    stalled_timeout: Duration,
 }
 
-impl Dialer {
-    pub fn new(config: &Config, host: Vec<IpAddr>) -> Result<Self> {
-        let resolver = TokioResolver::builder_tokio().and_then(|mut builder| {
-            builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
-            // Or a server that gives no SOA would be asked for a missing AAAA record on every request.
-            builder.options_mut().negative_min_ttl = Some(Duration::from_secs(1));
-            builder.build()
-        });
-        let mut own_roots = Vec::new();
-        if let Some(file) = &config.ca_file {
-            let read = CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
-            own_roots = read.with_context(|| format!("cannot read {}", file.display()))?;
-            anyhow::ensure!(!own_roots.is_empty(), "{} has no PEM certificate", file.display());
-        }
+/// Lies among an answer's extensions. Dropping it closes the connection, whatever is still unsent.
+#[derive(Clone)]
+pub struct SiteConnection {
+    _task: Arc<AbortOnDrop>,
+}
+
+struct AbortOnDrop(AbortHandle);
+
+impl Drop for AbortOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl Settings {
+    pub fn new(config: &Config, host: Vec<IpAddr>) -> Self {
         let site = Policy {
             internal_networks: config.internal_networks.clone(),
             nat64_prefixes: config.nat64_prefixes.clone(),
             ..Policy::default()
         };
         let opened = config.allow_networks.clone();
-        Ok(Self {
-            resolver: resolver.map_err(|error| format!("cannot use /etc/resolv.conf: {error}")),
+        Self {
             addresses: Addresses { classes: Classifier::new(&site), host, opened },
             upstream: config.upstream.clone(),
-            own_roots,
+            own_roots: config.authorities.clone(),
             tls: OnceLock::new(),
-            patience: Duration::from_secs(config.limits.connect_seconds.get().into()),
-        })
+            connect_timeout: seconds(config.limits.connect_seconds),
+            stalled_timeout: seconds(config.limits.stalled_seconds),
+        }
+    }
+}
+
+impl Dialer {
+    pub fn new(settings: Arc<Settings>, dials: usize) -> Self {
+        let resolver = TokioResolver::builder_tokio().and_then(|mut builder| {
+            builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
+            // Or a server that gives no SOA would be asked for a missing AAAA record on every request.
+            builder.options_mut().negative_min_ttl = Some(Duration::from_secs(1));
+            builder.build()
+        });
+        let resolver = resolver.map_err(|error| format!("cannot use /etc/resolv.conf: {error}"));
+        Self { settings, resolver, dials: Semaphore::new(dials) }
     }
 
     /// A stream to the site, or for plain HTTP to the upstream proxy.
@@ -94,18 +119,20 @@ impl Dialer {
         entry: &mut Entry,
     ) -> Result<Box<dyn Stream>, Refusal> {
         entry.allow();
-        let opened = timeout(self.patience, async {
+        let opened = timeout(self.settings.connect_timeout, async {
+            let _dial = self.dials.acquire().await.map_err(unreachable)?;
             // Behind an upstream, names are that proxy's to look up and to check.
-            let unresolved = self.upstream.is_some() && matches!(target.host, Host::Domain(_));
+            let unresolved =
+                self.settings.upstream.is_some() && matches!(target.host, Host::Domain(_));
             let found = if unresolved { Vec::new() } else { self.look_up(&target.host).await? };
-            self.addresses.check(&found).map_err(|(address, refusal)| {
+            self.settings.addresses.check(&found).map_err(|(address, refusal)| {
                 entry.decision.address = Some(address);
                 refusal
             })?;
-            if let Some(upstream) = &self.upstream {
+            if let Some(upstream) = &self.settings.upstream {
                 return self.through(upstream, target).await;
             }
-            let stream = connect(&found, target.port).await?;
+            let stream = connect(&found, target.port, self.settings.stalled_timeout).await?;
             entry.decision.address = stream.peer_addr().ok().map(|peer| peer.ip().to_canonical());
             Ok(Box::new(stream) as Box<dyn Stream>)
         });
@@ -121,7 +148,7 @@ impl Dialer {
         entry: &mut Entry,
     ) -> Result<Response<Incoming>, Refusal> {
         let (authority, mut uri) = (target.authority(), url[Position::BeforePath..].to_owned());
-        if let Some(upstream) = self.upstream.as_ref().filter(|_| target.plain) {
+        if let Some(upstream) = self.settings.upstream.as_ref().filter(|_| target.plain) {
             uri = format!("http://{authority}{uri}");
             request.headers_mut().extend(authorization(upstream));
         }
@@ -133,7 +160,7 @@ impl Dialer {
             let name = target.host.to_string().trim_matches(['[', ']']).to_owned();
             let handshake =
                 self.tls()?.connect(ServerName::try_from(name).map_err(unreachable)?, stream);
-            let done = timeout(self.patience, handshake).await;
+            let done = timeout(self.settings.connect_timeout, handshake).await;
             let done =
                 done.map_err(|_| Reason::Timeout.because("the TLS handshake took too long"))?;
             stream = Box::new(done.context("TLS failed").map_err(unreachable)?);
@@ -159,7 +186,8 @@ impl Dialer {
     async fn through(&self, upstream: &Url, target: &Target) -> Result<Box<dyn Stream>, Refusal> {
         let host = upstream.host().context("the upstream has no host").map_err(unreachable)?;
         let found = self.look_up(&host.to_owned()).await?;
-        let stream = connect(&found, upstream.port().unwrap_or(80)).await?;
+        let stream =
+            connect(&found, upstream.port().unwrap_or(80), self.settings.stalled_timeout).await?;
         if target.plain {
             return Ok(Box::new(stream));
         }
@@ -168,13 +196,13 @@ impl Dialer {
             let request = Request::connect(&authority).header(HOST, &authority);
             let mut request = request.body(Empty::new().map_err(|never| match never {}).boxed())?;
             request.headers_mut().extend(authorization(upstream));
-            let answer = exchange(Box::new(stream), request).await?;
+            let mut answer = exchange(Box::new(stream), request).await?;
             anyhow::ensure!(
                 answer.status().is_success(),
                 "the upstream proxy said {}",
                 answer.status()
             );
-            Ok(TokioIo::new(hyper::upgrade::on(answer).await?))
+            Ok(TokioIo::new(hyper::upgrade::on(&mut answer).await?))
         };
         Ok(Box::new(tunnel.await.map_err(unreachable)?))
     }
@@ -183,7 +211,9 @@ impl Dialer {
         let make = || {
             let mut roots = RootCertStore::empty();
             let system = rustls_native_certs::load_native_certs().certs;
-            roots.add_parsable_certificates(system.into_iter().chain(self.own_roots.clone()));
+            roots.add_parsable_certificates(
+                system.into_iter().chain(self.settings.own_roots.clone()),
+            );
             #[expect(
                 deprecated,
                 reason = "it lacks post-quantum key exchange, but is far lighter to build"
@@ -192,12 +222,12 @@ impl Dialer {
             let builder = builder.with_safe_default_protocol_versions()?;
             Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()).into())
         };
-        self.tls.get_or_init(make).as_ref().map_err(|error| unreachable(error.clone()))
+        self.settings.tls.get_or_init(make).as_ref().map_err(|error| unreachable(error.clone()))
     }
 }
 
 /// The first of the addresses to answer. The families take turns, since a host may lack one.
-async fn connect(addresses: &[IpAddr], port: u16) -> Result<TcpStream, Refusal> {
+async fn connect(addresses: &[IpAddr], port: u16, stalled: Duration) -> Result<TcpStream, Refusal> {
     let (v4, v6): (Vec<_>, Vec<_>) = addresses.iter().partition(|it| it.is_ipv4());
     let turns = (0..MOST_TRIED).flat_map(|turn| [v4.get(turn), v6.get(turn)]);
     let mut waiting =
@@ -209,7 +239,7 @@ async fn connect(addresses: &[IpAddr], port: u16) -> Result<TcpStream, Refusal> 
         }
         match timeout(HEAD_START, attempts.join_next()).await {
             Ok(Some(Ok(Ok(stream)))) => {
-                return tune(&stream).map(|()| stream).map_err(unreachable);
+                return tune(&stream, stalled).map(|()| stream).map_err(unreachable);
             }
             Ok(Some(Ok(Err(error)))) => failure = anyhow!(error).context("cannot connect"),
             Ok(None) => return Err(unreachable(failure)),
@@ -218,9 +248,11 @@ async fn connect(addresses: &[IpAddr], port: u16) -> Result<TcpStream, Refusal> 
     }
 }
 
-/// No delay for small writes, and an end to a connection whose peer has vanished. A listener passes
-/// both on to what it accepts.
-pub fn tune(socket: impl AsFd) -> io::Result<()> {
+/// No delay for small writes, and an end to a connection whose peer has vanished, or has taken
+/// nothing of what waits for it for as long as `stalled`. A listener passes these on to what it accepts.
+pub fn tune(socket: impl AsFd, stalled: Duration) -> io::Result<()> {
+    let milliseconds = i32::try_from(stalled.as_millis()).unwrap_or(i32::MAX);
+    sockopt::set_tcp_user_timeout(&socket, milliseconds.cast_unsigned())?;
     sockopt::set_tcp_nodelay(&socket, true)?;
     sockopt::set_socket_keepalive(&socket, true)?;
     Ok(sockopt::set_tcp_keepidle(&socket, SILENCE)?)
@@ -228,14 +260,20 @@ pub fn tune(socket: impl AsFd) -> io::Result<()> {
 
 async fn exchange(stream: Box<dyn Stream>, request: Request<Body>) -> Result<Response<Incoming>> {
     let mut builder = hyper::client::conn::http1::Builder::new();
-    let handshake = builder.max_buf_size(MAX_HEAD_BYTES).handshake(TokioIo::new(stream));
+    builder.max_header_size(MAX_HEAD_BYTES).max_buf_size(MAX_HEAD_BYTES);
+    let handshake = builder.handshake(TokioIo::new(stream));
     let (mut sender, connection) = handshake.await?;
-    tokio::spawn(connection.with_upgrades());
-    Ok(sender.send_request(request).await?)
+    let task = AbortOnDrop(tokio::spawn(connection.with_upgrades()).abort_handle());
+    let mut response = sender.send_request(request).await?;
+    response.extensions_mut().insert(SiteConnection { _task: task.into() });
+    Ok(response)
 }
 
 fn authorization(upstream: &Url) -> Option<(hyper::header::HeaderName, HeaderValue)> {
-    let pair = format!("{}:{}", upstream.username(), upstream.password()?);
+    let pair = format!("{}:{}", upstream.username(), upstream.password().unwrap_or_default());
+    if pair == ":" {
+        return None;
+    }
     let encoded = BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&pair)));
     Some((PROXY_AUTHORIZATION, format!("Basic {encoded}").try_into().ok()?))
 }

@@ -4,14 +4,13 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::header::{CONNECTION, HeaderMap};
 use hyper::{Request, Response};
-use tokio::sync::OwnedSemaphorePermit;
 
 use crate::decide;
-use crate::dial::Dialer;
+use crate::dial::SiteConnection;
 use crate::record::Entry;
 use crate::refusal::Refusal;
-use crate::server::Body;
-use crate::tenants::Tenant;
+use crate::server::{Body, Place};
+use crate::tenants::ActiveTenant;
 
 const HOP_BY_HOP: [&str; 8] = [
     "connection",
@@ -38,16 +37,15 @@ const USUAL: [&str; 8] = [
 ];
 
 pub async fn send(
-    dialer: &Dialer,
-    tenant: &Tenant,
+    ActiveTenant { settings, dialer, .. }: &ActiveTenant,
     mut request: Request<Incoming>,
     entry: &mut Entry,
 ) -> Result<Response<Incoming>, Refusal> {
     let url = decide::parse(&request.uri().to_string(), None)?;
     entry.aim(&url);
-    let target = decide::decide(&tenant.rules, Some(request.method()), &url)?;
+    let target = decide::decide(&settings.rules, Some(request.method()), &url)?;
     strip(request.headers_mut());
-    if decide::decide(&tenant.rules, None, &url).is_err() {
+    if decide::decide(&settings.rules, None, &url).is_err() {
         keep_only_the_usual(request.headers_mut());
     }
     let mut response = dialer.send(&target, &url, request.map(BodyExt::boxed), entry).await?;
@@ -57,15 +55,12 @@ pub async fn send(
 }
 
 /// Passes the answer on. Its record is written, and its place freed, when the body ends.
-pub fn relay(
-    response: Response<Incoming>,
-    mut entry: Entry,
-    place: OwnedSemaphorePermit,
-) -> Response<Body> {
+pub fn relay(mut response: Response<Incoming>, mut entry: Entry, place: Place) -> Response<Body> {
+    let connection = response.extensions_mut().remove::<SiteConnection>();
     response.map(|body| {
         let counted = body.map_frame(move |frame| {
             // Named whole, or the closure would take only the field.
-            let (entry, _place) = (&mut entry, &place);
+            let (entry, _held) = (&mut entry, (&place, &connection));
             entry.decision.bytes += frame.data_ref().map_or(0, |data| data.len() as u64);
             frame
         });

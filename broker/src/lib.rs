@@ -6,21 +6,28 @@
 #![forbid(unsafe_code)]
 
 mod answers;
+mod backlog;
 mod body;
 mod calls;
 mod config;
 mod decide;
+mod descriptors;
 mod dial;
 mod fetch;
 mod files;
 mod forward;
+mod half_closed;
+mod quota;
 mod record;
 mod refusal;
 mod server;
+mod strip;
 mod tenants;
 mod tools;
 mod tunnel;
+mod waiting;
 
 pub use config::{Config, MAX_CONFIG_BYTES};
 pub use record::{Decision, Log};
 pub use server::Broker;
+pub use strip::strip_standard_input;

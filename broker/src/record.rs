@@ -8,11 +8,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use crate::backlog::Slot;
 use crate::refusal::{Reason, Refusal};
 
 const MAX_TEXT_BYTES: usize = 512;
 
-/// Takes each record. While it blocks, so does the broker, so nothing passes unrecorded.
+/// Takes each record, on a thread of its own. While it blocks, records queue up, and then requests
+/// wait, so nothing passes unrecorded. The broker drops it after its last record.
 pub type Log = Arc<dyn Fn(Decision) + Send + Sync>;
 
 // The fields of a `request` record. Their doc comments are published in its JSON Schema.
@@ -70,7 +72,8 @@ pub struct Entry {
     pub decision: Decision,
     /// Whether the reply is to carry a checksum.
     pub is_signed: bool,
-    log: Log,
+    /// Until it has one, nothing may be done for the request, and there is nothing to record.
+    pub slot: Option<Slot>,
 }
 
 /// As much of an agent's text as a record takes.
@@ -79,7 +82,7 @@ pub fn clipped(text: &str) -> String {
 }
 
 impl Entry {
-    pub fn new(log: &Log, via: &str, method: &str) -> Self {
+    pub fn new(via: &str, method: &str) -> Self {
         let decision = Decision {
             verdict: "deny".into(),
             reason: Reason::Cancelled.name(),
@@ -87,7 +90,7 @@ impl Entry {
             method: clipped(method),
             ..Decision::default()
         };
-        Self { decision, is_signed: false, log: Arc::clone(log) }
+        Self { decision, is_signed: false, slot: None }
     }
 
     pub fn aim(&mut self, url: &Url) {
@@ -114,18 +117,20 @@ impl Entry {
     }
 
     /// Writes this hop of a redirect, and becomes the next.
-    pub fn follow(&mut self, method: &str) {
-        let mut next = Self::new(&self.log, &self.decision.via, method);
+    pub fn follow(&mut self, method: &str, slot: Slot) {
+        let mut next = Self::new(&self.decision.via, method);
         let Decision { tenant, instance, tool, .. } = self.decision.clone();
         (next.decision.tenant, next.decision.instance, next.decision.tool) =
             (tenant, instance, tool);
-        next.is_signed = self.is_signed;
+        (next.is_signed, next.slot) = (self.is_signed, Some(slot));
         *self = next;
     }
 }
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        (self.log)(std::mem::take(&mut self.decision));
+        if let Some(slot) = self.slot.take() {
+            slot.fill(std::mem::take(&mut self.decision));
+        }
     }
 }

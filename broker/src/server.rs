@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use http_body_util::combinators::BoxBody;
@@ -16,42 +16,55 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::OwnedSemaphorePermit;
 
+use crate::backlog::{self, Backlog};
 use crate::calls::{self, Call};
-use crate::config::Config;
+use crate::config::{Config, seconds};
 use crate::dial::{self, Dialer};
+use crate::quota::{Quota, Turn};
 use crate::record::{Entry, Log};
 use crate::refusal::{Reason, Refusal};
+use crate::tenants::ActiveTenant;
 use crate::tunnel::Tunnel;
-use crate::{forward, tenants, tunnel};
+use crate::waiting::{Admitted, Connection, WaitingList};
+use crate::{descriptors, forward, tenants, tunnel};
 
-/// Beside tunnels, which count against their tenants.
-const MAX_CONNECTIONS: usize = 4096;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// For a request's head, and again for a call's body.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) type Body = BoxBody<Bytes, hyper::Error>;
 
 pub struct Broker {
+    /// Its tenants have moved to `tenants`.
     config: Config,
-    dialer: Dialer,
-    log: Log,
+    tenants: Vec<ActiveTenant>,
+    /// For the records of callers that have no valid token.
+    strangers: Backlog,
+    waiting: Arc<WaitingList>,
+    warnings: Vec<String>,
+}
+
+/// While a request has this, it and its connection count against its tenant.
+pub(crate) struct Place {
+    _permit: OwnedSemaphorePermit,
+    _admitted: Admitted,
 }
 
 enum Outcome {
     Tunnel(Tunnel),
     Forwarded(Response<Incoming>),
-    Answer(Response<String>, OwnedSemaphorePermit),
+    Answer(Response<String>, Turn),
 }
 
 /// An answer counts against its tenant until the last of it has been sent.
 struct Unsent {
     text: String,
-    _places: Option<[OwnedSemaphorePermit; 2]>,
+    _held: Option<(Turn, Place)>,
 }
 
 impl AsRef<[u8]> for Unsent {
@@ -62,41 +75,73 @@ impl AsRef<[u8]> for Unsent {
 
 impl Broker {
     /// `host` is this machine's own addresses. Call it inside the runtime.
-    pub fn new(config: Config, host: Vec<IpAddr>, log: Log) -> Result<Self> {
-        Ok(Self { dialer: Dialer::new(&config, host)?, config, log })
+    pub fn new(mut config: Config, host: Vec<IpAddr>, log: Log) -> Result<Self> {
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 30) as usize;
+        let wanted: Vec<_> = config.tenants.iter().map(|tenant| tenant.concurrency).collect();
+        let shares = descriptors::share_out(limit, &wanted)?;
+        let dialling = Arc::new(dial::Settings::new(&config, host));
+        let (mut writer, mut warnings) = (backlog::Writer::new(), config.warnings());
+        let mut tenants = Vec::new();
+        for (settings, share) in config.tenants.drain(..).zip(shares.tenants) {
+            if share.concurrency < settings.concurrency {
+                warnings.push(format!(
+                    "the tenant {:?} gets a concurrency of {} and not {}, since the limit of open \
+                     files is {limit}\nhelp: raise the hard limit, with `ulimit -Hn` or `LimitNOFILE=`",
+                    settings.name, share.concurrency, settings.concurrency
+                ));
+            }
+            tenants.push(ActiveTenant {
+                quota: Quota::new(share.concurrency, settings.requests_per_second),
+                dialer: Dialer::new(Arc::clone(&dialling), share.dials),
+                backlog: writer.backlog(share.concurrency),
+                settings,
+            });
+        }
+        let (strangers, waiting) =
+            (writer.backlog(0), WaitingList::new(shares.waiting_connections));
+        writer.start(log)?;
+        Ok(Self { config, tenants, strangers, waiting, warnings })
+    }
+
+    /// Those of [`Config::warnings`], and the settings that this process has too few files for.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     pub async fn serve(self, listener: TcpListener) -> Infallible {
-        let (broker, places) = (Arc::new(self), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-        let _ = dial::tune(&listener);
+        let broker = Arc::new(self);
+        let _ = dial::tune(&listener, seconds(broker.config.limits.stalled_seconds));
         loop {
             let Ok((stream, _)) = listener.accept().await else {
                 // Out of descriptors, most likely, until a connection ends.
                 tokio::time::sleep(Duration::from_millis(50)).await;
                 continue;
             };
-            let (Ok(place), Ok(own)) =
-                (Arc::clone(&places).try_acquire_owned(), stream.local_addr())
-            else {
-                continue;
-            };
-            let broker = Arc::clone(&broker);
-            tokio::spawn(async move {
-                let service = service_fn(|request| broker.answer(request, own.port()));
-                let mut http = http1::Builder::new();
-                http.timer(TokioTimer::new())
-                    .header_read_timeout(PATIENCE)
-                    .max_buf_size(MAX_HEAD_BYTES);
-                // A caller that leaves ends this, and with it whatever was being done for it.
-                let _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
-                drop(place);
-            });
+            tokio::spawn(Arc::clone(&broker).converse(stream, broker.waiting.accept()));
+            // The connection that made room for this one should close before the next is accepted.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn converse(self: Arc<Self>, stream: TcpStream, connection: Arc<Connection>) {
+        let Ok(own) = stream.local_addr() else { return };
+        let service = service_fn(|request| self.answer(request, &connection, own.port()));
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new())
+            .header_read_timeout(REQUEST_TIMEOUT)
+            .max_header_size(MAX_HEAD_BYTES)
+            .max_buf_size(MAX_HEAD_BYTES);
+        tokio::select! {
+            // A caller that leaves ends this, and with it whatever was being done for it.
+            _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades() => {}
+            () = connection.evicted() => {}
         }
     }
 
     async fn answer(
         &self,
         request: Request<Incoming>,
+        connection: &Arc<Connection>,
         own_port: u16,
     ) -> Result<Response<Body>, Infallible> {
         let route = calls::route(request.uri().path());
@@ -106,49 +151,74 @@ impl Broker {
         let is_call =
             request.method() != Method::CONNECT && request.uri().authority().is_none_or(is_ours);
         let via = if is_call { route.unwrap_or("fetch") } else { "proxy" };
-        let mut entry = Entry::new(&self.log, via, request.method().as_str());
+        let mut entry = Entry::new(via, request.method().as_str());
         entry.is_signed = via == "redact";
-        let (mut response, places) = match self.attempt(request, is_call, &mut entry).await {
-            Ok((Outcome::Tunnel(tunnel), place)) => {
-                tokio::spawn(tunnel.run(entry, place));
-                return Ok(Response::new(full("")));
-            }
-            Ok((Outcome::Forwarded(response), place)) => {
-                return Ok(forward::relay(response, entry, place));
-            }
-            Ok((Outcome::Answer(response, turn), place)) => (response, Some([turn, place])),
-            Err(refusal) => {
-                entry.refuse(&refusal);
-                (refuse(&refusal, is_call), None)
-            }
-        };
+        let (mut response, held) =
+            match self.attempt(request, connection, is_call, &mut entry).await {
+                Ok((Outcome::Tunnel(tunnel), place)) => {
+                    tokio::spawn(tunnel.run(
+                        entry,
+                        place,
+                        seconds(self.config.limits.half_closed_seconds),
+                    ));
+                    return Ok(Response::new(full("")));
+                }
+                Ok((Outcome::Forwarded(response), place)) => {
+                    return Ok(forward::relay(response, entry, place));
+                }
+                Ok((Outcome::Answer(response, turn), place)) => (response, Some((turn, place))),
+                Err(refusal) => {
+                    entry.refuse(&refusal);
+                    (refuse(&refusal, is_call), None)
+                }
+            };
         if let Some(sanitizer) = self.config.sanitizer.as_ref().filter(|_| entry.is_signed) {
             sanitizer.sign(&mut response, &mut entry);
         }
-        Ok(response.map(|text| full(Bytes::from_owner(Unsent { text, _places: places }))))
+        Ok(response.map(|text| full(Bytes::from_owner(Unsent { text, _held: held }))))
     }
 
     async fn attempt(
         &self,
         request: Request<Incoming>,
+        connection: &Arc<Connection>,
         is_call: bool,
         entry: &mut Entry,
-    ) -> Result<(Outcome, OwnedSemaphorePermit), Refusal> {
-        let Self { config, dialer, .. } = self;
+    ) -> Result<(Outcome, Place), Refusal> {
         let headers = request.headers();
         let token = headers.get(header::AUTHORIZATION).filter(|_| is_call);
-        let token = token.or(headers.get(header::PROXY_AUTHORIZATION));
-        let tenant = tenants::identify(&config.tenants, token, entry)?;
-        let place = tenant.admit(Instant::now())?;
+        let tenant = self.admit(token.or(headers.get(header::PROXY_AUTHORIZATION)), entry).await?;
+        let place = Place { _permit: tenant.quota.place()?, _admitted: connection.admit() };
         let outcome = if request.method() == Method::CONNECT {
-            Outcome::Tunnel(tunnel::open(dialer, tenant, request, entry).await?)
+            Outcome::Tunnel(tunnel::open(tenant, request, entry).await?)
         } else if is_call {
-            let turn = tenant.turn().await?;
-            Outcome::Answer(Call { config, dialer, tenant, entry }.answer(request).await?, turn)
+            let turn = tenant.quota.turn().await?;
+            let call = Call { config: &self.config, tenant, turn: &turn, entry };
+            Outcome::Answer(call.answer(request).await?, turn)
         } else {
-            Outcome::Forwarded(forward::send(dialer, tenant, request, entry).await?)
+            Outcome::Forwarded(forward::send(tenant, request, entry).await?)
         };
         Ok((outcome, place))
+    }
+
+    /// Finds the caller's tenant and checks its rate. Either way, the entry gets its slot in the log.
+    async fn admit(
+        &self,
+        token: Option<&HeaderValue>,
+        entry: &mut Entry,
+    ) -> Result<&ActiveTenant, Refusal> {
+        let (backlog, refusal) = match tenants::identify(&self.tenants, token, entry) {
+            Ok(tenant) if tenant.quota.rate.allows_one_more() => {
+                entry.slot = Some(tenant.backlog.reserve().await?);
+                return Ok(tenant);
+            }
+            Ok(tenant) => {
+                (&tenant.backlog, Reason::RateLimit.because("too many requests in the last second"))
+            }
+            Err(refusal) => (&self.strangers, refusal),
+        };
+        entry.slot = Some(backlog.reserve_for_refusal());
+        Err(refusal)
     }
 }
 

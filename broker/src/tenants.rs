@@ -1,30 +1,28 @@
-//! Who is calling, and whether they have room for one more request.
+//! The tenants, and which of them is calling.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::header::HeaderValue;
 use policy::Site;
 use sha2::{Digest, Sha256};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::backlog::Backlog;
 use crate::config::Credential;
 use crate::decide::Rule;
+use crate::dial::Dialer;
 use crate::files::FileTool;
+use crate::quota::Quota;
 use crate::record::{Entry, clipped};
-use crate::refusal::{Reason, Refusal, unreachable};
+use crate::refusal::{Reason, Refusal};
 use crate::tools::Tool;
 
 const USUAL_CONCURRENCY: u32 = 1024;
-const USUAL_RATE: u32 = 1000;
-/// Each holds a whole answer in memory.
-const CALLS_AT_ONCE: usize = 16;
-/// A tenant may use this much of its rate at once.
-const BURST: Duration = Duration::from_secs(1);
+const USUAL_RATE: NonZeroU32 = NonZeroU32::new(1000).expect("not zero");
 
+/// A tenant as it is configured.
 pub struct Tenant {
     pub name: String,
     /// Its digest, so that the time of a comparison tells nothing of it.
@@ -32,11 +30,16 @@ pub struct Tenant {
     pub rules: Vec<Rule>,
     pub credentials: Vec<(Site, Credential)>,
     pub tools: BTreeMap<String, Named>,
-    places: Arc<Semaphore>,
-    turns: Arc<Semaphore>,
-    interval: Duration,
-    /// When it would be done, had each of its requests waited for its turn.
-    busy_until: Mutex<Instant>,
+    pub concurrency: usize,
+    pub requests_per_second: NonZeroU32,
+}
+
+/// A tenant that is being served, with all that it has to itself.
+pub struct ActiveTenant {
+    pub settings: Tenant,
+    pub quota: Quota,
+    pub dialer: Dialer,
+    pub backlog: Backlog,
 }
 
 pub struct Named {
@@ -63,29 +66,9 @@ impl Tenant {
             rules: Vec::new(),
             credentials: Vec::new(),
             tools: BTreeMap::new(),
-            places: Semaphore::new(concurrency.map_or(USUAL_CONCURRENCY, u32::from) as usize)
-                .into(),
-            turns: Semaphore::new(CALLS_AT_ONCE).into(),
-            interval: Duration::from_secs(1) / rate.map_or(USUAL_RATE, u32::from),
-            busy_until: Mutex::new(Instant::now()),
+            concurrency: concurrency.map_or(USUAL_CONCURRENCY, u32::from) as usize,
+            requests_per_second: rate.unwrap_or(USUAL_RATE),
         }
-    }
-
-    /// Waits until it may work on one more call.
-    pub async fn turn(&self) -> Result<OwnedSemaphorePermit, Refusal> {
-        Arc::clone(&self.turns).acquire_owned().await.map_err(unreachable)
-    }
-
-    /// The request counts against its concurrency until the permit is dropped.
-    pub fn admit(&self, now: Instant) -> Result<OwnedSemaphorePermit, Refusal> {
-        let mut busy_until = self.busy_until.lock().unwrap_or_else(PoisonError::into_inner);
-        let next = now.max(*busy_until) + self.interval;
-        if next > now + BURST {
-            return Err(Reason::RateLimit.because("too many requests in the last second"));
-        }
-        *busy_until = next;
-        let place = Arc::clone(&self.places).try_acquire_owned();
-        place.map_err(|_| Reason::ConcurrencyLimit.because("too many requests are open"))
     }
 }
 
@@ -95,10 +78,10 @@ fn digest(token: &str) -> [u8; 32] {
 
 /// Takes `Bearer TOKEN`, or `Basic` with the token as the password. A wrong token is never anonymous.
 pub fn identify<'a>(
-    tenants: &'a [Tenant],
+    tenants: &'a [ActiveTenant],
     header: Option<&HeaderValue>,
     entry: &mut Entry,
-) -> Result<&'a Tenant, Refusal> {
+) -> Result<&'a ActiveTenant, Refusal> {
     let read = |header: &HeaderValue| {
         let (scheme, rest) = header.to_str().ok()?.split_once(' ')?;
         if scheme.eq_ignore_ascii_case("bearer") {
@@ -110,8 +93,9 @@ pub fn identify<'a>(
     };
     let unknown = || Reason::Unauthenticated.because("the token is missing or wrong");
     let (instance, token) = header.map(|it| read(it).ok_or_else(unknown)).transpose()?.unzip();
-    let tenant = tenants.iter().find(|tenant| tenant.token == token).ok_or_else(unknown)?;
+    let tenant =
+        tenants.iter().find(|tenant| tenant.settings.token == token).ok_or_else(unknown)?;
     (entry.decision.tenant, entry.decision.instance) =
-        (Some(tenant.name.clone()), instance.flatten());
+        (Some(tenant.settings.name.clone()), instance.flatten());
     Ok(tenant)
 }

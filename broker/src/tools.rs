@@ -30,10 +30,10 @@ pub enum Kind {
 
 pub struct Tool {
     /// Its origin and method, which is all that it may visit.
-    rule: [Rule; 1],
-    template: String,
+    pub rule: [Rule; 1],
+    pub template: String,
     arguments: BTreeMap<String, Kind>,
-    credential: Option<Credential>,
+    pub credential: Option<Credential>,
 }
 
 impl Tool {

@@ -11,17 +11,18 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use rustls::server::Acceptor;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 use url::Host;
 
 use crate::decide::{self, Target};
-use crate::dial::{Dialer, Stream};
+use crate::dial::Stream;
+use crate::half_closed::HalfClosedTimeout;
 use crate::record::Entry;
 use crate::refusal::{Reason, Refusal};
-use crate::tenants::Tenant;
+use crate::server::Place;
+use crate::tenants::ActiveTenant;
 
-const HELLO_PATIENCE: Duration = Duration::from_secs(30);
+const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_HELLO_BYTES: usize = 64 << 10;
 /// Most bytes come down.
 const BUFFERS: (usize, usize) = (16 << 10, 64 << 10);
@@ -36,29 +37,29 @@ pub struct Tunnel {
 }
 
 pub async fn open(
-    dialer: &Dialer,
-    tenant: &Tenant,
+    tenant: &ActiveTenant,
     request: Request<Incoming>,
     entry: &mut Entry,
 ) -> Result<Tunnel, Refusal> {
     let url = decide::parse(&format!("https://{}", request.uri()), None)?;
     entry.aim(&url);
-    let target = decide::decide(&tenant.rules, None, &url)?;
-    let site = dialer.open(&target, entry).await?;
+    let target = decide::decide(&tenant.settings.rules, None, &url)?;
+    let site = tenant.dialer.open(&target, entry).await?;
     Ok(Tunnel { target, site, client: hyper::upgrade::on(request) })
 }
 
 impl Tunnel {
-    pub async fn run(self, mut entry: Entry, _place: OwnedSemaphorePermit) {
+    pub async fn run(self, mut entry: Entry, _place: Place, half_closed: Duration) {
         let Ok(client) = self.client.await else { return };
-        let mut client = TokioIo::new(client);
-        let hello = timeout(HELLO_PATIENCE, read_hello(&mut client, &self.target.host)).await;
+        let mut client = HalfClosedTimeout::new(TokioIo::new(client), half_closed);
+        let hello = timeout(HELLO_TIMEOUT, read_hello(&mut client, &self.target.host)).await;
         match hello
             .unwrap_or_else(|_| Err(Reason::Timeout.because("the client began no TLS handshake")))
         {
             Ok(hello) => {
                 entry.answered(200);
-                let mut site = Counted(self.site, &mut entry.decision.bytes);
+                let site = Counted(self.site, &mut entry.decision.bytes);
+                let mut site = HalfClosedTimeout::new(site, half_closed);
                 // Either side may end it with a reset, which is no news.
                 if site.write_all(&hello).await.is_ok() {
                     let (up, down) = BUFFERS;

@@ -1,10 +1,10 @@
 //! `enforcer broker` in a lab, and a client that speaks to it byte by byte.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 
 use nix::sys::signal::{Signal, kill};
@@ -13,12 +13,13 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore};
 use serde_json::Value;
 
 use crate::address::LOOPBACK_V4;
-use crate::{Lab, PATIENCE, Records, eventually};
+use crate::{Lab, PATIENCE, Records, eventually, tool};
 
 /// A running broker. It is killed on drop.
 pub struct Broker {
     process: Child,
     log: PathBuf,
+    stderr: PathBuf,
 }
 
 impl Broker {
@@ -31,20 +32,49 @@ impl Broker {
     }
 
     /// Starts it by a command that is waiting for its subcommand.
-    pub fn start_with(lab: &Lab, config: &str, mut enforcer: Command) -> Self {
+    pub fn start_with(lab: &Lab, config: &str, enforcer: Command) -> Self {
+        Self::spawn(lab, config, enforcer, None)
+    }
+
+    /// Starts it under one of `prlimit`'s options.
+    pub fn start_with_limit(lab: &Lab, config: &str, limit: &str) -> Self {
+        Self::start_with(lab, config, Self::limited(lab, limit))
+    }
+
+    /// Starts it with this standard output, so [`Self::stop`] gives no records.
+    pub fn start_logging_to(lab: &Lab, config: &str, stdout: Stdio) -> Self {
+        Self::spawn(lab, config, lab.command(lab.enforcer_path()), Some(stdout))
+    }
+
+    /// `enforcer` under one of `prlimit`'s options, waiting for its subcommand.
+    pub fn limited(lab: &Lab, limit: &str) -> Command {
+        let mut command = lab.command(tool("prlimit", "util-linux"));
+        command.args([limit, "--core=0", lab.enforcer_path()]);
+        command
+    }
+
+    fn spawn(lab: &Lab, config: &str, mut enforcer: Command, stdout: Option<Stdio>) -> Self {
         let config = format!("version = 1\nlisten = '{}'\n{config}", Self::ADDRESS);
         let config = lab.write(&lab.unique("broker.toml"), config);
-        let log = config.with_extension("jsonl");
+        let [log, stderr] = ["jsonl", "stderr"].map(|suffix| config.with_extension(suffix));
+        let create = |path| Stdio::from(File::create(path).expect("create a file"));
         enforcer
             .args(["broker", "--config"])
             .arg(config)
-            .stdout(File::create(&log).expect("create a log"));
-        let mut process = enforcer.spawn().expect("start the broker");
+            .stdout(stdout.unwrap_or(create(&log)))
+            .stderr(create(&stderr));
+        let mut broker = Self { process: enforcer.spawn().expect("start the broker"), log, stderr };
         eventually("the broker to listen", || {
-            assert!(matches!(process.try_wait(), Ok(None)), "the broker ended early");
+            assert!(matches!(broker.process.try_wait(), Ok(None)), "the broker ended early");
             TcpStream::connect(Self::ADDRESS).ok()
         });
-        Self { process, log }
+        broker
+    }
+
+    /// Waits for these words on its standard error.
+    #[track_caller]
+    pub fn await_complaint(&self, words: &str) {
+        eventually(words, || fs::read_to_string(&self.stderr).ok()?.find(words));
     }
 
     pub fn pid(&self) -> u32 {
@@ -91,6 +121,9 @@ impl Broker {
 impl Drop for Broker {
     fn drop(&mut self) {
         let _ = self.process.kill().and_then(|()| self.process.wait());
+        if std::thread::panicking() {
+            eprintln!("the broker said:\n{}", fs::read_to_string(&self.stderr).unwrap_or_default());
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use ipnet::{IpNet, Ipv6Net};
 use serde::Deserialize;
@@ -50,10 +51,16 @@ fn usual_address() -> SocketAddr {
 pub struct Limits {
     pub connect_seconds: NonZeroU32,
     pub total_seconds: NonZeroU32,
+    pub half_closed_seconds: NonZeroU32,
+    pub stalled_seconds: NonZeroU32,
     pub redirects: u8,
     pub compressed_bytes: usize,
     pub bytes: usize,
     pub content_types: Vec<String>,
+}
+
+pub fn seconds(count: NonZeroU32) -> Duration {
+    Duration::from_secs(count.get().into())
 }
 
 impl Default for Limits {
@@ -62,6 +69,8 @@ impl Default for Limits {
         Self {
             connect_seconds: const { NonZeroU32::new(10).expect("not zero") },
             total_seconds: const { NonZeroU32::new(60).expect("not zero") },
+            half_closed_seconds: const { NonZeroU32::new(30).expect("not zero") },
+            stalled_seconds: const { NonZeroU32::new(300).expect("not zero") },
             redirects: 0,
             compressed_bytes: 5 << 20,
             bytes: 10 << 20,

@@ -1,8 +1,11 @@
 //! The broker's configuration, checked whole before anything listens.
 
 mod file;
+mod warnings;
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Read;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,9 +16,11 @@ use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
 use ipnet::{IpNet, Ipv6Net};
 use policy::{Hosts, Site};
 use redact::{Key, Redactor};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use url::Url;
 
-pub use self::file::Limits;
+pub use self::file::{Limits, seconds};
 use crate::answers::Sanitizer;
 use crate::decide::Rule;
 use crate::files::FileTool;
@@ -23,6 +28,7 @@ use crate::tenants::{Named, Tenant, Work};
 use crate::tools::Tool;
 
 pub const MAX_CONFIG_BYTES: usize = 4 << 20;
+const MAX_SECRET_BYTES: usize = 64 << 10;
 const SHORTEST_TOKEN: usize = 16;
 
 pub struct Config {
@@ -31,7 +37,8 @@ pub struct Config {
     pub allow_networks: Vec<IpNet>,
     pub nat64_prefixes: Vec<Ipv6Net>,
     pub(crate) upstream: Option<Url>,
-    pub(crate) ca_file: Option<PathBuf>,
+    /// Those of `ca_file`.
+    pub(crate) authorities: Vec<CertificateDer<'static>>,
     pub(crate) limits: Limits,
     pub(crate) sanitizer: Option<Arc<Sanitizer>>,
     pub(crate) tenants: Vec<Tenant>,
@@ -69,6 +76,7 @@ impl Config {
             "a prefix in `nat64_prefixes` is not a /96"
         );
         let sanitizer = file.redact.map(|it| sanitizer(it, directory).context("in [redact]"));
+        let authorities = file.ca_file.map(|file| authorities(&locate(&file, directory)?));
         Ok(Self {
             sanitizer: sanitizer.transpose()?,
             listen: file.listen,
@@ -76,7 +84,7 @@ impl Config {
             allow_networks: file.allow_networks,
             nat64_prefixes: file.nat64_prefixes,
             upstream: file.upstream.as_deref().map(upstream).transpose()?,
-            ca_file: file.ca_file.map(|file| directory.join(file)),
+            authorities: authorities.transpose()?.unwrap_or_default(),
             limits: file.limits,
             tenants,
         })
@@ -97,7 +105,7 @@ impl Config {
             allow_networks,
             nat64_prefixes: Vec::new(),
             upstream: None,
-            ca_file: None,
+            authorities: Vec::new(),
             limits: Limits::default(),
             sanitizer: None,
             tenants: vec![tenant],
@@ -109,6 +117,13 @@ fn upstream(text: &str) -> Result<Url> {
     // The text may hold a password, so no message repeats it.
     let url = Url::parse(text.trim()).ok().filter(|url| url.scheme() == "http");
     url.context("`upstream` is not an http URL\nhelp: write `http://HOST:PORT`")
+}
+
+fn authorities(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let read = CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
+    let authorities: Vec<_> = read.with_context(|| format!("cannot read {}", file.display()))?;
+    ensure!(!authorities.is_empty(), "{} has no PEM certificate", file.display());
+    Ok(authorities)
 }
 
 fn tenant(name: &str, file: file::Tenant, directory: &Path) -> Result<Tenant> {
@@ -191,16 +206,25 @@ fn credential(file: file::Credential, directory: &Path) -> Result<Credential> {
     Ok(Credential { header, value, secret })
 }
 
-fn secret(file: &Path, directory: &Path) -> Result<String> {
-    let path = match file.strip_prefix("$CREDENTIALS_DIRECTORY") {
-        Ok(name) => {
-            Path::new(&std::env::var("CREDENTIALS_DIRECTORY").context("$CREDENTIALS_DIRECTORY")?)
-                .join(name)
-        }
-        Err(_) => directory.join(file),
+fn locate(file: &Path, directory: &Path) -> Result<PathBuf> {
+    let Ok(name) = file.strip_prefix("$CREDENTIALS_DIRECTORY") else {
+        return Ok(directory.join(file));
     };
-    let text = std::fs::read_to_string(&path)
+    let credentials = std::env::var("CREDENTIALS_DIRECTORY").context("$CREDENTIALS_DIRECTORY")?;
+    Ok(Path::new(&credentials).join(name))
+}
+
+fn secret(file: &Path, directory: &Path) -> Result<String> {
+    let (path, mut text) = (locate(file, directory)?, String::new());
+    File::open(&path)
+        .and_then(|file| file.take(MAX_SECRET_BYTES as u64 + 1).read_to_string(&mut text))
         .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(
+        text.len() <= MAX_SECRET_BYTES,
+        "{} is larger than {} KiB\nhelp: name a file that holds the secret alone",
+        path.display(),
+        MAX_SECRET_BYTES >> 10
+    );
     let secret = text.trim_start_matches('\u{feff}').trim();
     ensure!(!secret.is_empty(), "{} is empty", path.display());
     Ok(secret.to_owned())

@@ -1,8 +1,9 @@
-//! The log of a broker that runs alone. It has no kernel buffer, so a stuck log stops the broker.
+//! The broker's own log. It has no kernel buffer, so while it is stuck the broker's requests wait.
 
-use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -13,16 +14,20 @@ use crate::text::say;
 
 const WAITING: usize = 4096;
 const RETRY: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(3);
+/// How long the log gets to take its last records at a stop.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub struct RequestLog(JoinHandle<()>);
+/// Nothing is ever sent on this channel. It closes when the last record has been written.
+pub struct RequestLog(Receiver<()>);
 
 impl RequestLog {
     pub fn start(mut file: LogFile) -> Result<(broker::Log, Self)> {
         let (sender, entries) = mpsc::sync_channel::<Entry>(WAITING);
         let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
         let mut seq = file.written_after(0).map_or(0, |found| found.seq);
+        let (unfinished, finished) = mpsc::channel();
         let write = move || {
+            let _unfinished = unfinished;
             while let Ok(first) = entries.recv() {
                 // One write for many records, and no wake-up for each.
                 thread::sleep(TICK);
@@ -36,23 +41,29 @@ impl RequestLog {
                 seq += records.len() as u64;
             }
         };
-        let thread = thread::Builder::new().name("log".into()).spawn(write)?;
+        thread::Builder::new().name("log".into()).spawn(write)?;
         let log = move |decision| {
             let request = Request { decision, profile: None, workload: None };
             // The thread ends only once this closure is dropped.
             let _ = sender.send(Entry::now(Body::Request(Box::new(request))));
         };
-        Ok((Arc::new(log), Self(thread)))
+        Ok((Arc::new(log), Self(finished)))
+    }
+
+    /// For a broker whose records `run` logs. `send` passes each on, and may block.
+    pub fn through(send: fn(broker::Decision)) -> (broker::Log, Self) {
+        let (unfinished, finished) = mpsc::channel();
+        let log = move |decision| {
+            let _unfinished = &unfinished;
+            send(decision);
+        };
+        (Arc::new(log), Self(finished))
     }
 
     /// Call it once the broker has gone.
     pub fn finish(self) {
-        let started = Instant::now();
-        while !self.0.is_finished() {
-            if started.elapsed() > PATIENCE {
-                return say!("warning: the log is incomplete");
-            }
-            thread::sleep(TICK);
+        if self.0.recv_timeout(FINISH_TIMEOUT) == Err(RecvTimeoutError::Timeout) {
+            say!("warning: the log is incomplete");
         }
     }
 }

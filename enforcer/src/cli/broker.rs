@@ -5,7 +5,6 @@ use std::io::{self, Read};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -26,6 +25,8 @@ use crate::{host, policy_file};
 
 const ROTATION: Rotation = Rotation { max_bytes: 100 << 20, keep: 9 };
 const MOST_THREADS: usize = 4;
+/// In effect no limit. Each tenant has its own, and a shared one would let a few hold up the rest.
+const MOST_BLOCKING_THREADS: usize = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,15 +40,22 @@ pub struct Args {
     #[arg(long)]
     check: bool,
     /// These three are how `run` starts it. See [`crate::companion`].
-    #[arg(long, hide = true)]
+    #[arg(long, hide = true, conflicts_with_all = ["config", "log", "check"])]
     for_site: Vec<Site>,
-    #[arg(long, hide = true)]
+    #[arg(long, hide = true, requires = "for_site")]
     internal_network: Vec<IpNet>,
-    #[arg(long, hide = true)]
+    #[arg(long, hide = true, requires = "for_site")]
     nat64_prefix: Vec<Ipv6Net>,
+    /// How the broker starts itself, to strip one page.
+    #[arg(long, hide = true)]
+    strip_html: bool,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    if args.strip_html {
+        broker::strip_standard_input().context("cannot strip the page")?;
+        return Ok(ExitCode::SUCCESS);
+    }
     if !args.for_site.is_empty() {
         let token = io::stdin().lines().next().context("no token was given")??;
         let mut config = Config::of_sites(args.for_site, &token);
@@ -58,24 +66,33 @@ pub fn run(args: Args) -> Result<ExitCode> {
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
             nix::sys::signal::kill(nix::unistd::getpid(), nix::sys::signal::SIGTERM)
         });
-        let log = Arc::new(|decision| Message::Request(Box::new(decision)).send());
+        let (log, writer) = RequestLog::through(|it| Message::Request(Box::new(it)).send());
         serve(config, log, |address| Message::Listening(address).send())?;
+        writer.finish();
         return Ok(ExitCode::SUCCESS);
     }
 
     let name = policy_file::name(&args.config);
     let config = read(&args.config).with_context(|| format!("cannot use {name}"))?;
     if args.check {
+        warn(&config.warnings());
         println!("{name} is valid");
         return Ok(ExitCode::SUCCESS);
     }
     let (log, writer) = RequestLog::start(LogFile::exclusive(&args.log, Some(ROTATION))?)?;
     serve(config, log, |address| {
         say!("the broker is listening on {address}");
-        let _ = sd_notify::notify(&[NotifyState::Ready]);
+        // It waits while systemd's socket is full.
+        thread::spawn(|| sd_notify::notify(&[NotifyState::Ready]));
     })?;
     writer.finish();
     Ok(ExitCode::SUCCESS)
+}
+
+fn warn(warnings: &[String]) {
+    for warning in warnings {
+        say!("warning: {warning}");
+    }
 }
 
 fn read(path: &Path) -> Result<Config> {
@@ -89,12 +106,16 @@ fn serve(config: Config, log: Log, ready: impl FnOnce(SocketAddr)) -> Result<()>
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     let threads = thread::available_parallelism()?.get().min(MOST_THREADS);
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .max_blocking_threads(MOST_BLOCKING_THREADS)
+        .enable_all()
+        .build()?;
     let outcome = runtime.block_on(async {
         let [interrupt, terminate] = [SignalKind::interrupt(), SignalKind::terminate()].map(signal);
         let (mut interrupt, mut terminate, address) = (interrupt?, terminate?, config.listen);
         let broker = Broker::new(config, host::addresses()?, log)?;
+        warn(broker.warnings());
         let listener = TcpListener::bind(address).await;
         let listener = listener.with_context(|| format!("cannot listen on {address}"))?;
         ready(listener.local_addr()?);
@@ -104,7 +125,7 @@ fn serve(config: Config, log: Log, ready: impl FnOnce(SocketAddr)) -> Result<()>
             _ = terminate.recv() => Ok(()),
         }
     });
-    // Work on a page or a file cannot be cancelled, and is not waited for.
+    // Work on an answer or a file cannot be cancelled, and is not waited for.
     runtime.shutdown_timeout(Duration::from_secs(2));
     outcome
 }

@@ -15,6 +15,9 @@ pub const TEXT: &str = "200 OK\nContent-Type: text/plain";
 /// A tenant that may visit any name, over plain HTTP too.
 pub const OPEN: &str = "[tenants.all]\nallow_hosts = ['public', 'http://public']\n";
 
+/// The header of the tenant that [`neighbour`] adds.
+pub const NEIGHBOUR: &str = "Proxy-Authorization: Bearer nnnnnnnnnnnnnnnn";
+
 pub struct Web {
     /// `site.test`, `other.test` and `private.test`, on port 80.
     pub site: Site,
@@ -53,6 +56,13 @@ impl Web {
     pub fn broker(&self, config: &str) -> Broker {
         Broker::start(&self.lab, config)
     }
+}
+
+/// The configuration of a second tenant, which may visit the public sites.
+pub fn neighbour(web: &Web) -> String {
+    web.lab.write("neighbour.token", "nnnnnnnnnnnnnnnn");
+    let sites = format!("['http://public', 'http://{PUBLIC_V4}']");
+    format!("[tenants.neighbour]\ntoken_file = 'neighbour.token'\nallow_hosts = {sites}\n")
 }
 
 /// `/STATUS/URL` redirects, and any other path is a page.

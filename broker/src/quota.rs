@@ -1,0 +1,114 @@
+//! What one tenant may take of the broker. No two tenants share any of it.
+
+use std::num::NonZeroU32;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::refusal::{Reason, Refusal, unreachable};
+
+/// Each holds a whole answer in memory.
+const CALLS_AT_ONCE: usize = 16;
+/// Each is a process that can keep a processor busy.
+const PAGES_AT_ONCE: usize = 2;
+/// This much of a rate may be used at once.
+const BURST: Duration = Duration::from_secs(1);
+
+pub struct Quota {
+    pub rate: RateLimit,
+    places: Arc<Semaphore>,
+    turns: Arc<Semaphore>,
+    pages: Arc<Semaphore>,
+}
+
+impl Quota {
+    pub fn new(concurrency: usize, requests_per_second: NonZeroU32) -> Self {
+        Self {
+            rate: RateLimit::new(requests_per_second),
+            places: Semaphore::new(concurrency).into(),
+            turns: Semaphore::new(CALLS_AT_ONCE).into(),
+            pages: Semaphore::new(PAGES_AT_ONCE).into(),
+        }
+    }
+
+    /// The request counts against the tenant's concurrency until the permit is dropped.
+    pub fn place(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        let place = Arc::clone(&self.places).try_acquire_owned();
+        place.map_err(|_| Reason::ConcurrencyLimit.because("too many requests are open"))
+    }
+
+    /// Waits until the tenant may work on one more call.
+    pub async fn turn(&self) -> Result<Turn, Refusal> {
+        let permit = Arc::clone(&self.turns).acquire_owned().await.map_err(unreachable)?;
+        Ok(Turn { _permit: permit.into() })
+    }
+
+    /// Waits until the tenant may strip one more page.
+    pub async fn page(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        Arc::clone(&self.pages).acquire_owned().await.map_err(unreachable)
+    }
+}
+
+/// The right to work on one call. It ends with its last clone.
+#[derive(Clone)]
+pub struct Turn {
+    _permit: Arc<OwnedSemaphorePermit>,
+}
+
+impl Turn {
+    /// Does `work` on a thread. That goes on if the caller leaves, so it keeps the turn meanwhile.
+    pub async fn run_blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let turn = self.clone();
+        let thread = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            work()
+        });
+        thread.await.map_err(unreachable)
+    }
+}
+
+pub struct RateLimit {
+    interval: Duration,
+    /// When all that was allowed would be done, had each waited for its interval.
+    busy_until: Mutex<Instant>,
+}
+
+impl RateLimit {
+    pub fn new(per_second: NonZeroU32) -> Self {
+        let interval = Duration::from_secs(1) / per_second.get();
+        Self { interval, busy_until: Mutex::new(Instant::now()) }
+    }
+
+    pub fn allows_one_more(&self) -> bool {
+        let mut busy_until = self.busy_until.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = Instant::now();
+        let next = now.max(*busy_until) + self.interval;
+        let is_allowed = next <= now + BURST;
+        if is_allowed {
+            *busy_until = next;
+        }
+        is_allowed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn work_whose_caller_has_left_keeps_its_turn_until_it_is_done() {
+        let quota = Quota::new(1, NonZeroU32::MIN);
+        let (finish, finished) = std::sync::mpsc::channel::<()>();
+        let turn = quota.turn().await.unwrap();
+        let work = turn.run_blocking(move || finished.recv());
+        assert!(tokio::time::timeout(Duration::ZERO, work).await.is_err());
+        drop(turn);
+        assert_eq!(quota.turns.available_permits(), CALLS_AT_ONCE - 1);
+        drop(finish);
+        assert!(quota.turns.acquire_many(CALLS_AT_ONCE as u32).await.is_ok());
+    }
+}
