@@ -10,6 +10,7 @@ mod carry_over;
 mod debug;
 mod desired;
 mod detach;
+mod diagnosis;
 mod events;
 mod inspect;
 mod lanes;

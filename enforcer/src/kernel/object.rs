@@ -6,12 +6,12 @@ use std::panic::resume_unwind;
 use std::sync::LazyLock;
 use std::{io, thread};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use aya::programs::Program;
-use aya::util::KernelVersion;
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use sha2::{Digest, Sha256};
 
+use super::diagnosis::explain;
 use super::{debug, tables};
 
 /// Built by `cargo xtask ebpf`.
@@ -65,12 +65,6 @@ pub struct Object(Ebpf);
 impl Object {
     /// Reuses each map that is pinned at its path in `pins`, and pins it there otherwise.
     pub fn new(size: Size, pins: &[(&str, std::path::PathBuf)]) -> Result<Self> {
-        let running = KernelVersion::current().context("cannot read the kernel's version")?;
-        ensure!(
-            running >= KernelVersion::new(5, 15, 0),
-            "cannot load the eBPF programs: this is Linux {running}, and they need 5.15 or later\n\
-             help: boot a newer kernel, such as that of Debian 12 or Ubuntu 22.04"
-        );
         let mut loader = loader();
         if !debug::is_on() {
             loader.verifier_log_level(VerifierLogLevel::STATS);
@@ -118,7 +112,8 @@ impl Object {
     }
 }
 
-/// A loader without the kernel's BTF. The programs read no kernel structure, so they need none.
+/// A loader without the kernel's BTF. The programs read no kernel structure, so only the verifier
+/// needs it.
 ///
 /// aya parses it unasked, which takes longer than all the rest of a start, and 17 MiB. So the
 /// loader is made on a thread that can open no file.
@@ -142,14 +137,4 @@ fn load(name: &str, program: &mut Program) -> Result<OwnedFd> {
     }
     .map_err(|error| explain(error.into(), &format!("load the eBPF program {name}")))?;
     Ok(program.fd()?.as_fd().try_clone_to_owned()?)
-}
-
-fn explain(error: anyhow::Error, action: &str) -> anyhow::Error {
-    let cause = error.root_cause().downcast_ref::<io::Error>().and_then(io::Error::raw_os_error);
-    let help = match cause {
-        Some(libc::EPERM) => "run as root, or with CAP_BPF, CAP_NET_ADMIN and CAP_PERFMON",
-        Some(libc::ENOMEM) => "free some memory, or raise this cgroup's memory limit",
-        _ => "the kernel needs CONFIG_BPF_SYSCALL and CONFIG_CGROUP_BPF",
-    };
-    anyhow::anyhow!("cannot {action}: {error:#}\nhelp: {help}")
 }

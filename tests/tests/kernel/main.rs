@@ -27,6 +27,7 @@ mod l2_faults;
 mod l3_reloads;
 mod l5_l6_new_cgroups;
 mod l7_repairs;
+mod l8_kernel_probes;
 mod l8_privileges;
 mod l9_neighbours;
 mod lab;
