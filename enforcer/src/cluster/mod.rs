@@ -2,29 +2,25 @@
 //!
 //! It only reads. It yields whole snapshots, and keeps the last one for as long as the API is away.
 
+mod follow;
 mod objects;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures_util::{StreamExt, future};
 use ipnet::IpNet;
-use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client, Config};
+use kube::{Client, Config};
 
+use self::follow::{Follower, Timeouts};
 pub use self::objects::Pod;
-use self::objects::{Fact, Kind, Object};
+use self::objects::{Fact, Kind};
 use crate::text::say;
-
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// How often an API server is asked again for a kind that it does not have.
-const UNSERVED_PAUSE: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Snapshot {
@@ -56,19 +52,26 @@ struct State {
 impl Watch {
     /// Fails if there are no credentials, and not if the API server is away.
     pub fn start(node: &str) -> Result<Self> {
+        Self::start_with(node, async { Ok(Config::infer().await?) }, Timeouts::USUAL)
+    }
+
+    fn start_with(
+        node: &str,
+        config: impl Future<Output = Result<Config>>,
+        timeouts: Timeouts,
+    ) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let client =
-            runtime.block_on(async { anyhow::Ok(Client::try_from(Config::infer().await?)?) });
+        let client = runtime.block_on(async { anyhow::Ok(Client::try_from(config.await?)?) });
         let client = client.context(
             "cannot find the Kubernetes API (it takes a pod's service account, or KUBECONFIG)",
         )?;
         let (bell, ringer) = UnixDatagram::pair()?;
         bell.set_nonblocking(true).and(ringer.set_nonblocking(true))?;
         let shared = Arc::new(Shared { state: Mutex::default(), ringer });
-        let followers = Kind::ALL
-            .map(|kind| follow(Arc::clone(&shared), client.clone(), kind, node.to_owned()));
-        let thread = thread::Builder::new().name("cluster".into());
-        thread.spawn(move || runtime.block_on(future::join_all(followers)))?;
+        let (state, node) = (Arc::clone(&shared), node.to_owned());
+        thread::Builder::new().name("cluster".into()).spawn(move || {
+            runtime.block_on(Follower { shared: &state, client, node: &node, timeouts }.run());
+        })?;
         Ok(Self { shared, bell })
     }
 
@@ -132,9 +135,13 @@ impl Shared {
         }
     }
 
-    fn listed(&self, kind: Kind, facts: BTreeMap<String, Fact>) {
+    /// With `None`, the facts of this kind stay as they are.
+    fn listed(&self, kind: Kind, facts: Option<BTreeMap<String, Fact>>) {
         self.update(|state| {
-            state.facts.insert(kind, facts);
+            let known = state.facts.entry(kind).or_default();
+            if let Some(facts) = facts {
+                *known = facts;
+            }
             if state.errors.remove(&kind).is_some() && state.errors.is_empty() {
                 say!("the Kubernetes API is back");
             }
@@ -152,7 +159,7 @@ impl Shared {
         });
     }
 
-    fn failed(&self, kind: Kind, error: &watcher::Error) {
+    fn failed(&self, kind: Kind, error: &anyhow::Error) {
         let message = format!("cannot watch the cluster's {}: {error}", kind.resource().plural);
         self.update(|state| {
             if state.errors.is_empty() {
@@ -160,47 +167,5 @@ impl Shared {
             }
             state.errors.insert(kind, message).is_none()
         });
-    }
-}
-
-/// A failed watch starts again with a list, whose end is the only sign that the API is back.
-async fn follow(shared: Arc<Shared>, client: Client, kind: Kind, node: String) {
-    let api = Api::<Object>::all_with(client, &kind.resource());
-    let mut config = watcher::Config::default();
-    if kind == Kind::Pod {
-        config = config.fields(&format!("spec.nodeName={node}"));
-    }
-    let mut pause = FIRST_PAUSE;
-    loop {
-        let mut events = watcher::watcher(api.clone(), config.clone()).boxed();
-        let mut list = BTreeMap::new();
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(Event::Init) => list.clear(),
-                Ok(Event::InitApply(object)) => drop(list.insert(object.uid(), kind.fact(object))),
-                Ok(Event::InitDone) => {
-                    shared.listed(kind, std::mem::take(&mut list));
-                    pause = FIRST_PAUSE;
-                }
-                Ok(Event::Apply(object)) => shared.set(kind, object.uid(), Some(kind.fact(object))),
-                Ok(Event::Delete(object)) => shared.set(kind, object.uid(), None),
-                // The watch has expired, which is routine, and the watcher lists again by itself.
-                Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
-                // Kubernetes has this kind from 1.33.
-                Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
-                    if kind == Kind::ServiceCidr && status.code == 404 =>
-                {
-                    shared.listed(kind, BTreeMap::new());
-                    tokio::time::sleep(UNSERVED_PAUSE).await;
-                    break;
-                }
-                Err(error) => {
-                    shared.failed(kind, &error);
-                    break;
-                }
-            }
-        }
-        tokio::time::sleep(pause).await;
-        pause = (2 * pause).min(LONGEST_PAUSE);
     }
 }
