@@ -1,9 +1,14 @@
 //! Pairs one workload's answers with its queries. An answer counts only if it comes to the socket
-//! that asked, from where the query went, with the same id and question.
+//! that asked, from where the query went, with the same id.
+//!
+//! A query stays open until it has an answer that every client takes. Otherwise a server could
+//! send one that the client ignores, and then the one that it uses.
 
-use std::net::SocketAddr;
-use std::sync::Arc;
+use std::hash::{BuildHasher, RandomState};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, LazyLock};
 
+use enforcer_common::Class;
 use enforcer_common::event::Capture;
 use hashlink::LinkedHashMap;
 use hickory_proto::rr::RecordType;
@@ -14,10 +19,12 @@ use super::packet::Packet;
 use super::stream::Stream;
 
 /// After this, a query is reported as unanswered. It can still be answered for as long as it is kept.
-const PATIENCE: u64 = 10 * SECOND;
-const MAX_QUERIES: usize = 1024;
-const MAX_STREAMS: usize = 256;
-const MAX_STREAM_BYTES: usize = 512 << 10;
+pub const ANSWER_TIMEOUT: u64 = 10 * SECOND;
+/// How long a query that has had an answer stays open for another: glibc's longest timeout.
+const SECOND_ANSWER_TIMEOUT: u64 = 30 * SECOND;
+pub(super) const MAX_QUERIES: usize = 1024;
+pub(super) const MAX_STREAMS: usize = 256;
+pub(super) const MAX_STREAM_BYTES: usize = 512 << 10;
 
 #[derive(Clone, Eq, Hash, PartialEq)]
 pub struct Question {
@@ -27,11 +34,42 @@ pub struct Question {
     pub query_type: RecordType,
 }
 
-pub struct Query {
-    pub sent: Capture,
+struct Query {
+    sent: Capture,
     /// Where its packets went, after any rewrite. A client may try several servers with one id.
     servers: Vec<SocketAddr>,
+    /// A digest of its questions, which a conclusive answer repeats to the byte. With EDNS there is
+    /// none, since a client may then ignore an answer for its cookie.
+    echo: Option<u64>,
+    answered: bool,
+    /// Whether it has a record, with an answer or as unanswered.
     reported: bool,
+    stray: Option<Stray>,
+}
+
+/// A prohibited address, from a datagram that had a query's id but not its question. Of the usual
+/// clients only musl takes it, so it is believed only if no conclusive answer comes.
+#[derive(Clone, Copy)]
+pub struct Stray {
+    pub time: u64,
+    pub address: IpAddr,
+    pub class: Class,
+    pub is_internal_name: bool,
+}
+
+/// A query for which the wait is over.
+pub struct Expired {
+    pub question: Question,
+    pub sent: Capture,
+    /// Whether it has no record yet.
+    pub is_unreported: bool,
+    pub stray: Option<Stray>,
+}
+
+/// The query that a message answers.
+pub struct Pairing {
+    pub question: Question,
+    pub repeats_question: bool,
 }
 
 #[derive(Default)]
@@ -44,14 +82,34 @@ pub struct Exchanges {
 }
 
 impl Question {
-    pub fn of(capture: &Capture, message: &Message) -> Self {
-        let (name, query_type) = (message.name.as_str().into(), message.query_type);
-        Self { socket: capture.socket, id: message.id, name, query_type }
+    pub fn of(capture: &Capture, message: &Message) -> Option<Self> {
+        let (name, query_type) = message.question.as_ref()?;
+        let (name, query_type) = (name.as_str().into(), *query_type);
+        Some(Self { socket: capture.socket, id: message.id, name, query_type })
     }
 
     fn bytes(&self) -> usize {
-        512 + self.name.len()
+        640 + self.name.len()
     }
+}
+
+impl Query {
+    fn expire(&mut self, question: &Question) -> Option<Expired> {
+        let (is_unreported, stray) = (!self.reported, self.stray.take());
+        self.reported = true;
+        (is_unreported || stray.is_some()).then(|| Expired {
+            question: question.clone(),
+            sent: self.sent,
+            is_unreported,
+            stray,
+        })
+    }
+}
+
+/// Keyed, so that a server cannot look for other questions with the same digest.
+fn digest(message: &Message) -> u64 {
+    static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    KEY.hash_one(&message.question_section)
 }
 
 impl Exchanges {
@@ -72,30 +130,59 @@ impl Exchanges {
         messages
     }
 
-    /// Returns a query that had to make way, if it was never reported.
+    /// Returns a query that had to make way, if there is something to report of it.
     pub fn ask(
         &mut self,
         question: Question,
+        message: &Message,
         sent: &Capture,
         to: SocketAddr,
-    ) -> Option<(Question, Capture)> {
-        let mut servers = self.remove(&question).map_or_else(Vec::new, |it| it.servers);
+    ) -> Option<Expired> {
+        let earlier = self.remove(&question);
+        let (mut servers, stray) =
+            earlier.map_or((Vec::new(), None), |query| (query.servers, query.stray));
         // NAT makes a reply come from the address that was asked for. A connect hook does not.
         servers.splice(..0, [to, sent.server.socket_address()]);
         servers.truncate(6);
+        let echo = (!message.has_additional_records).then(|| digest(message));
+        let query = Query { sent: *sent, servers, echo, answered: false, reported: false, stray };
         self.query_bytes += question.bytes();
-        self.queries.insert(question, Query { sent: *sent, servers, reported: false });
+        self.queries.insert(question, query);
         (self.queries.len() > MAX_QUERIES).then(|| self.evict_query()).flatten()
     }
 
-    /// The query that this answers.
-    pub fn answer(&mut self, question: &Question, from: SocketAddr) -> Option<Capture> {
-        self.queries.get(question).filter(|query| query.servers.contains(&from))?;
-        self.remove(question).map(|query| query.sent)
+    /// The open query with the message's question, or else the latest with its id.
+    pub fn pair(&self, capture: &Capture, message: &Message, from: SocketAddr) -> Option<Pairing> {
+        let went_there = |query: &Query| query.servers.contains(&from);
+        let repeated = Question::of(capture, message);
+        if let Some(question) = repeated.filter(|it| self.queries.get(it).is_some_and(went_there)) {
+            return Some(Pairing { question, repeats_question: true });
+        }
+        let (question, _) = self.queries.iter().rfind(|(question, query)| {
+            (question.socket, question.id) == (capture.socket, message.id) && went_there(query)
+        })?;
+        Some(Pairing { question: question.clone(), repeats_question: false })
+    }
+
+    /// Notes an answer to a query. Gives the query's capture, and whether this was its first answer.
+    pub fn answer(&mut self, question: &Question, message: &Message) -> Option<(Capture, bool)> {
+        let query = self.queries.get_mut(question)?;
+        let outcome = (query.sent, !query.answered);
+        (query.answered, query.reported) = (true, true);
+        if message.is_whole && message.is_final && query.echo == Some(digest(message)) {
+            self.remove(question);
+        }
+        Some(outcome)
+    }
+
+    pub fn note_stray(&mut self, question: &Question, stray: Stray) {
+        if let Some(query) = self.queries.get_mut(question) {
+            query.stray.get_or_insert(stray);
+        }
     }
 
     pub fn is_waiting(&self) -> bool {
-        self.queries.back().is_some_and(|(_, query)| !query.reported)
+        self.queries.values().any(|query| !query.reported || query.stray.is_some())
     }
 
     pub fn is_waiting_for(&self, name: &str) -> bool {
@@ -103,23 +190,34 @@ impl Exchanges {
     }
 
     /// The queries that have waited too long by `now`, each given once.
-    pub fn overdue(&mut self, now: u64) -> Vec<(Question, Capture)> {
-        let waiting = self.queries.iter_mut().take_while(|(_, it)| it.sent.time + PATIENCE <= now);
-        let fresh = waiting.filter_map(|(question, query)| {
-            (!std::mem::replace(&mut query.reported, true)).then(|| (question.clone(), query.sent))
-        });
-        fresh.collect()
+    pub fn overdue(&mut self, now: u64) -> Vec<Expired> {
+        let (mut expired, mut closed) = (Vec::new(), Vec::new());
+        for (question, query) in &mut self.queries {
+            if now < query.sent.time + ANSWER_TIMEOUT {
+                break;
+            }
+            expired.extend(query.expire(question));
+            if query.answered && query.sent.time + SECOND_ANSWER_TIMEOUT <= now {
+                closed.push(question.clone());
+            }
+        }
+        for question in closed {
+            self.remove(&question);
+        }
+        expired
     }
 
     pub fn bytes(&self) -> usize {
         self.query_bytes + self.stream_bytes + 256 * self.streams.len()
     }
 
-    pub fn evict_query(&mut self) -> Option<(Question, Capture)> {
-        let question = self.queries.front()?.0.clone();
-        let query = self.remove(&question).filter(|query| !query.reported)?;
-        self.evictions += 1;
-        Some((question, query.sent))
+    /// One that has its record goes before one that is still waiting.
+    pub fn evict_query(&mut self) -> Option<Expired> {
+        let reported = self.queries.iter().find(|(_, query)| query.reported);
+        let question = reported.or(self.queries.front())?.0.clone();
+        let expired = self.remove(&question)?.expire(&question)?;
+        self.evictions += u64::from(expired.is_unreported);
+        Some(expired)
     }
 
     pub fn evict_stream(&mut self) {

@@ -88,12 +88,12 @@ impl History {
         answer: &Capture,
         (name, query_type): (&Arc<str>, RecordType),
         addresses: &[(IpAddr, Class)],
-        rules: &impl Rules,
+        is_internal_name: bool,
     ) -> Option<Alarm> {
         if addresses.is_empty() {
             return None;
         }
-        let (now, expected) = (answer.time, rules.is_internal(name));
+        let (now, expected) = (answer.time, is_internal_name);
         let public = addresses.iter().find(|(_, class)| *class == Class::PUBLIC).map(|it| it.0);
         let prohibited = addresses.iter().find(|(_, class)| *class != Class::PUBLIC);
         let family = match query_type {

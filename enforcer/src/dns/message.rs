@@ -1,94 +1,182 @@
-//! Reads what the audit needs from one DNS message.
+//! Reads what the audit needs from one DNS message, as leniently as any stub resolver does.
+//!
+//! A strict decoder would let a server hide an address beside a record that it refuses. So nothing
+//! here rejects a message for its flags, its classes or a record that has no address, and whatever
+//! came before a fault is kept.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use hickory_proto::op::{self, MessageType};
-use hickory_proto::rr::rdata::svcb::{SVCB, SvcParamValue};
-use hickory_proto::rr::{Name, RData, Record, RecordType};
+use hickory_proto::rr::RecordType;
 
+use super::name::{self, Dialect};
+
+const HEADER_BYTES: usize = 12;
 const MAX_CNAMES: usize = 32;
+/// The aliases among which a chain is sought. Spelling out every name of a long answer is slow.
+const MAX_ALIASES: usize = 4 * MAX_CNAMES;
+
+const RESPONSE: u16 = 0x8000;
+const OPCODE_AND_TRUNCATED: u16 = 0x7a00;
+const NXDOMAIN: u16 = 3;
+const OPT: u16 = 41;
+const IPV4_HINT: u16 = 4;
+const IPV6_HINT: u16 = 6;
 
 pub struct Message {
     pub id: u16,
     pub is_answer: bool,
-    pub name: String,
-    pub query_type: RecordType,
+    /// The name and type of its first question, if that can be read.
+    pub question: Option<(String, RecordType)>,
+    /// The bytes of its questions.
+    pub question_section: Vec<u8>,
     pub rcode: u16,
+    /// Whether its questions and answers can all be read.
+    pub is_whole: bool,
+    /// Whether its flags and code end a look-up, where others make a client wait or ask again.
+    pub is_final: bool,
+    pub has_additional_records: bool,
     /// The aliases that lead on from the name, in order.
     pub cnames: Vec<String>,
     /// Each address, with how long the whole way to it may be cached.
     pub addresses: Vec<(IpAddr, u32)>,
 }
 
+/// A resource record's fixed fields, and where its parts are in the message.
+struct Record {
+    owner_at: usize,
+    record_type: u16,
+    ttl: u32,
+    data_at: usize,
+    /// This may be past the end of the message.
+    end: usize,
+}
+
+/// `None` if it is shorter than a header.
 pub fn parse(bytes: &[u8]) -> Option<Message> {
-    let message = op::Message::from_vec(bytes).ok()?;
-    let question = message.queries.first()?;
-    let (mut chain, mut ttl) = (vec![&question.name], u32::MAX);
-    while chain.len() <= MAX_CNAMES
-        && let Some((target, alias_ttl)) =
-            message.answers.iter().find_map(|it| alias(it, chain.last()?))
-        && !chain.contains(&target)
-    {
-        chain.push(target);
-        ttl = ttl.min(alias_ttl);
-    }
-    // Some clients take any address in the section, whoever it is said to belong to.
-    let addresses = message.answers.iter().flat_map(|record| {
-        addresses(&record.data).into_iter().map(|address| (address, ttl.min(record.ttl)))
+    let field = |index: usize| number(bytes, 2 * index);
+    let (flags, questions, answers) = (field(1)?, field(2)?, usize::from(field(3)?));
+    let (authorities, additional) = (usize::from(field(4)?), usize::from(field(5)?));
+    let question = name::text(bytes, HEADER_BYTES).filter(|_| questions > 0).and_then(|name| {
+        Some((name, number(bytes, name::end(bytes, HEADER_BYTES, Dialect::Standard)?)?.into()))
     });
+
+    let start = questions_end(bytes, questions, Dialect::Standard);
+    let all: Vec<_> =
+        records(bytes, start, Dialect::Standard).take(answers + authorities + additional).collect();
+    let (section, others) = all.split_at(answers.min(all.len()));
+    let (cnames, chain_ttl) =
+        question.as_ref().map_or((Vec::new(), u32::MAX), |(name, _)| chain(bytes, name, section));
+
+    // Clients take any address in the section, whoever it is said to belong to.
+    let mut found = BTreeMap::new();
+    for record in section {
+        let addresses = addresses(bytes, record).into_iter().enumerate();
+        found.extend(addresses.map(|(index, ip)| ((record.data_at, index, ip), record.ttl)));
+    }
+    // musl finds the records by rules of its own, and reads only the low byte of each type.
+    let musl_start = questions_end(bytes, questions, Dialect::Musl);
+    for record in records(bytes, musl_start, Dialect::Musl).take(answers) {
+        let record = Record { record_type: record.record_type & 0xff, ..record };
+        if matches!((record.record_type, record.end - record.data_at), (1, 4) | (28, 16)) {
+            let addresses = addresses(bytes, &record).into_iter();
+            found.extend(addresses.map(|ip| ((record.data_at, 0, ip), record.ttl)));
+        }
+    }
+
+    let edns = others.iter().skip(authorities).find(|record| record.record_type == OPT);
+    let rcode = flags & 0xf | edns.map_or(0, |record| (record.ttl >> 24) as u16) << 4;
+    let end = section.last().map(|record| record.end).or(start);
     Some(Message {
-        id: message.metadata.id,
-        is_answer: message.metadata.message_type == MessageType::Response,
-        name: text(&question.name),
-        query_type: question.query_type,
-        rcode: message.metadata.response_code.into(),
-        cnames: chain[1..].iter().map(|name| text(name)).collect(),
-        addresses: addresses.collect(),
+        id: field(0)?,
+        is_answer: flags & RESPONSE != 0,
+        is_whole: question.is_some()
+            && section.len() == answers
+            && end.is_some_and(|end| end <= bytes.len()),
+        question,
+        question_section: start.map_or_else(Vec::new, |end| bytes[HEADER_BYTES..end].to_vec()),
+        rcode,
+        is_final: flags & (RESPONSE | OPCODE_AND_TRUNCATED) == RESPONSE
+            && matches!(rcode, 0 | NXDOMAIN),
+        has_additional_records: additional > 0,
+        cnames,
+        addresses: found.into_iter().map(|((.., ip), ttl)| (ip, ttl.min(chain_ttl))).collect(),
     })
 }
 
-fn alias<'a>(record: &'a Record, of: &Name) -> Option<(&'a Name, u32)> {
-    match &record.data {
-        RData::CNAME(target) if record.name == *of => Some((&target.0, record.ttl)),
-        _ => None,
-    }
+fn array<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
+    bytes.get(at..)?.first_chunk().copied()
 }
 
-fn addresses(data: &RData) -> Vec<IpAddr> {
-    let hints = |binding: &SVCB| {
-        let of = |(_, value): &(_, SvcParamValue)| match value {
-            SvcParamValue::Ipv4Hint(hint) => hint.0.iter().map(|it| IpAddr::from(it.0)).collect(),
-            SvcParamValue::Ipv6Hint(hint) => hint.0.iter().map(|it| IpAddr::from(it.0)).collect(),
-            _ => Vec::new(),
-        };
-        binding.svc_params.iter().flat_map(of).collect()
+fn number(bytes: &[u8], at: usize) -> Option<u16> {
+    array(bytes, at).map(u16::from_be_bytes)
+}
+
+fn questions_end(bytes: &[u8], count: u16, dialect: Dialect) -> Option<usize> {
+    let skip = |at, _| Some(name::end(bytes, at, dialect)? + 4).filter(|&end| end <= bytes.len());
+    (0..count).try_fold(HEADER_BYTES, skip)
+}
+
+/// The records from `start` on, until one has no end to its name or lacks its fixed fields.
+fn records(bytes: &[u8], start: Option<usize>, dialect: Dialect) -> impl Iterator<Item = Record> {
+    let read = move |owner_at| {
+        let at = name::end(bytes, owner_at, dialect)?;
+        let (record_type, ttl) = (number(bytes, at)?, u32::from_be_bytes(array(bytes, at + 4)?));
+        let (data_at, length) = (at + 10, usize::from(number(bytes, at + 8)?));
+        Some(Record { owner_at, record_type, ttl, data_at, end: data_at + length })
     };
-    match data {
-        RData::A(address) => vec![address.0.into()],
-        RData::AAAA(address) => vec![address.0.into()],
-        RData::HTTPS(https) => hints(&https.0),
-        RData::SVCB(binding) => hints(binding),
+    std::iter::successors(start.and_then(read), move |record| read(record.end))
+}
+
+/// The aliases that lead on from a name, and their least time to live.
+fn chain(bytes: &[u8], name: &str, section: &[Record]) -> (Vec<String>, u32) {
+    let aliases = section.iter().filter(|record| RecordType::CNAME == record.record_type.into());
+    let spell = |record: &Record| {
+        Some((name::text(bytes, record.owner_at)?, name::text(bytes, record.data_at)?, record.ttl))
+    };
+    let aliases: Vec<_> = aliases.take(MAX_ALIASES).filter_map(spell).collect();
+    let (mut chain, mut least_ttl) = (vec![name], u32::MAX);
+    while chain.len() <= MAX_CNAMES
+        && let Some((_, target, ttl)) =
+            aliases.iter().find(|(owner, ..)| chain.last() == Some(&owner.as_str()))
+        && !chain.contains(&target.as_str())
+    {
+        chain.push(target);
+        least_ttl = least_ttl.min(*ttl);
+    }
+    (chain[1..].iter().map(|&name| name.to_owned()).collect(), least_ttl)
+}
+
+/// Go and c-ares read an address from the start of its record, even if the length is wrong.
+fn addresses(bytes: &[u8], record: &Record) -> Vec<IpAddr> {
+    match record.record_type.into() {
+        RecordType::A => array::<4>(bytes, record.data_at).map(IpAddr::from).into_iter().collect(),
+        RecordType::AAAA => {
+            array::<16>(bytes, record.data_at).map(IpAddr::from).into_iter().collect()
+        }
+        RecordType::HTTPS | RecordType::SVCB => {
+            hints(&bytes[record.data_at..record.end.min(bytes.len())])
+        }
         _ => Vec::new(),
     }
 }
 
-/// In lower case, with no final dot. Any byte that a host name cannot have is written `\DDD`, a dot
-/// inside a label too, so that no name can pass for a subdomain of another.
-fn text(name: &Name) -> String {
-    let mut text = String::with_capacity(name.len());
-    for label in name.iter() {
-        if !text.is_empty() {
-            text.push('.');
+/// A service binding has a priority, a target, and then parameters with a key and a length each.
+fn hints(data: &[u8]) -> Vec<IpAddr> {
+    let (mut hints, mut next) = (Vec::new(), name::end(data, 2, Dialect::Standard));
+    while let Some(at) = next
+        && let (Some(key), Some(length)) = (number(data, at), number(data, at + 2))
+    {
+        let end = at + 4 + usize::from(length);
+        let value = &data[at + 4..end.min(data.len())];
+        match key {
+            IPV4_HINT => hints.extend(value.as_chunks::<4>().0.iter().copied().map(IpAddr::from)),
+            IPV6_HINT => hints.extend(value.as_chunks::<16>().0.iter().copied().map(IpAddr::from)),
+            _ => {}
         }
-        for &byte in label {
-            if byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'*') {
-                text.push(byte.to_ascii_lowercase().into());
-            } else {
-                text += &format!("\\{byte:03}");
-            }
-        }
+        next = Some(end);
     }
-    if text.is_empty() { ".".into() } else { text }
+    hints
 }
 
 pub fn rcode_name(rcode: u16) -> String {

@@ -11,12 +11,15 @@ mod auditor;
 mod exchanges;
 mod history;
 mod message;
+mod name;
 mod packet;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod workload;
 
-pub use auditor::{Auditor, Counts, Finding, Lookup};
+pub use auditor::Auditor;
 pub use history::{Alarm, Kind, Naming, Rules};
+pub use workload::{Counts, Finding, Lookup};
 
 const SECOND: u64 = 1_000_000_000;

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use etherparse::{NetSlice, SlicedPacket, TransportSlice};
+use etherparse::{LaxNetSlice, LaxSlicedPacket, TransportSlice};
 
 pub struct Packet<'a> {
     /// Where it is going if it is outgoing, and where it came from otherwise.
@@ -18,15 +18,16 @@ pub struct Segment {
 }
 
 pub fn parse(bytes: &[u8], outgoing: bool) -> Option<Packet<'_>> {
-    let packet = SlicedPacket::from_ip(bytes).ok()?;
+    // The kernel cuts a datagram to its UDP length, and leaves the IP header's length as it was.
+    let packet = LaxSlicedPacket::from_ip(bytes).ok()?;
     let (from, to): (std::net::IpAddr, std::net::IpAddr) = match packet.net? {
-        NetSlice::Ipv4(ip) => {
+        LaxNetSlice::Ipv4(ip) => {
             (ip.header().source_addr().into(), ip.header().destination_addr().into())
         }
-        NetSlice::Ipv6(ip) => {
+        LaxNetSlice::Ipv6(ip) => {
             (ip.header().source_addr().into(), ip.header().destination_addr().into())
         }
-        NetSlice::Arp(_) => return None,
+        LaxNetSlice::Arp(_) => return None,
     };
     let (from_port, to_port, tcp, payload) = match packet.transport? {
         TransportSlice::Udp(udp) => {

@@ -1,5 +1,8 @@
 //! Seeded properties of the reassembly and the audit, and the bounds on their memory.
 
+mod damage;
+mod limits;
+
 use std::net::{IpAddr, Ipv4Addr};
 
 use bytemuck::Zeroable;
@@ -11,9 +14,10 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::auditor::{HISTORY_BYTES, TOTAL_BYTES};
+use super::auditor::TOTAL_BYTES;
 use super::packet::Segment;
 use super::stream::Stream;
+use super::workload::HISTORY_BYTES;
 use super::{Auditor, Finding, Kind, Rules, SECOND};
 
 const CLIENT: [u8; 4] = [10, 0, 0, 1];
@@ -37,6 +41,9 @@ struct Bench {
     auditor: Auditor,
     site: Site,
     now: u64,
+    /// Those of the packets to come.
+    anchor: u64,
+    socket: u64,
 }
 
 /// A query for the name's A records, or with addresses, its answer.
@@ -100,14 +107,16 @@ fn scrambled<'a>(
 impl Bench {
     fn new() -> Self {
         let site = Site(policy::Classifier::new(&policy::Policy::default()));
-        Self { auditor: Auditor::default(), site, now: SECOND }
+        Self { auditor: Auditor::default(), site, now: SECOND, anchor: 0, socket: 0 }
     }
 
     fn see(&mut self, workload: u64, outgoing: bool, packet: &[u8]) -> Vec<Finding> {
         let server = Destination::of((SERVER, 53).into(), UDP);
         let capture = Capture {
             time: self.now,
+            anchor: self.anchor,
             workload,
+            socket: self.socket,
             server,
             outgoing: outgoing.into(),
             ..Capture::zeroed()

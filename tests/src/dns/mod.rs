@@ -15,7 +15,7 @@ pub use hickory_proto::rr::RecordType;
 pub use self::client::{addresses, framed, query};
 pub use self::dnsmasq::Dnsmasq;
 pub use self::scripted::Scripted;
-pub use self::zone::{Zone, spelling};
+pub use self::zone::{Tampering, Zone, spelling};
 use crate::address::wildcard;
 use crate::eventually;
 

@@ -44,8 +44,10 @@ impl Scripted {
         thread::spawn(move || {
             let mut query = [0; 4096];
             while let Ok((length @ 1.., client)) = udp.recv_from(&mut query) {
-                // The client may have gone.
-                let _ = udp.send_to(&memory.answer(&query[..length], Protocol::Udp), client);
+                for message in memory.answer(&query[..length], Protocol::Udp) {
+                    // The client may have gone.
+                    let _ = udp.send_to(&message, client);
+                }
             }
         });
         control(address);
@@ -104,11 +106,13 @@ impl Shared {
             stream.read_exact(&mut length)?;
             let mut query = vec![0; u16::from_be_bytes(length).into()];
             stream.read_exact(&mut query)?;
-            stream.write_all(&framed(&self.answer(&query, Protocol::Tcp)))?;
+            for message in self.answer(&query, Protocol::Tcp) {
+                stream.write_all(&framed(&message))?;
+            }
         }
     }
 
-    fn answer(&self, query: &[u8], protocol: Protocol) -> Vec<u8> {
+    fn answer(&self, query: &[u8], protocol: Protocol) -> Vec<Vec<u8>> {
         let mut memory = self.lock();
         let answer = memory.zone.answer(query, protocol);
         let question = &Message::from_vec(query).expect("a well-formed query").queries[0];
@@ -118,6 +122,6 @@ impl Shared {
             memory.queries.push(format!("{} {name}", question.query_type));
             memory.answers.push((protocol, answer.clone()));
         }
-        answer
+        memory.zone.messages(answer)
     }
 }

@@ -30,7 +30,10 @@ pub(super) fn name(text: &str) -> Name {
 /// A set of records. Any other name does not exist.
 #[derive(Clone, Default)]
 #[must_use]
-pub struct Zone(pub(super) Vec<Record>);
+pub struct Zone(pub(super) Vec<Record>, Option<Tampering>);
+
+/// Makes the messages to send in place of an answer.
+pub type Tampering = fn(Vec<u8>) -> Vec<Vec<u8>>;
 
 impl Zone {
     /// One name with these addresses, and the time to live that an attacker would choose: none.
@@ -63,6 +66,19 @@ impl Zone {
         ];
         let binding = SVCB::new(1, Name::root(), hints.into_iter().flatten().collect());
         self.with(name, ttl, RData::HTTPS(HTTPS(binding)))
+    }
+
+    /// Has a scripted server tamper with each answer that holds a record.
+    pub fn tampered(self, tampering: Tampering) -> Self {
+        Self(self.0, Some(tampering))
+    }
+
+    /// What a scripted server sends for one of this zone's answers.
+    pub(super) fn messages(&self, answer: Vec<u8>) -> Vec<Vec<u8>> {
+        match self.1 {
+            Some(tamper) if answer[6..8] != [0, 0] => tamper(answer),
+            _ => vec![answer],
+        }
     }
 
     fn with(mut self, owner: &str, ttl: u32, data: RData) -> Self {

@@ -12,6 +12,7 @@ mod churn;
 mod daemon_limits;
 mod descendants;
 mod detach;
+mod dns_damage;
 mod dns_names;
 mod dns_proxy;
 mod dns_rebinding;
