@@ -85,6 +85,8 @@ impl fmt::Display for Site {
         f.write_str(if self.plain { "http://" } else { "" })?;
         match &self.hosts {
             Hosts::Public => f.write_str("public"),
+            // Without its dot, this one name would be read back as every name.
+            Hosts::Name(name) if name == "public" => f.write_str("public."),
             Hosts::Name(name) => f.write_str(name),
             Hosts::Below(parent) => write!(f, "*.{parent}"),
             Hosts::Address(IpAddr::V6(address)) => write!(f, "[{address}]"),
@@ -93,6 +95,20 @@ impl fmt::Display for Site {
         match (self.plain, self.port) {
             (true, 80) | (false, 443) => Ok(()),
             (_, port) => write!(f, ":{port}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Hosts, Site};
+
+    #[test]
+    fn a_host_called_public_is_never_written_as_the_whole_public_web() {
+        for text in ["public.", "http://PUBLIC.:8080", "ｐublic"] {
+            let site: Site = text.parse().unwrap();
+            assert_eq!(site.hosts, Hosts::Name("public".into()));
+            assert_eq!(site.to_string().parse(), Ok(site));
         }
     }
 }
