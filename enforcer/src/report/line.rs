@@ -49,6 +49,7 @@ pub struct Line<'a> {
     #[serde(default, borrow)]
     pub comm: Cow<'a, str>,
     pub pid: Option<u32>,
+    pub uid: Option<u32>,
 
     #[serde(default, deserialize_with = "verdict")]
     verdict: Option<Verdict>,

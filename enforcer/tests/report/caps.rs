@@ -43,3 +43,33 @@ fn a_log_that_is_all_gaps_says_that_the_check_stopped() {
     assert_says(&text, "in 65,535 gaps");
     assert_says(&text, "too often for all of it to be checked");
 }
+
+#[test]
+fn one_row_too_many_caps_its_table_and_leaves_the_totals_exact() {
+    let visit = |n: u32| {
+        let attempt = attempt(&format!("allow allow_rule public tcp 8.8.8.8:{}", n + 1));
+        with(attempt, json!({ "workload": format!("/w{n}") }))
+    };
+    let request =
+        |n: u32| json!({ "type": "request", "verdict": "allow", "name": format!("n{n}") });
+    let alarm =
+        |n: u32| json!({ "type": "rebinding", "name": format!("n{n}"), "address": "10.0.0.5" });
+    let event =
+        |n: u32| json!({ "type": "policy", "event": "revoked", "workload": format!("/w{n}") });
+    let many = (0..=32_768).flat_map(|n| [visit(n), request(n)]);
+    let few = (0..=4096).flat_map(|n| [alarm(n), event(n)]);
+    let report = Desk::with(log(many.chain(few))).json("report --top 1");
+    assert_eq!(report["totals"]["allow"], 32_769);
+    for table in ["workloads", "destinations", "requests", "rebindings", "events"] {
+        assert_eq!(report[table]["capped"], true, "{table}");
+    }
+}
+
+#[test]
+fn a_line_one_byte_too_long_is_skipped_and_a_long_name_is_cut() {
+    let line = log([with(attempt(BROKER), json!({ "name": "n".repeat(513) }))]);
+    let padded = |bytes: usize| " ".repeat(bytes - line.len()) + &line;
+    let report = Desk::with(padded(1 << 20) + &padded((1 << 20) + 1)).json("report");
+    assert_eq!([&report["log"]["records"], &report["log"]["unreadable_lines"]], [1, 1]);
+    assert_eq!(report["destinations"]["rows"][0]["name"], "n".repeat(512) + "…");
+}

@@ -102,3 +102,107 @@ fn cgroups_are_written_where_the_log_tells_them() {
 fn an_empty_log_suggests_nothing() {
     Desk::with("").refuses("report --suggest", 1, "no record names a profile");
 }
+
+/// A record of the command in the `run` with this number.
+fn in_run(number: u32, record: Value) -> Value {
+    with(record, json!({ "workload": format!("/enforcer-run-{number}-f"), "uid": 1000 }))
+}
+
+/// An allowed `request` record, from `VIA METHOD HOST PORT`.
+fn request(words: &str) -> Value {
+    let [via, method, name, port] = words.splitn(4, ' ').collect::<Vec<_>>()[..] else {
+        panic!("not four words: {words}");
+    };
+    json!({
+        "type": "request", "verdict": "allow", "reason": "allow_rule", "via": via,
+        "method": method, "name": name, "port": port.parse::<u16>().unwrap(),
+        "profile": "agent", "workload": "/enforcer-run-1-f",
+    })
+}
+
+fn only_profile(policy: &str) -> policy::Profile {
+    let profiles = policy::parse(policy.as_bytes()).unwrap().policy.profiles;
+    <[_; 1]>::try_from(profiles).map(|[only]| only).unwrap()
+}
+
+#[test]
+fn each_request_opens_its_own_host_scheme_and_port_and_no_name_is_a_pattern() {
+    let requests = [
+        "proxy CONNECT a.example 443",
+        "proxy CONNECT [2620:4f:8000::1] 8443",
+        "proxy GET b.example 8080",
+        "fetch GET c.example 80",
+        "fetch GET unsure.example 8080",
+        "proxy CONNECT public 443",
+        "proxy CONNECT *.example 443",
+        "proxy CONNECT .example 443",
+        "proxy CONNECT d.example\",\"public 443",
+    ];
+    let refusal = json!({ "verdict": "deny", "reason": "host_not_allowed" });
+    let refused = with(request("proxy CONNECT refused.example 443"), refusal);
+    let (_, policy) = suggested(requests.map(request).into_iter().chain([refused]));
+
+    let sites = only_profile(&policy).allow_hosts;
+    assert_eq!(
+        sites.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        [
+            "[2620:4f:8000::1]:8443",
+            "a.example",
+            "http://b.example:8080",
+            "http://c.example",
+            "public."
+        ]
+    );
+    assert_eq!(sites[4].hosts, policy::Hosts::Name("public".into()));
+    assert_says(&policy, r#"for plain HTTP: # "unsure.example:8080", # 1 request"#);
+    assert_says(&policy, r#"the broker refused them: # "refused.example", # 1 request"#);
+}
+
+#[test]
+fn nothing_that_a_runs_broker_did_is_suggested_in_whatever_order_it_was_logged() {
+    let by_broker = |words, uid: Option<u32>| {
+        with(in_run(2, attempt(words)), json!({ "profile": "run", "uid": uid }))
+    };
+    let mut records = vec![
+        by_broker("allow inbound loopback tcp 127.0.0.1:50000", None),
+        by_broker("allow allow_rule public tcp 8.8.4.4:443", None),
+        by_broker("allow resolver private udp 10.0.0.2:53", Some(65_533)),
+        in_run(1, attempt("allow broker loopback tcp 127.0.0.1:41000")),
+        in_run(1, attempt(BROKER)),
+        in_run(1, attempt("allow allow_rule private tcp 10.0.0.7:5432")),
+        request("proxy CONNECT a.example 443"),
+    ];
+    let expected = only_profile(
+        "version = 1\n[profiles.agent]\nbrokers = ['127.0.0.1:3128']\ninbound = false\n\
+         allow_hosts = ['a.example']\nallow = [{ to = '10.0.0.7', ports = 5432, protocols = 'tcp' }]",
+    );
+    for _ in 0..2 {
+        assert_eq!(only_profile(&suggested(records.clone()).1), expected);
+        records.reverse();
+    }
+}
+
+#[test]
+fn a_datagram_to_a_brokers_port_opens_no_broker() {
+    let (desk, _) = suggested([attempt("allow broker loopback udp 127.0.0.1:3128")]);
+    assert!(!opens(&desk, "127.0.0.1:3128") && !opens(&desk, "--udp 127.0.0.1:3128"));
+}
+
+#[test]
+fn past_each_of_its_limits_a_suggestion_warns_and_is_still_valid() {
+    let gained = |field: &str, value: String| {
+        let record = json!({ "type": "policy", "profile": "agent", "workload": "/a" });
+        with(record, json!({ field: value }))
+    };
+    let used = |n: u32| attempt(&format!("allow allow_rule public tcp 8.8.8.8:{}", n + 1));
+    let cases: [(u32, &dyn Fn(u32) -> Value, &str); _] = [
+        (32_768, &used, "too many destinations to keep"),
+        (4096, &|n| request(&format!("proxy CONNECT n{n}.example 443")), "too many sites to keep"),
+        (4096, &|n| gained("workload", format!("/w{n}")), "too many workloads to keep"),
+        (1024, &|n| gained("profile", format!("p{n}")), "only 1,024 profiles fit"),
+        (32_768, &|n| gained("workload", format!("/enforcer-run-{n}")), "only 32,768 runs fit"),
+    ];
+    for (limit, record, warning) in cases {
+        assert_says(&suggested((0..=limit).map(record)).1, warning);
+    }
+}

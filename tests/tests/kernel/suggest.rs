@@ -4,7 +4,9 @@ use std::path::Path;
 
 use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::address::*;
-use enforcer_tests::{EPERM, Lab, Listener, Probe, succeed};
+use enforcer_tests::dns::{NameServer, Scripted, Zone};
+use enforcer_tests::site::{Site, respond};
+use enforcer_tests::{EPERM, Lab, Listener, Outcome, Probe, Run, succeed};
 
 struct World {
     broker: Listener,
@@ -86,4 +88,30 @@ fn a_policy_suggested_from_the_daemons_log_covers_the_same_cgroup() {
     lab.apply(&suggest(&lab, &log));
 
     world.assert_only_the_work_is_allowed(&mut agent);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_policy_suggested_from_a_run_with_allow_host_grants_nothing_that_its_broker_did() {
+    let lab = Lab::new();
+    let mut dns = Scripted::start(&lab, (GATEWAY_V4, 53).into());
+    dns.publish(Zone::of("used.test", &[PUBLIC_V4]).host("unused.test", 0, &[PUBLIC_V4]));
+    lab.use_resolver(GATEWAY_V4, "");
+    let address = (PUBLIC_V4, 80).into();
+    let site = Site::start(&lab, address, |_, stream| respond(stream, "200 OK", "a page"));
+    let curl = |run: &Run, url| Outcome::of(run.command("curl").args(["-s", url])).succeeded();
+    let trial = lab.run().profile("allow_hosts = ['http://*.test']");
+    assert_eq!(curl(&trial, "used.test"), "a page");
+
+    let policy = succeed(lab.enforcer().args(["report", "--suggest"]).arg(trial.log_path()));
+
+    assert!(!policy.contains("[profiles.run]") && !policy.contains("brokers"), "{policy}");
+    let run = lab.run().policy(&policy);
+    assert_eq!(curl(&run, "used.test"), "a page");
+    assert!(curl(&run, "unused.test").contains("host_not_allowed"));
+    let mut agent = run.start();
+    assert_eq!(agent.reach(Tcp, address), Err(EPERM));
+    assert_eq!(agent.reach(Udp, dns.address()), Err(EPERM));
+    agent.finish();
+    assert_eq!(site.requests().len(), 2);
 }

@@ -2,19 +2,24 @@
 //!
 //! It opens an address, port and protocol only if the log shows them allowed, or shows a public
 //! address let through by audit mode for want of a rule. Everything else that was tried is a
-//! comment. The text is parsed and compiled before anyone sees it.
+//! comment. What a command reached through the broker of `run` becomes `allow_hosts`, and what that
+//! broker did itself is left out. The text is parsed and compiled before anyone sees it.
 
 mod cgroups;
+mod hosts;
 mod rules;
+mod runs;
 mod write;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use anyhow::{Result, anyhow, ensure};
-use enforcer_common::{Class, Reason, Verdict};
+use enforcer_common::{Class, Reason, TCP, Verdict};
 use policy::{Classifier, Policy};
 
+use self::hosts::{Outcome, Visit};
+use self::runs::{MAX_RUNS, RunId, Runs};
 use super::line::{Kind, Line};
 use super::soundness::Soundness;
 use super::tally::{Row, Tally};
@@ -22,6 +27,7 @@ use super::words::{Name, amount};
 
 /// These keep the result within a policy's own limits.
 const MAX_USES: usize = 32_768;
+const MAX_SITES: usize = 4096;
 const MAX_WORKLOADS: usize = 4096;
 const MAX_PROFILES: usize = 1024;
 /// A DNS name at its longest.
@@ -45,6 +51,8 @@ struct Use {
     standing: Standing,
     target: SocketAddr,
     protocol: u8,
+    /// Set if only the rest of its run can show whether the command needs it.
+    pending: Option<RunId>,
 }
 
 #[derive(Default)]
@@ -53,15 +61,23 @@ struct Detail {
     public: bool,
 }
 
-/// One recorded profile.
+/// What was seen that has no destination to list.
 #[derive(Default)]
-struct Seen {
-    under_run: bool,
+struct Habits {
     own_loopback: bool,
     inbound: bool,
     /// Attempts that no policy can allow.
     hopeless: u64,
+}
+
+/// One recorded profile.
+#[derive(Default)]
+struct Seen {
+    under_run: bool,
+    outside_run: bool,
+    habits: Habits,
     uses: Vec<Row<Use, Detail>>,
+    visits: Vec<Row<Visit>>,
     workloads: Vec<Name>,
 }
 
@@ -69,7 +85,9 @@ pub struct Traffic {
     classes: Classifier,
     profiles: BTreeMap<Name, Seen>,
     too_many_profiles: bool,
+    runs: Runs,
     uses: Tally<Use, Detail>,
+    visits: Tally<Visit>,
     /// By profile and path.
     workloads: Tally<(Name, Name)>,
 }
@@ -85,7 +103,9 @@ impl Traffic {
             classes: Classifier::new(&Policy::default()),
             profiles: BTreeMap::new(),
             too_many_profiles: false,
+            runs: Runs::default(),
             uses: Tally::new(MAX_USES),
+            visits: Tally::new(MAX_SITES),
             workloads: Tally::new(MAX_WORKLOADS),
         }
     }
@@ -100,16 +120,27 @@ impl Traffic {
             return self.too_many_profiles = true;
         }
         let seen = self.profiles.entry(profile.clone()).or_default();
-        if line.is_from_run() {
-            seen.under_run = true;
-        } else if !line.workload.is_empty() {
-            self.workloads.add(&profile, (profile.clone(), Name::new(&line.workload)), line);
-        }
+        let (run, habits) = if line.is_from_run() {
+            let Some((id, run)) = self.runs.note(line).filter(|_| !runs::is_brokers_own(line))
+            else {
+                return;
+            };
+            if let Some(visit) = Visit::of(line) {
+                self.visits.add((&line.workload, visit.outcome == Outcome::Refused), visit, line);
+            }
+            (Some(id), &mut run.habits)
+        } else {
+            seen.outside_run = true;
+            if !line.workload.is_empty() {
+                self.workloads.add(&profile, (profile.clone(), Name::new(&line.workload)), line);
+            }
+            (None, &mut seen.habits)
+        };
         let (Some(verdict), Some(reason)) = (line.verdict(), Reason::from_name(&line.reason))
         else {
             return;
         };
-        let mut give_up = || seen.hopeless = seen.hopeless.saturating_add(line.count);
+        let mut give_up = || habits.hopeless = habits.hopeless.saturating_add(line.count);
         let Some((asked, protocol)) = line.endpoint() else {
             return give_up();
         };
@@ -120,14 +151,15 @@ impl Traffic {
             class => class,
         };
         let standing = match (verdict, reason) {
-            (Verdict::ALLOW, Reason::INBOUND) => return seen.inbound = true,
-            (Verdict::ALLOW, Reason::OWN_LOOPBACK) => return seen.own_loopback = true,
+            (Verdict::ALLOW, Reason::INBOUND) => return habits.inbound = true,
+            (Verdict::ALLOW, Reason::OWN_LOOPBACK) => return habits.own_loopback = true,
             (_, Reason::QUARANTINE | Reason::NO_POLICY) => return,
             // The C library connects to port 0 to sort addresses, and sends nothing.
             _ if target.port() == 0 => return,
             _ if class == Class::UNSPECIFIED => return give_up(),
             (_, Reason::SOCKET_TYPE | Reason::IP_OPTIONS) => return give_up(),
-            (Verdict::ALLOW, Reason::BROKER) => Standing::Broker,
+            // A broker is opened for TCP, so a datagram is no evidence for one.
+            (Verdict::ALLOW, Reason::BROKER) if protocol == TCP => Standing::Broker,
             (Verdict::ALLOW, Reason::RESOLVER) => Standing::Resolver,
             (Verdict::ALLOW, Reason::ALLOW_RULE) => Standing::Open,
             (_, Reason::DENY_RULE) => Standing::DenyRule,
@@ -135,7 +167,8 @@ impl Traffic {
             (Verdict::WOULD_DENY, Reason::NOT_ALLOWED) => Standing::Open,
             _ => Standing::Denied,
         };
-        let key = Use { profile, standing, target, protocol };
+        let pending = run.filter(|_| line.uid.is_none() || runs::is_to_loopback_broker(line));
+        let key = Use { profile, standing, target, protocol, pending };
         let detail = self.uses.add((&line.workload, standing), key, line);
         detail.public = class == Class::PUBLIC;
         if detail.name.is_empty() {
@@ -144,14 +177,28 @@ impl Traffic {
     }
 
     pub fn finish(mut self, log: &Soundness) -> Result<Suggestion> {
+        for run in self.runs.commands() {
+            let Seen { under_run, habits, .. } =
+                self.profiles.entry(run.profile.clone()).or_default();
+            *under_run = true;
+            habits.own_loopback |= run.habits.own_loopback;
+            habits.inbound |= run.habits.inbound;
+            habits.hopeless = habits.hopeless.saturating_add(run.habits.hopeless);
+        }
+        self.profiles.retain(|_, seen| seen.under_run || seen.outside_run);
         ensure!(
             !self.profiles.is_empty(),
             "cannot suggest a policy: no record names a profile\n\
              help: record some traffic first: enforcer run --audit --log FILE -- COMMAND"
         );
         let (uses, workloads) = (self.uses.top(usize::MAX), self.workloads.top(usize::MAX));
+        let visits = self.visits.top(usize::MAX);
         let mut warnings = log.warnings();
         warnings.extend(uses.warning("destinations"));
+        warnings.extend(visits.warning("sites"));
+        if self.runs.capped {
+            warnings.push(format!("only {} fit", amount(MAX_RUNS as u64, "run")));
+        }
         if !warnings.is_empty() {
             warnings.push(
                 "the traffic is incomplete, so this policy may deny some that is needed".into(),
@@ -161,8 +208,12 @@ impl Traffic {
         if self.too_many_profiles {
             warnings.push(format!("only {} fit", amount(MAX_PROFILES as u64, "profile")));
         }
-        for row in uses.rows {
+        let is_needed = |key: &Use| key.pending.is_none_or(|run| self.runs.needs(run, key.target));
+        for row in uses.rows.into_iter().filter(|row| is_needed(&row.key)) {
             self.profiles.entry(row.key.profile.clone()).or_default().uses.push(row);
+        }
+        for row in visits.rows {
+            self.profiles.entry(row.key.profile.clone()).or_default().visits.push(row);
         }
         for Row { key: (profile, workload), .. } in workloads.rows {
             self.profiles.entry(profile).or_default().workloads.push(workload);

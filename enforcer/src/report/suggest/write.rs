@@ -11,13 +11,13 @@ use enforcer_common::Class;
 use toml_writer::ToTomlValue;
 
 use super::rules::{self, Ports};
-use super::{Seen, Standing, Use, cgroups};
+use super::{Seen, Standing, Use, cgroups, hosts};
 use crate::report::words::{Name, amount};
 
 /// From this many public addresses on, a list is unlikely to last.
 const MANY_PUBLIC: usize = 10;
 /// For each heading, so that a scan does not bury the rest.
-const MAX_COMMENTED: usize = 20;
+pub const MAX_COMMENTED: usize = 20;
 
 pub fn policy(
     profiles: &BTreeMap<Name, Seen>,
@@ -37,6 +37,7 @@ pub fn policy(
         writeln!(body, "\n[profiles.{key}]")?;
         selection(&mut body, &name, seen, warnings)?;
         endpoints(&mut body, seen)?;
+        hosts::write(&mut body, &seen.visits)?;
         allow(&mut body, seen)?;
     }
     let warnings: String = warnings.iter().map(|it| format!("# warning: {it}\n")).collect();
@@ -97,14 +98,14 @@ fn endpoints(out: &mut String, seen: &Seen) -> fmt::Result {
             writeln!(out, "{key} = {}", list(targets))?;
         }
     }
-    if seen.own_loopback {
+    if seen.habits.own_loopback {
         writeln!(out, "own_loopback = true")?;
     }
-    if !seen.inbound {
+    if !seen.habits.inbound {
         writeln!(out, "inbound = false # it accepted no connection")?;
     }
-    if seen.hopeless > 0 {
-        let count = amount(seen.hopeless, "attempt");
+    if seen.habits.hopeless > 0 {
+        let count = amount(seen.habits.hopeless, "attempt");
         writeln!(
             out,
             "# No policy allows {count}: raw sockets, IP options or 0.0.0.0, for example."
