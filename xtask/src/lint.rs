@@ -27,7 +27,9 @@ pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "{actionlint}").run()?;
 
     workspace::cargo(sh, "check")?.arg("--all-targets").run()?;
-    workspace::cargo(sh, "clippy")?.args(["--all-targets", "--", "--deny", "warnings"]).run()?;
+    // The fuzz targets share the workspace's dependencies, so checking them builds nothing more.
+    let everything = ["--all-targets", "--features", "enforcer-fuzz/targets"];
+    workspace::cargo(sh, "clippy")?.args(everything).args(["--", "--deny", "warnings"]).run()?;
     for (feature, _) in ebpf::OBJECTS {
         let options = ["--features", feature, "--", "--deny", "warnings"];
         ebpf::cargo(sh, &pinned, "clippy")?.args(options).run()?;

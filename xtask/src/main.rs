@@ -7,6 +7,7 @@ mod conda;
 mod container_image;
 mod demo;
 mod ebpf;
+mod fuzz;
 mod host;
 mod lint;
 mod package;
@@ -43,6 +44,8 @@ enum Task {
     Package,
     /// Measure the cost beside other filters, on a quiet machine
     Bench(bench::Args),
+    /// Fuzz the parsers
+    Fuzz(fuzz::Args),
     /// Check formatting, and run clippy, shellcheck and actionlint
     Lint,
     /// Rebuild the checked-in eBPF objects
@@ -75,6 +78,7 @@ fn run(task: Task) -> Result<()> {
         Task::Kubernetes(args) => vm::kubernetes::run(&sh()?, &args),
         Task::Package => package::run(&sh()?),
         Task::Bench(args) => bench::run(&sh()?, &args),
+        Task::Fuzz(args) => fuzz::run(&sh()?, &args),
         Task::Lint => lint::run(&sh()?),
         Task::Ebpf { check } => ebpf::run(&sh()?, check),
         Task::Guest => vm::guest::run(),

@@ -195,8 +195,8 @@ fn past_each_of_its_limits_a_suggestion_warns_and_is_still_valid() {
         with(record, json!({ field: value }))
     };
     let used = |n: u32| attempt(&format!("allow allow_rule public tcp 8.8.8.8:{}", n + 1));
-    let cases: [(u32, &dyn Fn(u32) -> Value, &str); _] = [
-        (32_768, &used, "too many destinations to keep"),
+    let cases = [
+        (32_768, &used as &dyn Fn(u32) -> Value, "too many destinations to keep"),
         (4096, &|n| request(&format!("proxy CONNECT n{n}.example 443")), "too many sites to keep"),
         (4096, &|n| gained("workload", format!("/w{n}")), "too many workloads to keep"),
         (1024, &|n| gained("profile", format!("p{n}")), "only 1,024 profiles fit"),
