@@ -117,6 +117,23 @@ pub fn count_keys(pin: &Path) -> Option<usize> {
     }
 }
 
+/// Adds zeros under made-up keys to a pinned hash map, until it has no room.
+pub fn fill(pin: &Path) {
+    let map = pinned(pin);
+    // Each is longer than that of any map.
+    let (mut key, value) = ([u32::MAX; 16], [0_u8; 1024]);
+    for number in 0..1 << 20 {
+        key[0] = number;
+        let mut update = [word(&map, 0), key.as_ptr() as u64, value.as_ptr() as u64];
+        // SAFETY: the kernel reads no more than the two buffers hold.
+        match unsafe { call(MAP_UPDATE_ELEM, &mut update) } {
+            Err(Errno::E2BIG) => return,
+            result => _ = result.expect("add to a map"),
+        }
+    }
+    panic!("{} has no limit", pin.display());
+}
+
 /// How many programs of one attach type a cgroup itself has.
 pub fn count_programs(cgroup: &File, hook: u32) -> usize {
     // The kernel writes its answers into the attributes, newer kernels further along.

@@ -26,6 +26,23 @@ impl Lab {
         Outcome::of(self.enforcer().args(arguments))
     }
 
+    /// `enforcer` with no right to enter another network namespace. Started on the internet's side,
+    /// it aborts no flow on the host's, so that only the backstop stops one.
+    pub fn enforcer_without_namespaces(&self) -> Command {
+        let mut command = self.command(crate::tool("setpriv", "util-linux"));
+        command.args(["--bounding-set=-sys_admin,-sys_ptrace", self.enforcer_path()]);
+        command
+    }
+
+    /// Applies a policy, which must succeed, and leaves the revoked flows to the backstop.
+    #[track_caller]
+    pub fn apply_without_aborting(&self, policy: &str) {
+        self.set_policy(policy);
+        let mut command = self.enforcer_without_namespaces();
+        command.args(["apply", "--policy"]).arg(self.policy_path());
+        self.on_internet(move || Outcome::of(&mut command)).succeeded();
+    }
+
     /// Applies a policy, which must succeed, and gives the steps that were printed.
     #[track_caller]
     pub fn apply(&self, policy: &str) -> String {

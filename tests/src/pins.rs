@@ -20,9 +20,10 @@ pub struct Footprint {
 }
 
 impl Lab {
-    /// The directory of the current layout.
+    /// The directory of the newest layout that is there, or else of this release's.
     pub fn layout(&self) -> PathBuf {
-        self.state_dir().join("layout-2")
+        let [current, earlier] = ["layout-2", "layout-1"].map(|name| self.state_dir().join(name));
+        if earlier.exists() && !current.exists() { earlier } else { current }
     }
 
     /// Makes the pins look like those of an earlier release, whose layout is not this one's.
@@ -45,6 +46,14 @@ impl Lab {
     /// How many entries one map of the current layout has.
     pub fn map_entries(&self, name: &str) -> usize {
         bpf::count_keys(&self.layout().join("maps").join(name)).expect("a map with keys")
+    }
+
+    /// Adds entries that mean nothing until a hash map is full, and says how many it then has.
+    pub fn fill_map(&self, name: &str) -> usize {
+        let shared = self.state_dir().join(name);
+        let pin = if shared.exists() { shared } else { self.layout().join("maps").join(name) };
+        bpf::fill(&pin);
+        bpf::count_keys(&pin).expect("a map with keys")
     }
 
     /// Marks every event as read, as a daemon would. Names are kept while an unread one needs them.

@@ -4,8 +4,10 @@ use std::env;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-/// Long enough for any one step on a busy, emulated machine.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+/// Long enough for any one step on a busy, emulated machine. `cargo xtask conditions` makes tests
+/// fail on purpose, and builds them to give up sooner.
+pub const PATIENCE: Duration =
+    Duration::from_secs(if option_env!("ENFORCER_BUILD_IMPATIENT").is_some() { 8 } else { 90 });
 
 /// A large count, cut to the percentage in `ENFORCER_TEST_SCALE` for a slow machine.
 pub fn scaled(count: usize) -> usize {

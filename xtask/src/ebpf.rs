@@ -41,7 +41,7 @@ pub fn run(sh: &Shell, check: bool) -> Result<()> {
     Ok(())
 }
 
-fn build(sh: &Shell, toolchain: &Toolchain<'_>, feature: &str) -> Result<Vec<u8>> {
+pub fn build(sh: &Shell, toolchain: &Toolchain<'_>, feature: &str) -> Result<Vec<u8>> {
     cargo(sh, toolchain, "build")?.args(["--features", feature]).run()?;
     let linked = Path::new(TARGET_DIR).join(TARGET).join("ebpf/enforcer-ebpf");
     let stripped = linked.with_extension("stripped");

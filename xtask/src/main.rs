@@ -4,18 +4,21 @@
 
 mod bench;
 mod conda;
+mod conditions;
 mod container_image;
 mod demo;
 mod ebpf;
 mod fuzz;
 mod host;
 mod lint;
+mod model;
 mod package;
 mod packages;
 mod protocols;
 mod root;
 mod test;
 mod toolchain;
+mod upgrade;
 mod vm;
 mod workspace;
 
@@ -36,6 +39,12 @@ enum Task {
         #[arg(value_name = "FILTER")]
         filters: Vec<String>,
     },
+    /// Compare the kernel with the reference evaluator over many random steps
+    Model(model::Args),
+    /// Invert each condition of the kernel programs, and look for a test that notices
+    Conditions(conditions::Args),
+    /// Test a live upgrade from the last release's real binary
+    Upgrade,
     /// Run the privileged tests in virtual machines, on each supported kernel
     Vm(vm::Args),
     /// Test the Helm chart on a real cluster, in virtual machines
@@ -74,6 +83,9 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo => demo::run(&sh()?),
         Task::Test { filters } => test::run(&sh()?, &filters),
+        Task::Model(args) => model::run(&sh()?, &args),
+        Task::Conditions(args) => conditions::run(&sh()?, &args),
+        Task::Upgrade => upgrade::run(&sh()?),
         Task::Vm(args) => vm::run(&sh()?, &args),
         Task::Kubernetes(args) => vm::kubernetes::run(&sh()?, &args),
         Task::Package => package::run(&sh()?),

@@ -19,13 +19,15 @@ const PASSED_ON: &[&str] =
 pub struct Root<'a> {
     sh: &'a Shell,
     sudo: bool,
+    /// For our own programs, as `NAME=VALUE`.
+    variables: Vec<String>,
 }
 
 impl<'a> Root<'a> {
     /// Says what root is needed for, since sudo may be about to ask for a password.
     pub fn to(sh: &'a Shell, purpose: &str) -> Result<Self> {
         if cmd!(sh, "id -u").read()? == "0" {
-            return Ok(Self { sh, sudo: false });
+            return Ok(Self { sh, sudo: false, variables: Vec::new() });
         }
         ensure!(
             host::has_command("sudo"),
@@ -33,7 +35,13 @@ impl<'a> Root<'a> {
              help: install sudo, or run this command as root"
         );
         eprintln!("Using sudo to {purpose}.");
-        Ok(Self { sh, sudo: true })
+        Ok(Self { sh, sudo: true, variables: Vec::new() })
+    }
+
+    /// Sets a variable for our own programs.
+    pub fn with(mut self, name: &str, value: impl std::fmt::Display) -> Self {
+        self.variables.push(format!("{name}={value}"));
+        self
     }
 
     /// A system tool. It keeps the environment, as far as sudo lets it, for the sake of proxies.
@@ -45,6 +53,13 @@ impl<'a> Root<'a> {
     pub fn passes(&self, program: &Path, arguments: &[String]) -> Result<bool> {
         let status = self.own(program, arguments).status();
         Ok(status.with_context(|| format!("cannot start {}", program.display()))?.success())
+    }
+
+    /// All that one of our programs printed, if it failed.
+    pub fn failure(&self, program: &Path, arguments: &[String]) -> Result<Option<String>> {
+        let output = self.own(program, arguments).output()?;
+        let printed = || String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into();
+        Ok((!output.status.success()).then(printed))
     }
 
     /// The output of one of our programs, which must succeed.
@@ -64,7 +79,12 @@ impl<'a> Root<'a> {
         });
         let path = format!("PATH={}", host::SYSTEM_PATH);
         let mut command = Command::from(self.tool(&["--ignore-environment", &path]));
-        command.args(passed_on).arg(program).args(arguments).stdin(Stdio::null());
+        command
+            .args(passed_on)
+            .args(&self.variables)
+            .arg(program)
+            .args(arguments)
+            .stdin(Stdio::null());
         command
     }
 }

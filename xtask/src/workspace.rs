@@ -34,9 +34,18 @@ impl Built {
         Self::build(sh, &["--bins", "--tests"])
     }
 
+    /// Builds what the kernel tests need, unoptimised and so with the hooks for testing.
+    pub fn debug_lab(sh: &Shell) -> Result<Self> {
+        Self::by(cmd!(sh, "cargo build --workspace --bin=enforcer --bin=probe --test=kernel"))
+    }
+
     fn build(sh: &Shell, targets: &[&str]) -> Result<Self> {
-        let format = "--message-format=json-render-diagnostics";
-        let output = cargo(sh, "build")?.args(targets).arg(format).read()?;
+        Self::by(cargo(sh, "build")?.args(targets))
+    }
+
+    /// Runs a `cargo build`.
+    pub fn by(build: Cmd<'_>) -> Result<Self> {
+        let output = build.arg("--message-format=json-render-diagnostics").read()?;
         let messages = output.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
         Ok(Self { messages })
     }

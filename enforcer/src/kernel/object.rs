@@ -19,6 +19,11 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("enforcer.bpf.o");
 static DEBUG_OBJECT: &[u8] = aya::include_bytes_aligned!("enforcer-debug.bpf.o");
 
 fn object() -> &'static [u8] {
+    // For `cargo xtask conditions`. It is chosen at build time, and never in an optimised build.
+    #[cfg(debug_assertions)]
+    if let Some(path) = option_env!("ENFORCER_BUILD_OBJECT_FILE") {
+        return std::fs::read(path).unwrap_or_default().leak();
+    }
     if debug::is_on() { DEBUG_OBJECT } else { OBJECT }
 }
 

@@ -38,6 +38,7 @@ mod model;
 mod needs_mptcp;
 mod needs_sctp;
 mod needs_udplite;
+mod one_verdict;
 mod own_loopback;
 mod panics;
 mod planted_files;

@@ -8,7 +8,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use enforcer_tests::{Lab, Outcome, Records, eventually, hash, tool};
+use enforcer_tests::{Lab, Outcome, Records, eventually, hash};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -75,12 +75,7 @@ impl Controller {
 }
 
 fn enforcer(lab: &Lab, aborts: bool) -> Command {
-    if aborts {
-        return lab.enforcer();
-    }
-    let mut command = lab.command(tool("setpriv", "util-linux"));
-    command.args(["--bounding-set=-sys_admin,-sys_ptrace", lab.enforcer_path()]);
-    command
+    if aborts { lab.enforcer() } else { lab.enforcer_without_namespaces() }
 }
 
 fn placed<T: Send>(lab: &Lab, beside_the_agents: bool, start: impl FnOnce() -> T + Send) -> T {

@@ -1,0 +1,146 @@
+//! Inverts each condition of the kernel programs in turn, and looks for a test that notices.
+//!
+//! The programs are built in a copy of the source. The tests run a debug build that reads its object
+//! from a file, so nothing else is built again.
+
+mod find;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::ebpf;
+use crate::packages::{self, Purpose};
+use crate::root::Root;
+use crate::toolchain::Toolchain;
+use crate::workspace::Built;
+
+/// All that has a part in a verdict. The rest of the programs counts, reports and copies packets.
+const SOURCES: [&str; 11] = [
+    "enforcer-ebpf/src/attempt.rs",
+    "enforcer-ebpf/src/backstop.rs",
+    "enforcer-ebpf/src/global.rs",
+    "enforcer-ebpf/src/packet.rs",
+    "enforcer-ebpf/src/scope.rs",
+    "enforcer-ebpf/src/socket.rs",
+    "enforcer-common/src/address.rs",
+    "enforcer-common/src/codes.rs",
+    "enforcer-common/src/flow.rs",
+    "enforcer-common/src/state.rs",
+    "enforcer-common/src/verdict.rs",
+];
+/// The modules whose tests are tried, those that notice most for their time first.
+const MODULES: &str = "tcp udp one_verdict own_loopback inbound source_routes rewrites socket_types \
+    quarantine revocation model gate verify address_forms rules host_addresses recording \
+    dns_transport dns_names needs_mptcp agreement";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Invert only the conditions whose `FILE:LINE:` contains one of these
+    #[arg(value_name = "PLACE")]
+    places: Vec<String>,
+}
+
+pub fn run(sh: &Shell, args: &Args) -> Result<()> {
+    packages::provide(sh, Purpose::Test)?;
+    let (work, toolchain) = (sh.create_dir("target/conditions")?, Toolchain::pinned(sh)?);
+    let (copy, object) = (work.join("source"), work.join("object"));
+    let mut suite = Suite::build(sh, &work, &object)?;
+    for file in cmd!(sh, "git ls-files").read()?.lines() {
+        sh.write_file(copy.join(file), sh.read_binary_file(file)?)?;
+    }
+    let _inside = sh.push_dir(&copy);
+    let build = || anyhow::Ok(sh.write_file(&object, ebpf::build(sh, &toolchain, "programs")?)?);
+    build()?;
+    let failure = suite.first_failure()?;
+    ensure!(failure.is_none(), "a test fails with nothing inverted: {failure:?}");
+
+    let (mut noticed, mut refused, mut missed) = (0, 0, Vec::new());
+    for file in SOURCES {
+        let source = sh.read_file(file)?;
+        for condition in find::conditions(&source)? {
+            let place = format!("{file}:{}: {}", condition.line, condition.text(&source));
+            if !args.places.is_empty() && !args.places.iter().any(|it| place.contains(it)) {
+                continue;
+            }
+            sh.write_file(file, condition.inverted_in(&source))?;
+            build()?;
+            match suite.first_failure()? {
+                Some(Failure::Test(test)) => {
+                    println!("noticed  {place}  by {test}");
+                    noticed += 1;
+                }
+                Some(Failure::Verifier) => {
+                    println!("refused  {place}  by the verifier");
+                    refused += 1;
+                }
+                None => {
+                    println!("MISSED   {place}");
+                    missed.push(place);
+                }
+            }
+        }
+        sh.write_file(file, source)?;
+    }
+    println!(
+        "{noticed} noticed by a test, {refused} refused by the verifier, {} missed",
+        missed.len()
+    );
+    ensure!(missed.is_empty(), "no test notices these:\n{}", missed.join("\n"));
+    Ok(())
+}
+
+#[derive(Debug)]
+enum Failure {
+    Test(String),
+    Verifier,
+}
+
+struct Suite<'a> {
+    root: Root<'a>,
+    program: PathBuf,
+    tests: Vec<String>,
+}
+
+impl<'a> Suite<'a> {
+    fn build(sh: &'a Shell, work: &Path, object: &Path) -> Result<Self> {
+        let built = {
+            let _object = sh.push_env("ENFORCER_BUILD_OBJECT_FILE", object);
+            let _impatient = sh.push_env("ENFORCER_BUILD_IMPATIENT", "1");
+            Built::debug_lab(sh)?
+        };
+        // Set aside, since the next ordinary build replaces them.
+        for (from, name) in [
+            (built.binary("enforcer")?, "enforcer"),
+            (built.binary("probe")?, "probe"),
+            (built.test("kernel")?, "kernel"),
+        ] {
+            sh.copy_file(from, work.join(name))?;
+        }
+        let program = work.join("kernel");
+        let listed = cmd!(sh, "{program} --ignored --list --format=terse").read()?;
+        let names = listed.lines().filter_map(|line| line.strip_suffix(": test"));
+        let of = |module| names.clone().filter(move |name| name.split("::").next() == Some(module));
+        let tests = MODULES.split_whitespace().flat_map(of).map(str::to_owned).collect();
+        let root =
+            Root::to(sh, "run the tests that need the kernel")?.with("ENFORCER_TEST_SCALE", 25);
+        Ok(Self { root, program, tests })
+    }
+
+    fn first_failure(&mut self) -> Result<Option<Failure>> {
+        for place in 0..self.tests.len() {
+            let arguments = ["--ignored", "--exact", &self.tests[place]].map(str::to_owned);
+            let Some(output) = self.root.failure(&self.program, &arguments)? else {
+                continue;
+            };
+            if output.contains("cannot load the eBPF program") {
+                return Ok(Some(Failure::Verifier));
+            }
+            // The next condition is a neighbour of this one, so the same test is the best guess.
+            self.tests[..=place].rotate_right(1);
+            return Ok(Some(Failure::Test(self.tests[0].clone())));
+        }
+        Ok(None)
+    }
+}
