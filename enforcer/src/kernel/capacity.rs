@@ -53,3 +53,42 @@ impl Needs {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+    use policy::{BlockEntry, GrantEntry, Table};
+
+    use super::*;
+    use crate::kernel::Revision;
+
+    fn contents(blocks: usize, grants: usize, label: usize) -> Contents {
+        let block =
+            BlockEntry { address: Zeroable::zeroed(), prefix: 0, block: Zeroable::zeroed() };
+        let grant =
+            GrantEntry { set: 1, protocol: 6, port: 0, prefix: 0, grant: Zeroable::zeroed() };
+        let (blocks, grants) = (vec![block; blocks], vec![grant; grants]);
+        let revision = Revision { labels: vec!["x".repeat(label)], ..Revision::default() };
+        Contents {
+            table: Table { endpoints: Vec::new(), blocks, grants, labels: Vec::new() },
+            revision,
+        }
+    }
+
+    #[test]
+    fn a_policy_is_refused_just_past_each_total_and_equal_tables_count_once() {
+        let part = MAX_POLICY_ENTRIES / 64;
+        // With the rest of its note, this label takes 1,024 chunks.
+        let label = MAX_POLICY_CHUNKS / 64 * 768 - 200;
+        for (largest, extra, words) in [
+            (contents(part, 0, 0), contents(1, 0, 0), "address blocks"),
+            (contents(0, part, 0), contents(0, 1, 0), "port entries"),
+            (contents(0, 0, label), contents(0, 0, 0), "48 MiB"),
+        ] {
+            let mut needs = Needs::default();
+            (0..64).try_for_each(|id| needs.add_profile(id, &largest)).unwrap();
+            assert_eq!(needs.add_profile(0, &extra).is_ok(), words != "48 MiB");
+            assert!(needs.add_profile(64, &extra).unwrap_err().to_string().contains(words));
+        }
+    }
+}

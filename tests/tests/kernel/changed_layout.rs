@@ -4,6 +4,7 @@
 use enforcer_tests::address::OTHER_PUBLIC_V4;
 use enforcer_tests::scaled;
 
+use crate::carried_over::assert_all_is_carried_over;
 use crate::fleet::{Fleet, HOOKS, allowing};
 use crate::traffic::under_probing;
 
@@ -67,5 +68,23 @@ fn an_unselected_cgroup_stays_on_the_old_layout_until_it_is_detached() {
 
     fleet.lab.call(&["detach", "--all"]).succeeded();
     fleet.assert_open(&mut left);
+    assert!(!aged.exists());
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn l1_unread_decisions_counters_and_accepted_connections_outlast_a_change_of_layout() {
+    let fleet = Fleet::new();
+    let lab = &fleet.lab;
+    assert_all_is_carried_over(&fleet, || lab.enforcer(), || drop(lab.age_layout()));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_layout_that_covers_nothing_is_removed() {
+    let fleet = Fleet::new();
+    fleet.lab.apply(&fleet.policy(""));
+    let aged = fleet.lab.age_layout();
+    fleet.lab.apply(&fleet.policy(""));
     assert!(!aged.exists());
 }

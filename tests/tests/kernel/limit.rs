@@ -11,7 +11,7 @@ const UNCOVERED: &str = "enforcer_uncovered_cgroups";
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_cgroup_past_the_limit_is_reported_and_covered_once_there_is_room() {
     let fleet = Fleet::new();
-    let (lab, policy) = (&fleet.lab, fleet.policy(""));
+    let (lab, policy) = (&fleet.lab, fleet.policy("") + &fleet.profile("other", "/other", ""));
     for number in 0..LIMIT {
         fleet.cgroup(&format!("/agents/{number:04}"));
     }
@@ -32,6 +32,8 @@ fn a_cgroup_past_the_limit_is_reported_and_covered_once_there_is_room() {
     assert!(record.text("message").is_some_and(|it| it.contains("4096")), "{record:?}");
     eventually("health to name it", || daemon.await_health(503).contains(extra).then_some(()));
     daemon.await_metric(UNCOVERED, 1);
+    // The limit is each profile's own.
+    fleet.assert_confined(&mut fleet.gated_agent("/other"));
 
     fleet.remove("/agents/0000");
     daemon.await_metric(UNCOVERED, 0);

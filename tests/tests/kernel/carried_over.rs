@@ -1,0 +1,73 @@
+//! What must outlast a change of layout, whichever release made the earlier one.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::process::Command;
+
+use enforcer_tests::Protocol::Tcp;
+use enforcer_tests::address::{HOST_V4, LOOPBACK_V4, PRIVATE_V4};
+use enforcer_tests::wire::Request;
+use enforcer_tests::{EPERM, GREETING, Outcome, PATIENCE};
+
+use crate::fleet::{Fleet, HOOKS};
+
+/// More than a workload's share of the ring buffer.
+const FLOOD: u32 = 25_000;
+
+/// `earlier` gives the earlier release's `enforcer`, and `age` is called once that has stopped.
+pub fn assert_all_is_carried_over(
+    fleet: &Fleet,
+    earlier: impl Fn() -> Command,
+    age: impl FnOnce(),
+) {
+    let (lab, site, service) =
+        (&fleet.lab, fleet.site.address(), SocketAddr::new(PRIVATE_V4, 3128));
+    let _hook = lab.redirect_in(&fleet.cgroup("/agents"), service, fleet.broker.address());
+    let [mut agent, mut held, mut ended] =
+        ["a", "held", "ended"].map(|it| fleet.agent(&format!("/agents/{it}")));
+    let keys =
+        format!("own_loopback = true\nrecord = \"denied\"\nallow = [{{ to = \"{PRIVATE_V4}\" }}]");
+    lab.set_policy(&fleet.policy(&keys));
+    let log = lab.directory().join("audit.jsonl");
+    let launch = || lab.launch().log(&log).arg("--record-budget=0");
+    let daemon = launch().through(earlier()).start();
+
+    let (listener, address) = agent.serve(Tcp, SocketAddr::new(HOST_V4, 8080));
+    let mut client = lab.on_internet(|| TcpStream::connect_timeout(&address, PATIENCE)).unwrap();
+    let accepted = agent.accept(listener).unwrap();
+    let (_, own) = agent.serve(Tcp, SocketAddr::new(LOOPBACK_V4, 8081));
+    let rewritten = agent.socket(Tcp, service);
+    assert_eq!(agent.connect(rewritten, service).and_then(|()| agent.exchange(rewritten)), Ok(()));
+    Outcome::of(earlier().args(["quarantine", "/agents/held"])).succeeded();
+    assert_eq!(agent.reach(Tcp, site), Err(EPERM));
+    daemon.await_records("the first denial", |it| it.attempts().count() == 1);
+    daemon.kill();
+
+    // No daemon reads these.
+    assert_eq!(ended.reach(Tcp, site), Err(EPERM));
+    ended.finish();
+    fleet.remove("/agents/ended");
+    assert_eq!(agent.ask(Request::Scan { to: site, times: FLOOD }), Ok(FLOOD));
+    age();
+    let daemon = launch().start();
+
+    assert_eq!(fleet.cgroup("/agents/a").programs(), HOOKS);
+    client.set_read_timeout(Some(PATIENCE)).unwrap();
+    client.write_all(GREETING.as_bytes()).unwrap();
+    assert_eq!([accepted, rewritten].map(|socket| agent.exchange(socket)), [Ok(()); 2]);
+    client.read_exact(&mut [0; GREETING.len()]).unwrap();
+    let caller = agent.socket(Tcp, own);
+    assert_eq!(agent.connect(caller, own), Ok(()));
+    let denials = u64::from(FLOOD) + 2;
+    assert_eq!(lab.status().workload("/agents/a").denied, denials - 1);
+    let series = r#"enforcer_decisions_total{profile="agent",verdict="deny",reason="not_allowed"}"#;
+    assert_eq!(daemon.metric(series), denials);
+    daemon.await_records("every denial", |it| it.accounted() >= denials);
+
+    let records = daemon.stop();
+    assert!(records.accounted() == denials && records.total("lost") > 0 && records.is_contiguous());
+    assert!(records.attempts().all(|it| it.text("profile") == Some("agent")));
+    assert!(records.attempts().any(|it| it.text("workload") == Some("/agents/ended")));
+    fleet.assert_cut_off(&mut held);
+    fleet.assert_confined(&mut agent);
+}

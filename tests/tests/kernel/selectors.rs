@@ -1,0 +1,95 @@
+//! A selector takes over what lies below it, and one that matches nothing is shown.
+
+use enforcer_tests::Protocol::Tcp;
+
+use crate::fleet::{Fleet, HOOKS, allowing};
+use crate::revocation::{assert_alive, flow};
+
+const UNIT: &str = "/t/a.service";
+
+fn slice(fleet: &Fleet) -> String {
+    let sites = allowing(&[&fleet.site, &fleet.site_v6]);
+    fleet.selecting("/t", &format!("workloads = \"children\"\n{sites}"))
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_selected_parent_takes_over_from_a_cgroup_that_is_no_longer_selected() {
+    let fleet = Fleet::new();
+    let (lab, mut agent) = (&fleet.lab, fleet.agent(UNIT));
+    let daemon = lab.daemon(&fleet.selecting(UNIT, ""));
+    fleet.assert_confined(&mut agent);
+    let lasting = flow(&mut agent, Tcp, fleet.broker.address());
+
+    daemon.reload(lab, &slice(&fleet));
+    fleet.assert_open(&mut agent);
+    assert_alive(&mut agent, &[lasting]);
+    assert_eq!([UNIT, "/t"].map(|path| fleet.cgroup(path).programs()), [0, HOOKS]);
+    assert_eq!(lab.status().names(), [UNIT]);
+    assert_eq!(daemon.stop().events("detached").count(), 0);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_take_over_waits_for_a_quarantine_below_it_to_end() {
+    let fleet = Fleet::new();
+    let (lab, job) = (&fleet.lab, format!("{UNIT}/job"));
+    let mut agent = fleet.agent(&job);
+    lab.apply(&fleet.selecting(UNIT, "workloads = \"children\""));
+    lab.call(&["quarantine", &job]).succeeded();
+    lab.apply(&slice(&fleet));
+    fleet.assert_cut_off(&mut agent);
+
+    lab.call(&["release", &job]).succeeded();
+    lab.apply(&slice(&fleet));
+    fleet.assert_open(&mut agent);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_cgroup_that_is_selected_beside_its_parent_can_be_detached_by_name() {
+    let fleet = Fleet::new();
+    let (lab, mut agent) = (&fleet.lab, fleet.agent(UNIT));
+    lab.apply(&(slice(&fleet) + &fleet.profile("unit", UNIT, "")));
+    fleet.assert_confined(&mut agent);
+    lab.call(&["detach", UNIT]).succeeded();
+    fleet.assert_open(&mut agent);
+    assert_eq!(fleet.cgroup("/t").programs(), HOOKS);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_pattern_that_matches_nothing_is_shown_until_it_does() {
+    const SERIES: &str = "enforcer_unmatched_selectors{profile=\"typo\"}";
+    const WORDS: &str = "/agnets of the profile typo matches no cgroup";
+    let fleet = Fleet::new();
+    let lab = &fleet.lab;
+    fleet.cgroup("/agents/a");
+    let policy = fleet.policy("") + &fleet.profile("typo", "/agnets", "");
+    assert!(lab.try_apply(&policy).stderr.contains(WORDS));
+    let daemon = lab.launch().start();
+    let shown = || ["status", "verify"].map(|it| lab.call(&[it]).succeeded().contains(WORDS));
+    assert_eq!(shown(), [true; 2]);
+    assert!(lab.call(&["status", "--json"]).succeeded().contains(r#""pattern": "/agnets""#));
+    assert_eq!(daemon.metric(SERIES), 1);
+    assert_eq!(daemon.metric(&SERIES.replace("typo", "agent")), 0);
+
+    fleet.cgroup("/agnets");
+    daemon.await_metric(SERIES, 0);
+    assert_eq!(shown(), [false; 2]);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_key_that_only_run_enforces_is_not_ignored_in_silence() {
+    let fleet = Fleet::new();
+    let keys = "allow_hosts = [\"example.org\"]\nfiles = { read = [\"/srv\"] }";
+    let policy = format!("version = 1\n[profiles.p]\ncgroups = [\"/agents\"]\n{keys}");
+    let said = fleet.lab.try_apply(&policy).stderr;
+    for key in ["allow_hosts", "files"] {
+        assert!(
+            said.contains(&format!("`{key}` of the profile p works only under `run`")),
+            "{said}"
+        );
+    }
+}
