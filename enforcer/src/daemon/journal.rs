@@ -16,6 +16,8 @@ use crate::text::say;
 
 /// How long sinks get to finish at a stop. What they do not is declared lost at the next start.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// Records for each tick. During a flood a tick is slow, and one at a time would hold up a stop.
+const MAX_BATCH: usize = 256;
 
 #[derive(Clone)]
 pub struct Journal {
@@ -29,17 +31,18 @@ pub struct Running(Sender<Option<Entry>>, JoinHandle<()>);
 
 impl Journal {
     pub fn start(mut pipeline: Pipeline, store: Arc<Store>) -> Result<(Self, Running)> {
-        let (entries, inbox) = mpsc::channel();
+        let (entries, inbox) = mpsc::channel::<Option<Entry>>();
         let thread = thread::Builder::new().name("audit".into()).spawn(move || {
-            loop {
-                match inbox.recv_timeout(TICK) {
-                    Ok(None) | Err(RecvTimeoutError::Disconnected) => break,
-                    // The decisions made before it come first.
-                    received => {
-                        pipeline.tick();
-                        pipeline.send(received.into_iter().flatten().collect());
-                    }
-                }
+            let mut stopping = false;
+            while !stopping {
+                let first = inbox.recv_timeout(TICK);
+                stopping = matches!(first, Err(RecvTimeoutError::Disconnected));
+                let waiting = first.into_iter().chain(inbox.try_iter()).take(MAX_BATCH);
+                let entries = waiting.inspect(|entry| stopping |= entry.is_none()).flatten();
+                let entries = entries.collect();
+                // The decisions made before these come first.
+                pipeline.tick();
+                pipeline.send(entries);
             }
             if !pipeline.finish(Some(PATIENCE)) {
                 say!("warning: a sink did not finish; the next start will report what it lost");

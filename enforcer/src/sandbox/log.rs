@@ -4,19 +4,20 @@
 //! the log is covered with a read-only view of itself, and each folder that leads to it is made a
 //! mount point too, out of sight.
 
+use std::env;
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use rustix::fs::fstat;
+use rustix::fs::{OFlags, fstat};
 use rustix::mount::{OpenTreeFlags, open_tree};
 
 use super::mounts::{attach, copy, open_real, read_only};
-use crate::descriptor::path_through;
-use crate::text::say;
+use crate::descriptor::{path_through, reopen};
+use crate::text::{printable, say};
 
 pub struct Log {
     file: File,
@@ -45,16 +46,38 @@ impl Log {
         Ok(process.join("fd").join(self.file.as_raw_fd().to_string()))
     }
 
-    /// The mounts bind only the command's own namespace, so any other can still move the log.
+    /// The mounts bind only the command's own namespace, so the name can still be changed from
+    /// another. Call this once the command is dead.
     pub fn warn_if_moved(&self) {
         let identity = |file: &Metadata| (file.dev(), file.ino());
-        if !fs::metadata(&self.path).is_ok_and(|now| identity(&now) == identity(&self.metadata)) {
-            say!(
-                "warning: {} is no longer this run's log, which was moved or removed while it ran\n\
-                 help: do not trust what is there, and log to a folder that only root can write",
-                self.path.display()
-            );
+        if fs::metadata(&self.path).is_ok_and(|now| identity(&now) == identity(&self.metadata)) {
+            return;
         }
+        let records = match self.recover() {
+            Ok(path) => format!("its records are in {}", printable(&path.to_string_lossy())),
+            Err(error) => format!("its records cannot be saved: {error:#}"),
+        };
+        say!(
+            "warning: {} was moved, removed or replaced during the run, and {records}\n\
+             help: log to a folder that only root can write",
+            self.path.display()
+        );
+    }
+
+    /// Where the log is now. One that has no name left is copied before its descriptor closes.
+    fn recover(&self) -> Result<PathBuf> {
+        if self.file.metadata()?.nlink() > 0 || !self.metadata.is_file() {
+            return Ok(fs::read_link(path_through(&self.file))?);
+        }
+        let mut random = [0; 8];
+        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
+        let path =
+            env::temp_dir().join(format!("enforcer-{:016x}.jsonl", u64::from_ne_bytes(random)));
+        let mode = self.metadata.mode() & 0o644;
+        let mut saved = File::options().write(true).create_new(true).mode(mode).open(&path)?;
+        io::copy(&mut reopen(&self.file, OFlags::RDONLY)?, &mut saved)?;
+        fchown(&saved, Some(self.metadata.uid()), Some(self.metadata.gid()))?;
+        Ok(path)
     }
 
     /// Whether a descriptor is open on the log, or on the pipe that it goes to.

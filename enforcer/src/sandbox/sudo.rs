@@ -16,8 +16,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::environment::{Environment, IDENTITY};
 
 const FLAG: &str = "--caller-env";
-/// The options that can stand before the subcommand with a value, which might be the word `run`.
-const GLOBAL_OPTIONS: [&str; 2] = ["--state-dir", "--cgroup-root"];
+/// The options that can stand before the subcommand with a value, which might be the word `run`,
+/// and the variables that stand in for them.
+const GLOBAL_OPTIONS: [(&str, &str); 2] =
+    [("--state-dir", "ENFORCER_STATE_DIR"), ("--cgroup-root", "ENFORCER_CGROUP_ROOT")];
 /// sudo is our parent, or our grandparent when it keeps a monitor on a terminal of its own.
 const GENERATIONS: usize = 3;
 
@@ -37,7 +39,8 @@ pub fn elevate() -> anyhow::Error {
 }
 
 fn with_flag(mut arguments: Vec<OsString>, pid: u32) -> Result<Vec<OsString>> {
-    let is_value = |at: usize| at > 0 && GLOBAL_OPTIONS.iter().any(|o| arguments[at - 1] == *o);
+    let is_value =
+        |at: usize| at > 0 && GLOBAL_OPTIONS.iter().any(|(option, _)| arguments[at - 1] == *option);
     let after = 1
         + (0..arguments.len())
             .find(|&at| arguments[at] == "run" && !is_value(at))
@@ -47,8 +50,21 @@ fn with_flag(mut arguments: Vec<OsString>, pid: u32) -> Result<Vec<OsString>> {
         "cannot get root: sudo ran, and this process is still unprivileged\n\
          help: check runas_default in sudoers, or start `enforcer run` as root"
     );
-    arguments.splice(after..after, [FLAG.into(), pid.to_string().into()]);
+    let flag = [FLAG.into(), pid.to_string().into()];
+    let added: Vec<_> = flag.into_iter().chain(options_from_variables(&arguments)).collect();
+    arguments.splice(after..after, added);
     Ok(arguments)
+}
+
+/// sudo drops the variables, so those that no option outranks travel as options.
+fn options_from_variables(arguments: &[OsString]) -> Vec<OsString> {
+    let ours = || arguments.iter().take_while(|word| *word != "--");
+    let pass_on = |(option, variable): (&str, &str)| {
+        let is_given = ours().any(|word| word.as_bytes().starts_with(option.as_bytes()));
+        let value = env::var_os(variable).filter(|_| !is_given)?;
+        Some([option.as_ref(), &*value].join(OsStr::new("=")))
+    };
+    GLOBAL_OPTIONS.into_iter().filter_map(pass_on).collect()
 }
 
 /// The environment of the sudo process `pid`, or without one, our own.

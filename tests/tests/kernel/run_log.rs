@@ -97,7 +97,8 @@ fn a_log_that_is_replaced_from_outside_is_reported_and_its_name_is_not_opened_ag
     assert!(run.status().success());
     assert_eq!(fs::read_to_string(precious).unwrap(), "kept\n");
     assert_eq!(Records::read(&moved).decisions(), ["deny not_allowed public"]);
-    assert!(fs::read_to_string(stderr).unwrap().contains("is no longer this run's log"));
+    let said = fs::read_to_string(stderr).unwrap();
+    assert!(said.contains(&format!("its records are in {}\n", moved.display())), "{said}");
 }
 
 #[test]
@@ -117,4 +118,22 @@ fn the_brokers_run_gets_the_log_by_descriptor_and_the_same_options() {
     assert_eq!(fs::read_link(log).unwrap(), agent.log_path());
     assert!(words.contains(&"--record-budget=77") && words.contains(&"--record-only-denied"));
     agent.finish();
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn the_records_of_a_log_that_is_removed_from_outside_are_saved() {
+    let lab = Lab::new();
+    let (run, stderr) = (lab.run(), lab.write("stderr", ""));
+    let mut command = python(&run, &format!("{0}; print(); input(); {0}", denied()));
+    command.env("TMPDIR", lab.directory()).stderr(fs::File::create(&stderr).unwrap());
+    let mut command = Dialogue::start(&mut command);
+    command.hear();
+    fs::remove_file(run.log_path()).unwrap();
+    command.ask("");
+
+    assert!(command.status().success() && !run.log_path().exists());
+    let said = fs::read_to_string(stderr).unwrap();
+    let saved = said.split_once("its records are in ").unwrap().1.lines().next().unwrap();
+    assert_eq!(Records::read(saved.as_ref()).accounted(), 2);
 }

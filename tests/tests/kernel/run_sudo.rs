@@ -138,3 +138,22 @@ fn a_daemon_in_the_callers_own_home_is_hidden() {
     assert_eq!(succeed(as_caller(&mut shell(&lab.run(), &script)).env("HOME", home)), "");
     assert_eq!(succeed(as_caller(&mut shell(&lab.run(), &script))), "marker\n");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn the_variables_that_name_the_instance_hold_across_sudo() {
+    let lab = Lab::new();
+    // `echo` shows what sudo is asked, so that a mistake cannot reach the host's own instance.
+    let sudo = lab.directory().join("sudo");
+    std::os::unix::fs::symlink(tool("echo", "coreutils"), &sudo).unwrap();
+    let asked = |options: &[&str]| {
+        let mut run = lab.command(lab.enforcer_path());
+        run.arg("run").args(options).args(["--", "true"]).env("PATH", sudo.parent().unwrap());
+        let words = succeed(as_caller(&mut run));
+        words.split(' ').filter(|word| word.contains('=')).map(str::to_owned).collect::<Vec<_>>()
+    };
+    let state = format!("--state-dir={}", lab.state_dir().display());
+    let root = format!("--cgroup-root={}", lab.cgroup_root().path().display());
+    assert_eq!(asked(&[]), [&*state, &*root]);
+    assert_eq!(asked(&["--state-dir=/other"]), [&*root, "--state-dir=/other"]);
+}
