@@ -3,14 +3,15 @@
 //! Each run has its own maps and programs, so it needs no daemon and disturbs none. Its links are
 //! pinned before the command starts, and unpinned only after every process of it is dead.
 
-use std::fs::{self, File};
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, Write};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use policy::Policy;
 
 use crate::cgroup::{Cgroup, Root};
+use crate::descriptor::path_through;
 use crate::kernel::{self, Compiled, Desired, Lock, Selected, Size, StateDir, Store, Writer};
 use crate::text::say;
 use crate::{host, panics};
@@ -83,7 +84,7 @@ impl Enclosure {
 
     /// Makes a panic of this process end the command too.
     pub fn kill_on_panic(&self) -> Result<()> {
-        let switch = File::options().write(true).open(kill_switch(&self.cgroup));
+        let switch = kill_switch(&self.cgroup);
         switch.map(panics::also_kill).context("cannot open the cgroup.kill of the run")
     }
 
@@ -119,14 +120,16 @@ fn end(dir: &StateDir, cgroup: &Cgroup) -> Result<()> {
     let leave_backstop = || anyhow::Ok(Writer::open(dir, Size::Single)?.leave_backstop(cgroup)?);
     if let Err(error) = leave_backstop() {
         // The cgroup and its pins have to stay, but its processes do not.
-        fs::write(kill_switch(cgroup), "1").context("cannot kill the command")?;
+        let killed = kill_switch(cgroup).and_then(|mut switch| switch.write_all(b"1"));
+        killed.context("cannot kill the command")?;
         return Err(error.context("cannot leave the backstop on the run's cgroup"));
     }
     cgroup.destroy()
 }
 
-fn kill_switch(cgroup: &Cgroup) -> PathBuf {
-    cgroup.path.join("cgroup.kill")
+fn kill_switch(cgroup: &Cgroup) -> io::Result<File> {
+    let directory = cgroup.open()?;
+    File::options().write(true).open(path_through(&directory).join("cgroup.kill"))
 }
 
 /// Ends the runs whose supervisors were killed. What cannot be ended stays confined.

@@ -131,7 +131,7 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
         environment,
         broker,
         own_loopback: policy.profiles[0].own_loopback,
-        cgroup: enclosure.cgroup.path.clone(),
+        cgroup: &enclosure.cgroup,
         files: policy.profiles[0].files.clone(),
         allow_sockets: args.allow_socket,
         log: log.as_ref(),

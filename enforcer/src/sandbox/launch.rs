@@ -21,6 +21,8 @@ use super::relay::Pipes;
 use super::signals::Signals;
 use super::{Account, Child, Log};
 use super::{daemons, descriptors, domain, environment, exec, files, mounts, privileges, seccomp};
+use crate::cgroup::Cgroup;
+use crate::descriptor::path_through;
 use crate::text::say;
 
 pub struct Launch<'a> {
@@ -30,8 +32,8 @@ pub struct Launch<'a> {
     /// The URL for the proxy variables.
     pub broker: Option<String>,
     pub own_loopback: bool,
-    /// The directory of a cgroup that is already covered.
-    pub cgroup: PathBuf,
+    /// It must be covered already.
+    pub cgroup: &'a Cgroup,
     pub allow_sockets: Vec<PathBuf>,
     pub files: Option<Files>,
     pub log: Option<&'a Log>,
@@ -158,8 +160,10 @@ impl Launch<'_> {
         signals: &Signals,
         mut gate: PipeReader,
     ) -> Result<()> {
-        fs::write(self.cgroup.join("cgroup.procs"), "0")
-            .with_context(|| format!("cannot join cgroup {}", self.cgroup.display()))?;
+        // Whoever owns the parent could have put an uncovered cgroup in the place of the empty one.
+        let join = |cgroup| fs::write(path_through(&cgroup).join("cgroup.procs"), "0");
+        let joined = self.cgroup.open().and_then(join);
+        joined.with_context(|| format!("cannot join cgroup {}", self.cgroup.path.display()))?;
 
         let View { directory, hidden, plan } = view;
         mounts::isolate(hidden)?;

@@ -6,10 +6,12 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use enforcer_tests::Protocol::Tcp;
-use enforcer_tests::{Lab, Outcome, eventually};
+use enforcer_tests::{Lab, Outcome, eventually, tool};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::fleet::Fleet;
-use crate::run_support::{NOBODY, outcome, python, shell};
+use crate::run_support::{Dialogue, NOBODY, outcome, python, shell};
 use crate::stuck_support::fifo;
 
 fn users_folder(lab: &Lab) -> PathBuf {
@@ -116,4 +118,26 @@ fn a_planted_link_empties_no_folder_of_another_user() {
 
     chown(page.parent().unwrap(), Some(NOBODY), None).unwrap();
     assert_eq!(Outcome::of(&mut run).succeeded(), "ENOENT\n");
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_command_does_not_start_in_a_cgroup_that_took_the_place_of_its_own() {
+    let fleet = Fleet::new();
+    let (lab, trace) = (&fleet.lab, fleet.lab.write("trace", ""));
+    let mut run = lab.run().command(lab.probe_path());
+    run.arg("tcp").arg(fleet.site.address().to_string());
+    // `run` makes its first pipe once the cgroup is covered, and before the fork.
+    let mut strace = lab.command(tool("strace", "strace"));
+    strace.args(["--trace=pipe2", "--inject=pipe2:signal=STOP:when=1", "--output"]).arg(&trace);
+    let mut run = Dialogue::start(strace.arg(run.get_program()).args(run.get_args()));
+    let is_stopped = || fs::read_to_string(&trace).unwrap().contains("stopped by SIGSTOP");
+    eventually("the run to stop", || is_stopped().then_some(()));
+
+    let [cgroup] = &lab.run_cgroups()[..] else { panic!("one cgroup") };
+    cgroup.remove().and_then(|()| fs::create_dir(cgroup.path())).unwrap();
+    let child = fs::read_to_string(format!("/proc/{0}/task/{0}/children", run.process.id()));
+    kill(Pid::from_raw(child.unwrap().trim().parse().unwrap()), Signal::SIGCONT).unwrap();
+    assert_eq!(run.status().code(), Some(125));
+    assert!(fleet.site.received().is_empty());
 }
