@@ -74,7 +74,8 @@ mod tests {
 
     /// Each stands for one decision.
     fn entries(workload: u64, count: usize) -> Vec<Arc<Entry>> {
-        vec![Arc::new(Entry { workload, ..Entry::lost(Loss::Budget, (1, 0), None) }); count]
+        let entry = Arc::new(Entry { workload, ..Entry::lost(Loss::Budget, (1, 0), None) });
+        vec![entry; count]
     }
 
     #[test]
