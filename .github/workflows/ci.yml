@@ -22,12 +22,14 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          # `cargo xtask upgrade` builds the last release from the history.
+          fetch-depth: 0
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: .ci/run
-      - run: cargo xtask vm --check && cargo xtask kubernetes --check
+      - run: cargo xtask upgrade && cargo xtask model && cargo xtask vm --check && cargo xtask kubernetes --check
         if: github.event_name == 'schedule'
       - uses: actions/upload-artifact@v4
         with:

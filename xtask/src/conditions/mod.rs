@@ -31,8 +31,8 @@ const SOURCES: [&str; 11] = [
     "enforcer-common/src/verdict.rs",
 ];
 /// The modules whose tests are tried, those that notice most for their time first.
-const MODULES: &str = "tcp udp one_verdict own_loopback inbound source_routes rewrites socket_types \
-    quarantine revocation model gate verify address_forms rules host_addresses recording \
+const MODULES: &str = "udp own_loopback inbound source_routes rewrites socket_types gate tcp \
+    quarantine one_verdict verify host_addresses model revocation address_forms rules recording \
     dns_transport dns_names needs_mptcp agreement";
 
 #[derive(clap::Args)]
@@ -122,7 +122,11 @@ impl<'a> Suite<'a> {
         let listed = cmd!(sh, "{program} --ignored --list --format=terse").read()?;
         let names = listed.lines().filter_map(|line| line.strip_suffix(": test"));
         let of = |module| names.clone().filter(move |name| name.split("::").next() == Some(module));
-        let tests = MODULES.split_whitespace().flat_map(of).map(str::to_owned).collect();
+        // One test from each module in turn, since those of one module notice much the same.
+        let mut tests: Vec<_> =
+            MODULES.split_whitespace().flat_map(|module| of(module).enumerate()).collect();
+        tests.sort_by_key(|(place, _)| *place);
+        let tests = tests.into_iter().map(|(_, name)| name.to_owned()).collect();
         let root =
             Root::to(sh, "run the tests that need the kernel")?.with("ENFORCER_TEST_SCALE", 25);
         Ok(Self { root, program, tests })
