@@ -15,6 +15,8 @@ use crate::text::say;
 
 const MAX_BATCH: usize = 1024;
 const FIRST_RETRY: Duration = Duration::from_millis(50);
+/// Within the 30 seconds that Kubernetes gives a pod to stop.
+const LONGEST_FINISH: Duration = Duration::from_secs(20);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 
 /// How a sink is doing, for the metrics.
@@ -82,11 +84,19 @@ impl Outlet {
     }
 
     /// Waits for a closed queue to be delivered. False if some of it was not.
-    pub fn join(self, deadline: Option<Instant>) -> bool {
-        while let Some(deadline) = deadline
+    ///
+    /// With a `patience`, it gives up on a sink that has taken nothing for that long since `closed`,
+    /// and on any after [`LONGEST_FINISH`].
+    pub fn join(self, closed: Instant, patience: Option<Duration>) -> bool {
+        let (mut written, mut progressed) = (self.gauges.written.load(Relaxed), closed);
+        while let Some(patience) = patience
             && !self.thread.is_finished()
         {
-            if Instant::now() > deadline {
+            let now = self.gauges.written.load(Relaxed);
+            if std::mem::replace(&mut written, now) != now {
+                progressed = Instant::now();
+            }
+            if progressed.elapsed() > patience || closed.elapsed() > LONGEST_FINISH {
                 return false;
             }
             thread::sleep(Duration::from_millis(1));

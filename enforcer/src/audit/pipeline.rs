@@ -167,14 +167,14 @@ impl Pipeline {
         self.send(entries);
     }
 
-    /// Delivers all that is waiting, within `patience` if given. False if a sink could not.
+    /// Delivers all that is waiting, unless a sink stalls for `patience`. False if a sink could not.
     pub fn finish(mut self, patience: Option<Duration>) -> bool {
         self.tick();
         self.settle(u64::MAX);
         self.outlets.iter().for_each(|outlet| outlet.queue.close());
-        let deadline = patience.map(|patience| Instant::now() + patience);
+        let closed = Instant::now();
         let delivered: Vec<_> =
-            self.outlets.into_iter().map(|outlet| outlet.join(deadline)).collect();
+            self.outlets.into_iter().map(|outlet| outlet.join(closed, patience)).collect();
         !delivered.contains(&false)
     }
 }

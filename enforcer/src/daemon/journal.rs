@@ -14,7 +14,7 @@ use crate::kernel::Store;
 use crate::revoke::Revoked;
 use crate::text::say;
 
-/// How long sinks get to finish at a stop. What they do not is declared lost at the next start.
+/// How long a sink may stall at a stop. What it has not taken is declared lost at the next start.
 const PATIENCE: Duration = Duration::from_secs(3);
 /// Records for each tick. During a flood a tick is slow, and one at a time would hold up a stop.
 const MAX_BATCH: usize = 256;

@@ -44,6 +44,7 @@ fn a_full_disk_stalls_nothing_and_the_counts_add_up_afterwards() {
 
     resize(MsFlags::MS_REMOUNT, "size=64m");
     daemon.await_metric("enforcer_sink_failing{sink=\"file\"}", 0);
+    daemon.await_records("the backlog to be written", |records| records.accounted() >= attempts);
     let records = daemon.stop();
     assert_eq!(records.accounted(), attempts);
     assert!(records.of_type("lost").any(|it| it.text("reason") == Some("sink")));
