@@ -47,7 +47,7 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     }
 
     let dir = StateDir::create(&places.state_dir)?;
-    let _no_daemon = dir.try_borrow()?.context(
+    let no_daemon = dir.try_borrow()?.context(
         "cannot apply a policy: a daemon is running, and holds the lock\n\
          help: change its policy file, which it reloads",
     )?;
@@ -59,6 +59,8 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     let revoked = revoke::revoke(&writer, &observed)?;
     let garbage = writer.garbage(&observed)?;
     writer.sweep(&garbage, &garbage)?;
+    // Standard output may be stuck, and must not keep a daemon or another apply waiting.
+    drop((writer, no_daemon));
 
     print(&plan, "")?;
     revoked.iter().for_each(|flows| say!("{flows}"));

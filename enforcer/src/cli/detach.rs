@@ -57,7 +57,9 @@ fn detach(args: &Which, places: &Places) -> Result<()> {
             "cannot detach: a daemon is running, and would attach again\nhelp: stop it first"
         );
         let unread = Store::open(&dir)?.map_or(Ok(0), |store| store.unread())?;
-        println!("detached {} cgroups", dir.detach_all()?);
+        let count = dir.detach_all()?;
+        drop(no_daemon);
+        println!("detached {count} cgroups");
         if unread > 0 {
             say!("warning: {unread} decisions that no daemon had read were discarded");
         }
@@ -91,10 +93,15 @@ fn detach(args: &Which, places: &Places) -> Result<()> {
         cgroups.push(workload.cgroup.clone());
     }
     let writer = Writer::open(&dir, Size::Full)?;
-    for cgroup in cgroups {
-        writer.detach(cgroup.id)?;
-        println!("detached {}", printable(&cgroup.label()));
-    }
-    let garbage = writer.garbage(&writer.glance(&root)?)?;
-    writer.sweep(&garbage, &garbage)
+    let mut detached = Vec::new();
+    let outcome =
+        cgroups.iter().try_for_each(|it| writer.detach(it.id).map(|()| detached.push(it)));
+    let outcome = outcome.and_then(|()| {
+        let garbage = writer.garbage(&writer.glance(&root)?)?;
+        writer.sweep(&garbage, &garbage)
+    });
+    // Standard output may be stuck, and must not keep a daemon or an apply waiting.
+    drop((writer, no_daemon));
+    detached.iter().for_each(|cgroup| println!("detached {}", printable(&cgroup.label())));
+    outcome
 }
