@@ -33,12 +33,8 @@ pub fn load(
     if !loaded.warnings.is_empty() {
         say!("the policy has warnings\n{}", loaded.warnings.trim_end());
     }
-    for profile in &loaded.policy.profiles {
-        let keys =
-            [("allow_hosts", !profile.allow_hosts.is_empty()), ("files", profile.files.is_some())];
-        for (key, _) in keys.iter().filter(|(_, is_set)| *is_set) {
-            say!("warning: `{key}` of the profile {} works only under `run`", profile.name);
-        }
+    for profile in loaded.policy.profiles.iter().filter(|it| !it.allow_hosts.is_empty()) {
+        say!("warning: `allow_hosts` of the profile {} works only under `run`", profile.name);
     }
     for profile in compiled.note.profiles.iter().filter(|profile| profile.is_audit()) {
         say!("AUDIT MODE: the profile {} denies nothing", profile.name);

@@ -38,8 +38,14 @@ impl Lab {
     #[track_caller]
     pub fn apply_without_aborting(&self, policy: &str) {
         self.set_policy(policy);
+        self.call_without_aborting(&["apply", "--policy", &self.policy_path().to_string_lossy()]);
+    }
+
+    /// The same for any command.
+    #[track_caller]
+    pub fn call_without_aborting(&self, arguments: &[&str]) {
         let mut command = self.enforcer_without_namespaces();
-        command.args(["apply", "--policy"]).arg(self.policy_path());
+        command.args(arguments);
         self.on_internet(move || Outcome::of(&mut command)).succeeded();
     }
 

@@ -70,6 +70,7 @@ mod selectors;
 mod sinks;
 mod sinks_journald;
 mod sinks_otlp;
+mod socket_state;
 mod socket_types;
 mod source_routes;
 mod status;

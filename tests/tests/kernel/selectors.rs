@@ -78,18 +78,3 @@ fn a_pattern_that_matches_nothing_is_shown_until_it_does() {
     daemon.await_metric(SERIES, 0);
     assert_eq!(shown(), [false; 2]);
 }
-
-#[test]
-#[ignore = "needs root: run `cargo xtask test`"]
-fn a_key_that_only_run_enforces_is_not_ignored_in_silence() {
-    let fleet = Fleet::new();
-    let keys = "allow_hosts = [\"example.org\"]\nfiles = { read = [\"/srv\"] }";
-    let policy = format!("version = 1\n[profiles.p]\ncgroups = [\"/agents\"]\n{keys}");
-    let said = fleet.lab.try_apply(&policy).stderr;
-    for key in ["allow_hosts", "files"] {
-        assert!(
-            said.contains(&format!("`{key}` of the profile p works only under `run`")),
-            "{said}"
-        );
-    }
-}

@@ -30,10 +30,11 @@ const SOURCES: [&str; 11] = [
     "enforcer-common/src/state.rs",
     "enforcer-common/src/verdict.rs",
 ];
-/// The modules whose tests are tried, those that notice most for their time first.
-const MODULES: &str = "udp own_loopback inbound source_routes rewrites socket_types gate tcp \
-    quarantine one_verdict verify host_addresses model revocation address_forms rules recording \
-    dns_transport dns_names needs_mptcp agreement";
+/// How the names of the tests that are tried begin, those that notice most for their time first.
+const TESTS: &str = "udp:: own_loopback:: inbound:: socket_state:: source_routes:: rewrites:: \
+    socket_types:: gate:: tcp:: quarantine:: one_verdict:: dns_transport:: verify::a_proof \
+    verify::verify_proves host_addresses:: revocation:: address_forms:: recording:: needs_mptcp:: \
+    rules:: model:: full_maps::a_rewritten dns_names::d7 agreement::";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -121,10 +122,10 @@ impl<'a> Suite<'a> {
         let program = work.join("kernel");
         let listed = cmd!(sh, "{program} --ignored --list --format=terse").read()?;
         let names = listed.lines().filter_map(|line| line.strip_suffix(": test"));
-        let of = |module| names.clone().filter(move |name| name.split("::").next() == Some(module));
+        let of = |start| names.clone().filter(move |name| name.starts_with(start));
         // One test from each module in turn, since those of one module notice much the same.
         let mut tests: Vec<_> =
-            MODULES.split_whitespace().flat_map(|module| of(module).enumerate()).collect();
+            TESTS.split_whitespace().flat_map(|start| of(start).enumerate()).collect();
         tests.sort_by_key(|(place, _)| *place);
         let tests = tests.into_iter().map(|(_, name)| name.to_owned()).collect();
         let root =

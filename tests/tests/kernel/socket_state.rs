@@ -1,0 +1,138 @@
+//! What the programs remember of a socket is kept only where it is needed, and trusted only while
+//! it is true.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use enforcer_tests::Protocol::{Tcp, Udp};
+use enforcer_tests::address::*;
+use enforcer_tests::wire::{Call, Handle, Setting};
+use enforcer_tests::{EPERM, Errno, GREETING, Lab, Probe, succeed, tool};
+use socket2::{Domain, Socket, Type};
+
+use crate::revocation::{AGENTS, agents, allow, assert_alive, flow, policy};
+use crate::scene::assert_silent;
+
+fn brokers(endpoints: &[SocketAddr]) -> String {
+    format!("brokers = {:?}\n", endpoints.iter().map(SocketAddr::to_string).collect::<Vec<_>>())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_connection_to_any_broker_takes_no_socket_storage() {
+    let lab = Lab::new();
+    let listeners = [lab.local(LOOPBACK_V4), lab.remote(PUBLIC_V6), lab.remote(PUBLIC_V4)];
+    let [first, second, by_rule] = listeners.each_ref().map(|listener| listener.address());
+    let mut agent = lab.probe_in(&agents(&lab));
+    lab.apply(&policy(&(brokers(&[first, second]) + &allow(&[by_rule]))));
+    let takes_storage = |to: SocketAddr| {
+        flow(&mut agent, Tcp, to);
+        let mut list = lab.command(tool("ss", "iproute2"));
+        let memory = succeed(list.args(["--tcp", "--memory", "dst", &to.to_string()]));
+        assert!(memory.contains("skmem"), "{memory}");
+        !memory.contains(",o0,")
+    };
+    assert_eq!([first, second, by_rule].map(takes_storage), [false, false, true]);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_socket_that_tried_another_address_first_is_judged_by_the_broker_that_it_reached() {
+    let lab = Lab::new();
+    let (broker, closed) = (lab.remote(PRIVATE_V4), SocketAddr::new(PRIVATE_V4, 1));
+    let mut agent = lab.probe_in(&agents(&lab));
+    lab.apply(&policy(&(brokers(&[broker.address()]) + &allow(&[closed]))));
+    let socket = agent.socket(Tcp, closed);
+    assert_eq!(agent.connect(socket, closed), Err(Errno::ECONNREFUSED));
+    assert_eq!(agent.connect(socket, broker.address()), Ok(()));
+    assert_alive(&mut agent, &[socket]);
+
+    lab.apply_without_aborting(&policy(&allow(&[closed])));
+    assert_eq!(agent.send(socket, Call::SendTo, None), Ok(()));
+    assert_eq!(broker.received().tcp, [GREETING]);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_rewritten_broker_is_reachable_after_a_repair() {
+    let lab = Lab::new();
+    let (backend, service) = (lab.remote(PUBLIC_V4), SocketAddr::new(PRIVATE_V4, 3128));
+    let _hook = lab.redirect(service, backend.address());
+    let (mut agent, policy) = (lab.probe_in(&agents(&lab)), policy(&brokers(&[service])));
+    lab.apply(&policy);
+    lab.detach_link(&agents(&lab), "connect4");
+    lab.apply(&policy);
+    assert_eq!(agent.reach(Tcp, service), Ok(()));
+    assert_eq!(agent.reach(Tcp, backend.address()), Err(EPERM));
+    assert_eq!(backend.received().tcp, [GREETING]);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn the_shortcut_stands_for_nothing_but_a_call_to_its_broker() {
+    let lab = Lab::new();
+    // An empty shortcut is all zeros, and so is this address.
+    let mut brokerless = lab.run().start();
+    assert_eq!(brokerless.reach(Tcp, (Ipv4Addr::UNSPECIFIED, 0).into()), Err(EPERM));
+
+    let (broker, server) = (SocketAddr::new(GATEWAY_V4, 3128), SocketAddr::new(HOST_V4, 8080));
+    let mut agent = lab.run().broker(broker).start();
+    let (listener, _) = agent.serve(Tcp, server);
+    let caller = lab.on_internet(|| Socket::new(Domain::IPV4, Type::STREAM, None)).unwrap();
+    caller.bind(&broker.into()).and_then(|()| caller.connect(&server.into())).unwrap();
+    let accepted = agent.accept(listener).unwrap();
+    assert_eq!(agent.send(accepted, Call::SendTo, None), Ok(()));
+    assert_eq!(agent.finish().about(Tcp, broker), ["allow inbound private"]);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_repeated_syn_does_not_reach_whoever_has_taken_the_workloads_own_port() {
+    let lab = Lab::new();
+    let mut agent = lab.probe_in(&agents(&lab));
+    let daemon = lab.daemon(&policy("own_loopback = true"));
+    let (listener, address) = agent.serve(Tcp, (LOOPBACK_V4, 8000).into());
+    let drop_first = "chain input { type filter hook input priority 0; tcp dport 8000 drop; }";
+    lab.nft(&format!("table ip hold {{\n{drop_first}\n}}\n"));
+    let caller = agent.open(address, libc::SOCK_STREAM | libc::SOCK_NONBLOCK, 0).unwrap();
+    assert_eq!(agent.connect(caller, address), Err(Errno::EINPROGRESS));
+
+    agent.close(listener);
+    let successor = lab.local_at(address);
+    lab.nft("delete table ip hold\n");
+    let is_denied = |decision: &String| decision == "deny prohibited_class loopback";
+    daemon.await_records("the SYN's denial", |it| it.about(Tcp, address).iter().any(is_denied));
+    assert_silent(&successor);
+}
+
+/// A UDP socket that has spent the kernel's allowance for its options, so that nothing can be
+/// stored on it. The groups are joined on loopback.
+fn without_room(lab: &Lab, agent: &mut Probe, like: SocketAddr) -> Handle {
+    const MOST: u32 = 100_000;
+    lab.set_local_sysctl("ipv4/igmp_max_memberships", &MOST.to_string());
+    let socket = agent.socket(Udp, like);
+    let join = |group: u32| {
+        let value = [(0xef01_0000 + group).to_be_bytes(), [127, 0, 0, 1]].concat();
+        let option = Setting { level: libc::IPPROTO_IP, name: libc::IP_ADD_MEMBERSHIP, value };
+        agent.set_option(socket, option).err()
+    };
+    assert_eq!((0..MOST).find_map(join), Some(Errno::ENOBUFS));
+    socket
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_socket_with_no_room_for_storage_sends_only_in_audit_mode_and_never_in_quarantine() {
+    let lab = Lab::new();
+    let site = lab.remote(PUBLIC_V4);
+    let mut agent = lab.probe_in(&agents(&lab));
+    lab.apply(&policy(&allow(&[site.address()])));
+    let socket = without_room(&lab, &mut agent, site.address());
+    assert_eq!(agent.connect(socket, site.address()), Ok(()));
+    assert_eq!(agent.send(socket, Call::SendTo, None), Err(EPERM));
+
+    lab.apply(&policy("mode = \"audit\""));
+    assert_alive(&mut agent, &[socket]);
+    lab.call_without_aborting(&["quarantine", AGENTS]);
+    assert_eq!(agent.send(socket, Call::SendTo, None), Err(EPERM));
+    assert_eq!(site.received().udp, [GREETING]);
+}
