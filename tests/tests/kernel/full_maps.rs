@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use enforcer_tests::Protocol::Tcp;
 use enforcer_tests::address::PRIVATE_V4;
-use enforcer_tests::{EPERM, Outcome, hash};
+use enforcer_tests::{EPERM, Outcome, hash, tool};
 
 use crate::fleet::{Fleet, HOOKS};
 
@@ -206,4 +206,19 @@ fn a_cgroup_whose_hook_takes_no_more_programs_is_reported_and_gets_all_the_other
     assert_eq!(crowded.reach_unconnected(fleet.site.address()), Err(EPERM));
     assert_eq!(crowded.reach(Tcp, fleet.broker.address()), Ok(()));
     assert!(fleet.site.received().is_empty());
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_new_cgroup_is_covered_with_no_room_for_a_watch() {
+    let fleet = Fleet::new();
+    let lab = &fleet.lab;
+    // The real limit is the whole machine's. The first watches are on the policy and the locks.
+    lab.set_policy(&fleet.policy(""));
+    let mut strace = lab.command(tool("strace", "strace"));
+    strace.args(["-D", "-qq", "--output=/dev/null", "--trace=inotify_add_watch"]);
+    strace.args(["--inject=inotify_add_watch:error=ENOSPC:when=6+", lab.enforcer_path()]);
+    let daemon = lab.launch().through(strace).start();
+    assert!(daemon.stderr().contains("max_user_watches"), "{}", daemon.stderr());
+    fleet.assert_confined(&mut fleet.gated_agent("/agents/a"));
 }
