@@ -22,6 +22,7 @@
 //! A fault in the lab itself panics, so that a test which cannot run never passes.
 
 pub mod address;
+mod api_server;
 mod bpf;
 pub mod broker;
 mod cgroup;
@@ -50,6 +51,7 @@ mod squid;
 mod wait;
 pub mod wire;
 
+pub use api_server::ApiServer;
 pub use bpf::RunTimes;
 pub use cgroup::Cgroup;
 pub use collector::{Answer, Collector, Export};

@@ -76,7 +76,9 @@ impl Controller {
     }
 
     pub fn reload(&mut self, watch: &mut CgroupWatch) {
-        if let Err(error) = self.load(self.source.load(&self.root, Some(&self.store)), watch) {
+        if let Err(error) =
+            self.load(self.source.load(&self.root, self.store.dir(), Some(&self.store)), watch)
+        {
             self.refuse(&error);
             self.follow(watch);
         }

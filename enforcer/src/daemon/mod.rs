@@ -81,7 +81,7 @@ pub fn run(settings: Settings) -> Result<()> {
     triggers.cluster = settings.node.as_deref().map(Watch::start).transpose()?.map(Arc::new);
     let source = Source { path: path.clone(), cluster: triggers.cluster.clone(), model: None };
     let pinned = Store::open(&dir)?.filter(|it| matches!(it.policy(), Ok(Some(_))));
-    let first = match (source.load(root, pinned.as_ref()), pinned) {
+    let first = match (source.load(root, &dir, pinned.as_ref()), pinned) {
         (Err(error), None) => return Err(error),
         (first, _) => first,
     };

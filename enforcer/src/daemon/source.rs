@@ -10,7 +10,7 @@ use super::health::Health;
 use crate::cgroup::Root;
 use crate::cluster::{Snapshot, Watch};
 use crate::enforce;
-use crate::kernel::{Compiled, Store};
+use crate::kernel::{Compiled, StateDir, Store};
 use crate::text::say;
 
 /// See [`enforce::load`].
@@ -24,12 +24,14 @@ pub struct Source {
 }
 
 impl Source {
-    /// Until the API server has answered, Services keep the addresses that are pinned.
-    pub fn load(&self, root: &Root, store: Option<&Store>) -> Result<Loaded> {
+    /// Until the API server has answered, Services keep the addresses that are pinned, in this
+    /// layout or else in the one before it.
+    pub fn load(&self, root: &Root, dir: &StateDir, store: Option<&Store>) -> Result<Loaded> {
         let Some(watch) = &self.cluster else {
             return enforce::load(&self.path, root, None);
         };
-        let pinned = store.map(Store::policy).transpose()?.flatten().unwrap_or_default();
+        let pinned = store.map(Store::policy).transpose()?.flatten();
+        let pinned = pinned.or_else(|| dir.earlier_policy()).unwrap_or_default();
         let snapshot = watch.snapshot();
         let cluster = snapshot.as_ref().map_or(&pinned.cluster, |it| &it.cluster);
         enforce::load(&self.path, root, Some(cluster))

@@ -11,7 +11,7 @@ use enforcer_common::state::{Totals, control};
 use nix::time::{ClockId, clock_gettime};
 
 use super::map::Map;
-use super::notes::Notes;
+use super::notes::{Notes, PolicyNote};
 use super::{StateDir, Store, sys};
 
 /// What each socket asked for, and whether it was accepted.
@@ -49,6 +49,15 @@ impl Predecessor {
         }
         AUDIT.into_iter().try_for_each(share)?;
         Notes::open(&self.maps.join("NOTES")).map(Some)
+    }
+}
+
+impl StateDir {
+    /// The policy that another layout enforces. Its tables are not in this layout's maps.
+    pub fn earlier_policy(&self) -> Option<PolicyNote> {
+        let earlier = Predecessor::find(self).ok()??;
+        let notes = Notes::open(&earlier.maps.join("NOTES")).ok()?;
+        notes.get((earlier.generation & 1).into()).ok()?
     }
 }
 

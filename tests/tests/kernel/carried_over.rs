@@ -5,11 +5,12 @@ use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
 
 use enforcer_tests::Protocol::Tcp;
-use enforcer_tests::address::{HOST_V4, LOOPBACK_V4, PRIVATE_V4};
+use enforcer_tests::address::{HOST_V4, LOOPBACK_V4, OTHER_PUBLIC_V4, PRIVATE_V4};
 use enforcer_tests::wire::Request;
 use enforcer_tests::{EPERM, GREETING, Outcome, PATIENCE};
+use serde_json::json;
 
-use crate::fleet::{Fleet, HOOKS};
+use crate::fleet::{Fleet, HOOKS, reaches};
 
 /// More than a workload's share of the ring buffer.
 const FLOOD: u32 = 25_000;
@@ -70,4 +71,41 @@ pub fn assert_all_is_carried_over(
     assert!(records.attempts().any(|it| it.text("workload") == Some("/agents/ended")));
     fleet.assert_cut_off(&mut held);
     fleet.assert_confined(&mut agent);
+}
+
+/// The same on a node, where the new daemon starts before the API server has answered.
+pub fn assert_the_cluster_is_carried_over(fleet: &Fleet, earlier: Command, age: impl FnOnce()) {
+    let lab = &fleet.lab;
+    let (broker, other_pod) = (lab.remote(PRIVATE_V4), lab.remote(OTHER_PUBLIC_V4));
+    let about =
+        |name| json!({ "name": name, "namespace": "ns", "uid": name, "labels": { "a": "b" } });
+    let ports = [json!({ "port": broker.address().port(), "protocol": "TCP" })];
+    let api = lab.api_server(vec![
+        ("pods", json!({ "metadata": about("agent"), "spec": { "nodeName": "n", "containers": [] } })),
+        ("services", json!({ "metadata": about("proxy"), "spec": { "clusterIPs": [PRIVATE_V4], "ports": ports } })),
+        ("nodes", json!({ "metadata": about("n"), "spec": { "podCIDRs": [format!("{OTHER_PUBLIC_V4}/32")] } })),
+    ]);
+    lab.set_policy(&format!(
+        "version = 1\n[profiles.p]\npods = [{{ namespace = \"ns\", labels = {{ a = \"b\" }} }}]\n\
+         brokers = [\"service:ns/proxy:{}\"]\nallow = [{{ to = \"public\" }}]",
+        broker.address().port()
+    ));
+    let config = api.config.clone();
+    let start = |mut command: Command| {
+        command.env("KUBECONFIG", &config);
+        lab.launch().through(command).arg("--node=n").start()
+    };
+    let daemon = start(earlier);
+    let mut agent = fleet.gated_agent("/kubepods/podagent/container");
+    let lasting = agent.socket(Tcp, broker.address());
+    assert_eq!(agent.connect(lasting, broker.address()), Ok(()));
+    daemon.stop();
+    drop(api);
+
+    age();
+    let _daemon = start(lab.enforcer());
+    assert_eq!(lab.status().names(), ["/kubepods/podagent"]);
+    assert_eq!(fleet.cgroup("/kubepods/podagent").programs(), HOOKS);
+    assert_eq!(agent.exchange(lasting), Ok(()));
+    assert_eq!([&fleet.site, &other_pod].map(|it| reaches(&mut agent, it)), [true, false]);
 }

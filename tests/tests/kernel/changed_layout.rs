@@ -4,7 +4,7 @@
 use enforcer_tests::address::OTHER_PUBLIC_V4;
 use enforcer_tests::scaled;
 
-use crate::carried_over::assert_all_is_carried_over;
+use crate::carried_over::{assert_all_is_carried_over, assert_the_cluster_is_carried_over};
 use crate::fleet::{Fleet, HOOKS, allowing};
 use crate::traffic::under_probing;
 
@@ -87,4 +87,12 @@ fn a_layout_that_covers_nothing_is_removed() {
     let aged = fleet.lab.age_layout();
     fleet.lab.apply(&fleet.policy(""));
     assert!(!aged.exists());
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn services_and_the_clusters_ranges_outlast_a_change_of_layout() {
+    let fleet = Fleet::new();
+    let lab = &fleet.lab;
+    assert_the_cluster_is_carried_over(&fleet, lab.enforcer(), || drop(lab.age_layout()));
 }

@@ -74,3 +74,10 @@ fn the_last_releases_gate_passes_and_its_state_can_be_detached() {
     let mut gate = lab.command_in(&fleet.cgroup("/agents/a"), last_release(lab).get_program());
     Outcome::of(gate.args(["wait", "--strict", "--timeout", "0"])).succeeded();
 }
+
+#[test]
+#[ignore = "needs root and the last release: run `cargo xtask upgrade`"]
+fn services_and_the_clusters_ranges_outlast_the_upgrade() {
+    let fleet = Fleet::new();
+    carried_over::assert_the_cluster_is_carried_over(&fleet, last_release(&fleet.lab), || ());
+}

@@ -247,3 +247,12 @@ fn a_removed_cgroup_keeps_its_lane_from_those_above_it_alone() {
     assert_eq!([lane_of("/a", "/a/b/c/d/e"), lane_of("/z", "")], [2, 2]);
     assert_eq!([lane_of("/z", "/a/b"), lane_of("/a", "/ab"), lane_of("/a", "/a")], [1, 1, 1]);
 }
+
+#[test]
+fn a_lane_that_several_cgroups_below_have_is_taken() {
+    let mut host = Host::new();
+    let below = [("/a/b/c/d/one", 0), ("/a/b/c/d/two", 0)];
+    host.apply(&below);
+    host.apply(&[below[0], below[1], ("/a", 0)]);
+    assert_eq!([below[0].0, below[1].0, "/a"].map(|it| host.anchor(it).anchor.lane), [1, 1, 2]);
+}
