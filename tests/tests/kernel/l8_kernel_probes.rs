@@ -88,7 +88,8 @@ fn l8_a_bpf_call_that_is_absent_or_forbidden_is_told_from_a_lack_of_privilege() 
         behind(lab, "strace", "strace", &["-f", "--output=/dev/null", "--trace=bpf", &inject])
     };
     run(failing("ENOSYS"), "with CONFIG_BPF_SYSCALL, or");
-    empty(lab, "/sys/kernel/security");
+    empty(lab, "/sys/kernel");
+    std::fs::create_dir("/sys/kernel/security").unwrap();
     run(failing("EPERM"), "security module");
     std::fs::write("/sys/kernel/security/lockdown", "none integrity [confidentiality]\n").unwrap();
     run(failing("EPERM"), "locked down");
