@@ -36,6 +36,8 @@ pub enum Request {
     /// Gives a [`Handle`].
     Accept(Handle),
     Connect(Handle, SocketAddr),
+    /// `connect` to `AF_UNSPEC`.
+    Disconnect(Handle),
     /// Connects through io_uring, with no `connect` call.
     ConnectByRing(Handle, SocketAddr),
     SetOption(Handle, Setting),

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::address::*;
-use enforcer_tests::wire::{Call, Handle, Setting};
+use enforcer_tests::wire::{Call, Handle, Request, Setting};
 use enforcer_tests::{EPERM, Errno, GREETING, Lab, Probe, succeed, tool};
 use socket2::{Domain, Socket, Type};
 
@@ -16,6 +16,20 @@ fn brokers(endpoints: &[SocketAddr]) -> String {
     format!("brokers = {:?}\n", endpoints.iter().map(SocketAddr::to_string).collect::<Vec<_>>())
 }
 
+/// Whether the one TCP socket with this peer has any.
+fn has_storage(lab: &Lab, peer: SocketAddr) -> bool {
+    let mut list = lab.command(tool("ss", "iproute2"));
+    let memory = succeed(list.args(["--tcp", "--memory", "dst", &peer.to_string()]));
+    assert!(memory.contains("skmem"), "{memory}");
+    !memory.contains(",o0,")
+}
+
+fn drop_on_arrival(lab: &Lab, port: u16) {
+    let chain =
+        format!("chain input {{ type filter hook input priority 0; tcp dport {port} drop; }}");
+    lab.nft(&format!("table ip hold {{\n{chain}\n}}\n"));
+}
+
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_connection_to_any_broker_takes_no_socket_storage() {
@@ -24,14 +38,11 @@ fn a_connection_to_any_broker_takes_no_socket_storage() {
     let [first, second, by_rule] = listeners.each_ref().map(|listener| listener.address());
     let mut agent = lab.probe_in(&agents(&lab));
     lab.apply(&policy(&(brokers(&[first, second]) + &allow(&[by_rule]))));
-    let takes_storage = |to: SocketAddr| {
+    let stored = [first, second, by_rule].map(|to| {
         flow(&mut agent, Tcp, to);
-        let mut list = lab.command(tool("ss", "iproute2"));
-        let memory = succeed(list.args(["--tcp", "--memory", "dst", &to.to_string()]));
-        assert!(memory.contains("skmem"), "{memory}");
-        !memory.contains(",o0,")
-    };
-    assert_eq!([first, second, by_rule].map(takes_storage), [false, false, true]);
+        has_storage(&lab, to)
+    });
+    assert_eq!(stored, [false, false, true]);
 }
 
 #[test]
@@ -91,8 +102,7 @@ fn a_repeated_syn_does_not_reach_whoever_has_taken_the_workloads_own_port() {
     let mut agent = lab.probe_in(&agents(&lab));
     let daemon = lab.daemon(&policy("own_loopback = true"));
     let (listener, address) = agent.serve(Tcp, (LOOPBACK_V4, 8000).into());
-    let drop_first = "chain input { type filter hook input priority 0; tcp dport 8000 drop; }";
-    lab.nft(&format!("table ip hold {{\n{drop_first}\n}}\n"));
+    drop_on_arrival(&lab, address.port());
     let caller = agent.open(address, libc::SOCK_STREAM | libc::SOCK_NONBLOCK, 0).unwrap();
     assert_eq!(agent.connect(caller, address), Err(Errno::EINPROGRESS));
 
@@ -102,6 +112,37 @@ fn a_repeated_syn_does_not_reach_whoever_has_taken_the_workloads_own_port() {
     let is_denied = |decision: &String| decision == "deny prohibited_class loopback";
     daemon.await_records("the SYN's denial", |it| it.about(Tcp, address).iter().any(is_denied));
     assert_silent(&successor);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_rewrite_from_one_broker_to_another_is_noticed_at_the_first_packet() {
+    let lab = Lab::new();
+    let [asked, reached] = [1, 2].map(|port| SocketAddr::new(LOOPBACK_V4, port));
+    let _hook = lab.redirect(asked, reached);
+    let mut agent = lab.probe_in(&agents(&lab));
+    lab.apply(&policy(&brokers(&[asked, reached])));
+    drop_on_arrival(&lab, reached.port());
+    let caller = agent.open(asked, libc::SOCK_STREAM | libc::SOCK_NONBLOCK, 0).unwrap();
+    assert_eq!(agent.connect(caller, asked), Err(Errno::EINPROGRESS));
+    assert!(has_storage(&lab, reached));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_former_peers_verdict_does_not_cover_a_datagram_that_no_hook_saw() {
+    let lab = Lab::new();
+    let [allowed, denied] = [PUBLIC_V4, OTHER_PUBLIC_V4].map(|address| lab.remote(address));
+    let mut agent = lab.probe_in(&agents(&lab));
+    lab.apply(&policy(&allow(&[allowed.address()])));
+    let socket = flow(&mut agent, Udp, allowed.address());
+    assert_eq!(agent.ask(Request::Disconnect(socket)), Ok(()));
+    lab.detach_link(&agents(&lab), "sendmsg4");
+
+    assert_eq!(agent.send(socket, Call::SendTo, Some(denied.address())), Err(EPERM));
+    assert_eq!(agent.send(socket, Call::SendTo, Some(allowed.address())), Ok(()));
+    assert_silent(&denied);
+    assert_eq!(allowed.received().udp, [GREETING; 2]);
 }
 
 /// A UDP socket that has spent the kernel's allowance for its options, so that nothing can be

@@ -55,6 +55,14 @@ pub fn set_option(socket: &Socket, Setting { level, name, value }: &Setting) -> 
     Ok(())
 }
 
+pub fn disconnect(socket: &Socket) -> io::Result<()> {
+    let nowhere = libc::sockaddr { sa_family: libc::AF_UNSPEC as _, sa_data: [0; 14] };
+    let length = size_of_val(&nowhere) as libc::socklen_t;
+    // SAFETY: the length is that of the address.
+    Errno::result(unsafe { libc::connect(socket.as_raw_fd(), &raw const nowhere, length) })?;
+    Ok(())
+}
+
 pub fn connect_by_ring(socket: &Socket, to: &SockAddr) -> io::Result<()> {
     let mut ring = IoUring::new(1)?;
     let entry = opcode::Connect::new(types::Fd(socket.as_raw_fd()), to.as_ptr().cast(), to.len());

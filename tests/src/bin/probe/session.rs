@@ -39,6 +39,7 @@ impl Session {
             Request::Listen(socket) => json!(self.get(socket)?.listen(128)?),
             Request::Accept(socket) => json!(self.keep(self.get(socket)?.accept()?.0)?),
             Request::Connect(socket, to) => json!(self.get(socket)?.connect(&to.into())?),
+            Request::Disconnect(socket) => json!(calls::disconnect(self.get(socket)?)?),
             Request::ConnectByRing(socket, to) => {
                 json!(calls::connect_by_ring(self.get(socket)?, &to.into())?)
             }
