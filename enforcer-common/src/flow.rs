@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::state::{Anchor, Binding, Mark, Memory};
+use crate::state::{Anchor, Binding, LANES, Mark, Memory};
 use crate::{Destination, Facts, Reason, TCP, UDP, Verdict};
 
 /// Also the state of a connected UDP socket.
@@ -78,12 +78,20 @@ impl InForce {
     /// This anchor's cache on a socket, if it has a lane.
     #[inline(always)]
     pub fn mark<'a>(&self, memory: &'a Memory) -> Option<&'a Mark> {
-        memory.marks.get(usize::from(self.lane))
+        memory.marks.get(self.lane_index()?)
     }
 
     #[inline(always)]
     pub fn mark_mut<'a>(&self, memory: &'a mut Memory) -> Option<&'a mut Mark> {
-        memory.marks.get_mut(usize::from(self.lane))
+        memory.marks.get_mut(self.lane_index()?)
+    }
+
+    /// Linux 5.15 follows a second test of the lane down the branch that the first has ruled out, and
+    /// then cannot see that the index is in range, unless the compiler keeps a last mask.
+    #[inline(always)]
+    fn lane_index(&self) -> Option<usize> {
+        let lane = usize::from(self.lane);
+        (lane < LANES).then(|| core::hint::black_box(lane) % LANES)
     }
 
     /// Whether the hooks have seen every change to the socket since they wrote its state.

@@ -93,6 +93,28 @@ fn may_answer(scope: &Scope, packet: Packet, socket: Socket) -> bool {
 
 #[inline(always)]
 pub fn outgoing(packet: Packet) -> bool {
+    if global::pass_if_settled(packet) {
+        return true;
+    }
+    let Some(scope) = Scope::current() else {
+        return false;
+    };
+    let Some(socket) = packet.socket() else {
+        return false;
+    };
+    let plain = packet.is_plain();
+    // A reset tells the other end that a flow is over, so that it does not wait.
+    let passes = plain && socket.transport() == TCP && packet.is_bare_reset()
+        || global::rejudge(packet, &scope, plain);
+    if passes && socket.memory().is_some_and(|memory| memory.flags & Memory::QUERYING != 0) {
+        global::capture(packet, true);
+    }
+    passes
+}
+
+/// False if the packet needs a verdict.
+#[inline(always)]
+pub fn pass_if_settled(packet: Packet) -> bool {
     let Some(scope) = Scope::current() else {
         return false;
     };
@@ -101,19 +123,10 @@ pub fn outgoing(packet: Packet) -> bool {
     };
     let (plain, memory) = (packet.is_plain(), socket.memory());
     let querying = memory.as_ref().is_some_and(|it| it.flags & Memory::QUERYING != 0);
-    if plain
+    let passes = plain
         && !scope.is_quarantined(packet)
-        && is_settled(&scope, Outgoing { packet, socket }, memory.as_deref())
-    {
-        if querying {
-            global::capture(packet, true);
-        }
-        return true;
-    }
-    // A reset tells the other end that a flow is over, so that it does not wait.
-    let passes = plain && socket.transport() == TCP && packet.is_bare_reset()
-        || global::rejudge(packet, &scope, plain);
-    if passes && socket.memory().is_some_and(|memory| memory.flags & Memory::QUERYING != 0) {
+        && is_settled(&scope, Outgoing { packet, socket }, memory.as_deref());
+    if passes && querying {
         global::capture(packet, true);
     }
     passes

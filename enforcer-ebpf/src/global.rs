@@ -80,6 +80,21 @@ unsafe extern "C" fn report_packet_raw(report: *const Report) -> u64 {
     unsafe { report.as_ref() }.map(|it| deliver(it, |_| ())).is_some().into()
 }
 
+/// It is here so that its stack does not count beneath `rejudge`. A chain of calls may take 512 bytes,
+/// and Linux 5.15 and 6.1 round each frame up to 32.
+#[inline(always)]
+pub fn pass_if_settled(packet: Packet) -> bool {
+    // SAFETY: a packet holds the program's context.
+    unsafe { pass_if_settled_raw(packet.context()) != 0 }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn pass_if_settled_raw(context: *mut __sk_buff) -> u64 {
+    // SAFETY: the caller passes the program's context.
+    backstop::pass_if_settled(unsafe { Packet::from_context(context) }).into()
+}
+
 #[inline(always)]
 pub fn rejudge(packet: Packet, scope: &Scope, plain: bool) -> bool {
     // SAFETY: a packet holds the program's context, and a reference is a valid pointer.
