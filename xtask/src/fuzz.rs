@@ -10,6 +10,7 @@ use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
 use crate::host;
+use crate::packages::{self, Purpose};
 
 const CARGO_FUZZ: &str = "0.13.2";
 /// Where the build, the corpora and the failing inputs are kept.
@@ -39,10 +40,7 @@ enum Target {
 
 /// Runs every target that was asked for, and then fails if any found something.
 pub fn run(sh: &Shell, args: &Args) -> Result<()> {
-    ensure!(
-        host::has_command("c++"),
-        "cannot build libFuzzer: there is no C++ compiler\nhelp: sudo apt-get install g++"
-    );
+    packages::provide(sh, Purpose::Fuzz)?;
     let cargo_fuzz = provide_cargo_fuzz(sh)?;
     let output = sh.create_dir(OUTPUT)?;
     let dictionary = output.join("dictionary");

@@ -26,10 +26,11 @@ pub enum Purpose {
     Demo,
     Vm,
     Bench,
+    Fuzz,
     /// The broker's tests, which no guest runs.
     Broker,
 }
-use Purpose::{Bench, Broker, Demo, Lint, Test, Vm};
+use Purpose::{Bench, Broker, Demo, Fuzz, Lint, Test, Vm};
 
 struct Package {
     name: &'static str,
@@ -43,6 +44,7 @@ const PACKAGES: &[Package] = &[
     tool("bind9-dnsutils", "dig", &[Test]),
     tool("curl", "curl", &[Test, Demo]),
     tool("e2fsprogs", "mke2fs", &[Vm]),
+    tool("g++", "c++", &[Fuzz]),
     tool("git", "git", &[Lint, Test]),
     tool("iproute2", "ip", &[Test, Demo, Bench]),
     tool("kmod", "depmod", &[Vm]),

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::address::*;
+use enforcer_tests::dns::{RecordType, query};
 use enforcer_tests::wire::{Call, Handle, Request, Setting};
 use enforcer_tests::{EPERM, Errno, GREETING, Lab, Probe, succeed, tool};
 use socket2::{Domain, Socket, Type};
@@ -143,6 +144,21 @@ fn a_former_peers_verdict_does_not_cover_a_datagram_that_no_hook_saw() {
     assert_eq!(agent.send(socket, Call::SendTo, Some(allowed.address())), Ok(()));
     assert_silent(&denied);
     assert_eq!(allowed.received().udp, [GREETING; 2]);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_dns_socket_that_is_older_than_the_attach_is_audited() {
+    let lab = Lab::new();
+    let resolver = lab.remote(PRIVATE_V4);
+    let mut agent = lab.probe_in(&agents(&lab));
+    let socket = flow(&mut agent, Udp, resolver.address());
+    let daemon = lab.daemon(&policy(&format!("resolvers = [\"{}\"]", resolver.address())));
+    assert_eq!(agent.send_bytes(socket, None, &query(1, "site.test", RecordType::A)), Ok(()));
+    // It is echoed, and so answered by nobody.
+    assert!(agent.receive_bytes(socket).is_ok());
+    let records = daemon.stop();
+    assert_eq!(records.of_type("dns").next().and_then(|it| it.text("name")), Some("site.test"));
 }
 
 /// A UDP socket that has spent the kernel's allowance for its options, so that nothing can be
