@@ -9,6 +9,7 @@ use hyper::body::{Body, Incoming};
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName};
 
 use crate::config::Limits;
+use crate::paced;
 use crate::refusal::{Reason, Refusal, unreachable};
 
 /// In lower case, and without its parameters.
@@ -58,7 +59,7 @@ pub async fn text(
         };
         let data = frame.map_err(unreachable)?.into_data().unwrap_or_default();
         *received += data.len() as u64;
-        sink.write_all(&data).map_err(refusal)?;
+        paced::decode(&mut *sink, &data).await.map_err(refusal)?;
     }
     Err(Reason::TooLarge.because(format!("the answer is over {most} bytes as it is sent")))
 }

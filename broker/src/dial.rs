@@ -31,6 +31,7 @@ use url::{Host, Position, Url};
 
 use crate::config::{Config, seconds};
 use crate::decide::{Addresses, Target};
+use crate::paced::Paced;
 use crate::record::Entry;
 use crate::refusal::{Reason, Refusal, unreachable};
 use crate::server::Body;
@@ -261,7 +262,7 @@ pub fn tune(socket: impl AsFd, stalled: Duration) -> io::Result<()> {
 async fn exchange(stream: Box<dyn Stream>, request: Request<Body>) -> Result<Response<Incoming>> {
     let mut builder = hyper::client::conn::http1::Builder::new();
     builder.max_header_size(MAX_HEAD_BYTES).max_buf_size(MAX_HEAD_BYTES);
-    let handshake = builder.handshake(TokioIo::new(stream));
+    let handshake = builder.handshake(TokioIo::new(Paced::new(stream)));
     let (mut sender, connection) = handshake.await?;
     let task = AbortOnDrop(tokio::spawn(connection.with_upgrades()).abort_handle());
     let mut response = sender.send_request(request).await?;

@@ -17,6 +17,7 @@ mod fetch;
 mod files;
 mod forward;
 mod half_closed;
+mod paced;
 mod quota;
 mod record;
 mod refusal;
