@@ -93,6 +93,9 @@ pub struct Anchor {
     pub padding: [u16; 3],
     /// The generation picks one. A reload writes the other, and then raises the generation.
     pub sides: [Binding; 2],
+    /// What all of its workloads have waiting in each ring buffer. The programs write these.
+    pub events: Backlog,
+    pub captures: Backlog,
 }
 
 /// A workload's counters.
@@ -112,7 +115,7 @@ pub struct Tally {
 
 /// An upper bound on what one workload has waiting in a ring buffer.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]
 pub struct Backlog {
     pub bytes: u64,
     /// Where its latest entry starts.

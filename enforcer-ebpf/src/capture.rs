@@ -67,7 +67,13 @@ pub fn copy_out(packet: Packet, outgoing: bool) -> Option<()> {
 #[inline(always)]
 fn queue<const SIZE: usize>(packet: Packet, header: &Capture, tally: &mut Tally) -> Option<()> {
     let bytes = size_of::<Entry<SIZE>>() as u64 + RING_HEADER_BYTES;
-    report::admit(&mut tally.captures, maps::ring_positions(&CAPTURES), bytes).then_some(())?;
+    report::admit(
+        &mut tally.captures,
+        &mut maps::anchor().captures,
+        maps::ring_positions(&CAPTURES),
+        bytes,
+    )
+    .then_some(())?;
     let mut slot = CAPTURES.reserve_untyped::<Entry<SIZE>>(0)?;
     #[expect(unsafe_code, reason = "writing the whole entry first would take a loop")]
     // SAFETY: both fields may be uninitialised.

@@ -129,9 +129,9 @@ pub fn add(counter: &mut u64, amount: u64) {
 
 /// The anchor that this run of the program is attached to.
 #[inline(always)]
-pub fn anchor() -> &'static Anchor {
+pub fn anchor() -> &'static mut Anchor {
     // SAFETY: the kernel allocates the storage when it attaches, so this is never null.
-    unsafe { &*bpf_get_local_storage(handle(&ANCHORS), 0).cast() }
+    unsafe { &mut *bpf_get_local_storage(handle(&ANCHORS), 0).cast() }
 }
 
 #[inline(always)]

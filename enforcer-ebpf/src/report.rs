@@ -63,7 +63,12 @@ pub fn deliver(report: &Report, sign: impl FnOnce(&mut Event)) {
         return;
     }
 
-    let admitted = admit(&mut tally.events, maps::ring_positions(&EVENTS), Event::RING_BYTES);
+    let admitted = admit(
+        &mut tally.events,
+        &mut maps::anchor().events,
+        maps::ring_positions(&EVENTS),
+        Event::RING_BYTES,
+    );
     let Some(mut slot) = admitted.then(|| EVENTS.reserve(0)).flatten() else {
         maps::add(&mut tally.dropped, 1);
         return;
@@ -91,17 +96,27 @@ pub fn deliver(report: &Report, sign: impl FnOnce(&mut Event)) {
     );
 }
 
-/// Lets a workload queue only while it holds less of the ring than is still free.
+/// Lets a workload queue only while it holds less of the ring than is still free, and its anchor less
+/// than eight times that.
 ///
-/// One flood can then take half of the ring and no more, and a quiet workload always finds room,
-/// even when nobody is reading. Races between CPUs blur the shares a little, and lose no count.
+/// One flood can then take half of the ring and no more, and all of an anchor's workloads eight
+/// ninths. So a quiet workload always finds room, even when nobody is reading. Races between CPUs
+/// blur the shares a little, and lose no count.
 #[inline(always)]
-pub fn admit(backlog: &mut Backlog, (read, written, size): (u64, u64, u64), bytes: u64) -> bool {
+pub fn admit(
+    own: &mut Backlog,
+    anchors: &mut Backlog,
+    (read, written, size): (u64, u64, u64),
+    bytes: u64,
+) -> bool {
     let used = written.wrapping_sub(read);
-    let held = if read > backlog.position { 0 } else { backlog.bytes.min(used) };
-    if held + used + bytes > size {
-        return false;
-    }
-    *backlog = Backlog { bytes: held + bytes, position: written };
-    true
+    let charge = |backlog: &mut Backlog, times_free: u64| {
+        let held = if read > backlog.position { 0 } else { backlog.bytes.min(used) };
+        let fits = held / times_free + used + bytes <= size;
+        if fits {
+            *backlog = Backlog { bytes: held + bytes, position: written };
+        }
+        fits
+    };
+    charge(own, 1) && charge(anchors, 8)
 }

@@ -170,6 +170,12 @@ impl Cgroup {
             .is_ok_and(|it| it.contains("populated 0"))
     }
 
+    /// Whether a removed cgroup below it may still be held, as it is by its sockets.
+    pub fn has_dying_descendants(&self) -> bool {
+        !fs::read_to_string(self.path.join("cgroup.stat"))
+            .is_ok_and(|stat| stat.lines().any(|line| line == "nr_dying_descendants 0"))
+    }
+
     pub fn create_child(&self, name: &str) -> Result<Self> {
         let path = self.path.join(name);
         let id = fs::create_dir(&path)

@@ -1,5 +1,6 @@
 //! The workloads that the kernel covers now, and what is wrong. Read afresh each time.
 
+use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -12,7 +13,7 @@ use crate::kernel::{Covered, Observed, StateDir, Store};
 use crate::text::printable;
 use crate::{discovery, host};
 
-/// The temporary cgroups of `verify` have names that start with this, and are not workloads.
+/// The temporary cgroups of `verify` are named with this and two numbers, and are not workloads.
 pub const PROOF_PREFIX: &str = "enforcer-proof-";
 
 #[derive(Clone, Debug)]
@@ -30,6 +31,11 @@ pub struct Workload {
 }
 
 impl Workload {
+    /// Where selections nest, one cgroup can be a workload under two anchors.
+    pub fn key(&self) -> (u64, u64) {
+        (self.cgroup.id, self.anchor.id)
+    }
+
     /// Whether the anchor's children are workloads of their own.
     pub fn is_split(&self) -> bool {
         self.binding.has(Binding::CHILDREN)
@@ -42,8 +48,9 @@ impl Workload {
 
 /// An agent that may make cgroups can use the name too, but cannot give one to root.
 pub fn is_proof(cgroup: &Cgroup) -> bool {
-    let name = cgroup.name.file_name().unwrap_or_default().as_encoded_bytes();
-    name.starts_with(PROOF_PREFIX.as_bytes())
+    let numbers = cgroup.name.file_name().and_then(|it| it.to_str()?.strip_prefix(PROOF_PREFIX));
+    let is_number = |text: &str| text.parse::<u32>().is_ok();
+    numbers.and_then(|it| it.split_once('-')).is_some_and(|(a, b)| is_number(a) && is_number(b))
         && !cgroup.path.metadata().is_ok_and(|it| it.uid() != 0)
 }
 
@@ -160,6 +167,24 @@ impl Survey {
     }
 }
 
+/// The cgroups that another release's programs cover, in the instance and its runs, each with the
+/// directory of its pins.
+pub fn of_other_releases(dir: &StateDir, root: &Root) -> Result<Vec<(StateDir, Cgroup)>> {
+    let mut attached = HashMap::new();
+    // A run may be starting or ending.
+    let runs =
+        dir.runs()?.into_iter().filter_map(|run| Some((Observed::without_store(&run).ok()?, run)));
+    for (observed, dir) in runs.chain([(Observed::without_store(dir)?, dir.clone())]) {
+        let cgroups = observed.others.iter().flat_map(|other| &other.cgroups);
+        attached.extend(cgroups.filter(|(_, live)| **live).map(|(id, _)| (*id, dir.clone())));
+    }
+    if attached.is_empty() {
+        return Ok(Vec::new());
+    }
+    let all = root.top()?.walk().found.into_iter();
+    Ok(all.filter_map(|cgroup| Some((attached.remove(&cgroup.id)?, cgroup))).collect())
+}
+
 /// Finds the workload or anchor that a person means: by its path, the end of it, its instance id,
 /// or its pod as `NAMESPACE/NAME`.
 pub fn find<'a>(surveys: &'a [Survey], name: &str) -> Result<(&'a Survey, &'a Workload)> {
@@ -168,7 +193,8 @@ pub fn find<'a>(surveys: &'a [Survey], name: &str) -> Result<(&'a Survey, &'a Wo
     let loose = |survey: &Survey, it: &Workload| {
         let pod = survey.store.pod(it.cgroup.id).ok().flatten();
         !name.is_empty()
-            && (it.cgroup.name.ends_with(name)
+            && (Path::new(&*printable(&it.cgroup.label())).ends_with(name)
+                || it.cgroup.name.ends_with(name)
                 || instances.of(it.cgroup.id) == name
                 || pod.is_some_and(|pod| pod.to_string() == name))
     };
@@ -184,7 +210,9 @@ pub fn find<'a>(surveys: &'a [Survey], name: &str) -> Result<(&'a Survey, &'a Wo
     };
     if let Some((_, other)) = found.iter().find(|(_, it)| it.cgroup != first.1.cgroup) {
         let [a, b] = [first.1, other].map(|it| printable(&it.cgroup.label()).into_owned());
-        bail!("{name} could be {a} or {b}\nhelp: give the whole path");
+        bail!(
+            "{name} could be {a} or {b}\nhelp: give the whole path, or the instance from `status --json`"
+        );
     }
     Ok(first)
 }

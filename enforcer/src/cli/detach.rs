@@ -90,6 +90,9 @@ fn detach(args: &Which, places: &Places) -> Result<()> {
             "cannot detach {name}: the daemon's policy selects it, so it would be attached again\n\
              help: remove it from the policy first"
         );
+        if workload.quarantined {
+            say!("warning: detaching {name} also ends its quarantine");
+        }
         cgroups.push(workload.cgroup.clone());
     }
     let writer = Writer::open(&dir, Size::Full)?;

@@ -11,7 +11,6 @@ use serde::Serialize;
 use super::Places;
 use crate::audit::Instances;
 use crate::discovery::Unmatched;
-use crate::kernel::Observed;
 use crate::text::{printable, table};
 use crate::workloads::Survey;
 
@@ -97,12 +96,8 @@ fn read(places: &Places) -> Result<Status> {
         status.problems.extend_from_slice(&survey.problems);
         status.workloads.extend(workloads(survey)?);
     }
-    let others = Observed::without_store(&dir)?.others;
-    if !others.is_empty() {
-        let attached = |id| others.iter().any(|other| other.cgroups.get(&id) == Some(&true));
-        let all = places.root()?.top()?.walk().found;
-        status.other_layouts.extend(all.iter().filter(|it| attached(it.id)).map(|it| it.label()));
-    }
+    let others = crate::workloads::of_other_releases(&dir, &places.root()?)?;
+    status.other_layouts.extend(others.iter().map(|(_, cgroup)| cgroup.label()));
     if status.policy.is_none() && status.workloads.is_empty() {
         status.problems.push("no policy is applied".into());
     }
@@ -194,7 +189,7 @@ fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
         let cgroup = printable(cgroup);
         writeln!(
             out,
-            "{cgroup} keeps the programs and policy of another release until it is selected or detached"
+            "{cgroup} keeps the programs and policy of another release until it ends, or is selected or detached"
         )?;
     }
     for unmatched in &status.unmatched {

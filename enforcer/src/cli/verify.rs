@@ -11,7 +11,7 @@ use super::Places;
 use crate::discovery::Unmatched;
 use crate::text::printable;
 use crate::verify::{self, Gap, Kind, Proof};
-use crate::workloads::{Survey, Workload};
+use crate::workloads::{self, Survey, Workload};
 
 /// How many of a gap's processes the text names.
 const NAMED: usize = 3;
@@ -35,6 +35,8 @@ struct Report {
     problems: Vec<String>,
     /// Patterns that match no cgroup now.
     unmatched: Vec<Unmatched>,
+    /// Cgroups that only the programs of another release cover.
+    other_layouts: Vec<String>,
     workloads: Vec<Entry>,
 }
 
@@ -67,10 +69,15 @@ struct Process {
 
 pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     let surveys = places.surveys()?;
+    let others = workloads::of_other_releases(&places.state(), &places.root()?)?;
     let mut report = Report::default();
     if surveys.iter().all(|it| it.observed.policy.is_none() && it.anchors().is_empty()) {
-        report.problems.push("no policy is applied, so nothing is enforced".into());
+        report.problems.push(match others.is_empty() {
+            true => "no policy is applied, so nothing is enforced".into(),
+            false => "no policy is applied by this release".into(),
+        });
     }
+    report.other_layouts = others.iter().map(|(_, cgroup)| cgroup.label()).collect();
     for survey in &surveys {
         let workloads = subjects(survey);
         let gaps = verify::gaps(&survey.store, &workloads)?;
@@ -168,6 +175,9 @@ impl Report {
 
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
         self.workloads.iter().try_for_each(|it| it.print(out))?;
+        for cgroup in &self.other_layouts {
+            writeln!(out, "UNPROVEN {} keeps the programs of another release", printable(cgroup))?;
+        }
         for unmatched in &self.unmatched {
             writeln!(out, "UNMATCHED {unmatched}")?;
         }

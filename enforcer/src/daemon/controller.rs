@@ -18,7 +18,7 @@ use crate::discovery::Selection;
 use crate::kernel::{
     Compiled, Garbage, Observed, Plan, Size, Step, Store, Uncovered, Writer, keep_books,
 };
-use crate::text::say;
+use crate::text::{printable, say};
 use crate::workloads::{self, Workload};
 use crate::{discovery, enforce, revoke};
 
@@ -28,7 +28,7 @@ pub struct Controller {
     root: Root,
     journal: Journal,
     health: Arc<Health>,
-    known: BTreeMap<u64, Workload>,
+    known: BTreeMap<(u64, u64), Workload>,
     uncovered: BTreeSet<u64>,
     warnings: Vec<String>,
     garbage: Garbage,
@@ -47,10 +47,7 @@ impl Controller {
         let anchors = workloads::anchors(store, &store.glance(root)?)?;
         Ok(Self {
             source,
-            known: workloads::list(store, &anchors)?
-                .into_iter()
-                .map(|it| (it.cgroup.id, it))
-                .collect(),
+            known: workloads::list(store, &anchors)?.into_iter().map(|it| (it.key(), it)).collect(),
             store: Arc::clone(store),
             root: root.clone(),
             journal: journal.clone(),
@@ -148,6 +145,7 @@ impl Controller {
         let writer = Writer::open(self.store.dir(), Size::Full)?;
         let mut observed =
             if thorough { writer.observe(&self.root)? } else { writer.glance(&self.root)? };
+        let is_new = new.is_some();
         let policy = new.or_else(|| observed.policy.clone().map(Compiled::in_force));
         let policy = policy.context("the pinned policy has gone")?;
         let snapshot = self.source.snapshot(&self.health);
@@ -156,6 +154,9 @@ impl Controller {
         let pods =
             discovery::pods::select(root, &writer, &policy.note, snapshot.as_deref(), &mut want)?;
         let (plan, selection) = enforce::plan(root, &observed, &policy, pods, want)?;
+        if is_new {
+            selection.unmatched.iter().for_each(|unmatched| say!("warning: {unmatched}"));
+        }
         self.must_revoke |= plan.may_revoke();
         let outcome = writer.apply(&plan, &policy);
         if !plan.steps.is_empty() {
@@ -172,7 +173,7 @@ impl Controller {
         let named = writer.name(&children.collect::<Vec<_>>(), observed.root);
         keep_books("store a workload's name", named);
         self.report_coverage(&plan, &uncovered, selection);
-        self.report_workloads(workloads, &observed);
+        self.report_workloads(workloads, &observed, &plan);
 
         self.revoke(&writer, &observed)?;
         if thorough {
@@ -224,13 +225,25 @@ impl Controller {
         });
     }
 
-    fn report_workloads(&mut self, workloads: Vec<Workload>, observed: &Observed) {
+    fn report_workloads(&mut self, workloads: Vec<Workload>, observed: &Observed, plan: &Plan) {
+        let mut retired = BTreeSet::new();
+        for step in &plan.steps {
+            if let Step::Retire { cgroup, .. } = step
+                && !observed.anchors.contains_key(&cgroup.id)
+            {
+                say!(
+                    "{} is now covered by the selected cgroup above it",
+                    printable(&cgroup.label())
+                );
+                retired.insert(cgroup.id);
+            }
+        }
         let tell = |event, it: &Workload| {
             self.journal.workload(event, &it.cgroup, Some(&it.profile), None)
         };
         let mut census: BTreeMap<&str, Census> = BTreeMap::new();
         for workload in &workloads {
-            let before = self.known.remove(&workload.cgroup.id);
+            let before = self.known.remove(&workload.key());
             if before.is_none() {
                 tell(Happening::WorkloadGained, workload);
             }
@@ -247,11 +260,20 @@ impl Controller {
             count.retained += u64::from(workload.retained);
         }
         for gone in self.known.values() {
-            let detached =
-                !observed.anchors.contains_key(&gone.anchor.id) && gone.cgroup.open().is_ok();
+            let (exists, is_attached) =
+                (gone.cgroup.open().is_ok(), observed.anchors.contains_key(&gone.anchor.id));
+            // Some cgroups are listed only for as long as they are quarantined.
+            if gone.quarantined
+                && exists
+                && is_attached
+                && !observed.holding_quarantine.contains(&gone.anchor.id)
+            {
+                tell(Happening::Released, gone);
+            }
+            let detached = exists && !is_attached && !retired.contains(&gone.anchor.id);
             tell(if detached { Happening::Detached } else { Happening::WorkloadLost }, gone);
         }
         self.health.update(|state| state.workloads = census.into_values().collect());
-        self.known = workloads.into_iter().map(|it| (it.cgroup.id, it)).collect();
+        self.known = workloads.into_iter().map(|it| (it.key(), it)).collect();
     }
 }

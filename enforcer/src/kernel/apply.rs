@@ -201,7 +201,7 @@ impl Writer {
         let directory = cgroup.open()?;
         let links = Links::of(&self.dir.layout(), cgroup.id);
         keep_books("store a cgroup's name", self.name_cgroup(cgroup, root));
-        keep_books("make a cgroup's counters", self.maps.tallies.add_anchor(cgroup.id));
+        keep_books("make a cgroup's counters", self.maps.tallies.add(cgroup.id, cgroup.id));
         let (mut outcome, mut has_storage) = (Ok(()), false);
         for program in &self.programs {
             let linked = links.ensure(program, directory.as_fd());

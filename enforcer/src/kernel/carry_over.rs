@@ -7,7 +7,8 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use enforcer_common::state::{Totals, control};
+use bytemuck::{Pod, Zeroable};
+use enforcer_common::state::{Anchor, Binding, Totals, control};
 use nix::time::{ClockId, clock_gettime};
 
 use super::map::Map;
@@ -28,12 +29,13 @@ pub struct Predecessor {
 
 impl Predecessor {
     pub fn find(dir: &StateDir) -> io::Result<Option<Self>> {
-        let read = |layout: PathBuf| {
-            let maps = layout.join("maps");
-            let control = Map::<u32, u32>::open(&maps.join("CONTROL")).ok()?;
-            Some(Self { generation: control.get(&control::GENERATION).ok()??, maps })
-        };
-        Ok(dir.other_layouts()?.into_iter().filter_map(read).max_by_key(|it| it.generation))
+        Ok(dir.other_layouts()?.into_iter().filter_map(Self::read).max_by_key(|it| it.generation))
+    }
+
+    fn read(layout: PathBuf) -> Option<Self> {
+        let maps = layout.join("maps");
+        let control = Map::<u32, u32>::open(&maps.join("CONTROL")).ok()?;
+        Some(Self { generation: control.get(&control::GENERATION).ok()??, maps })
     }
 
     /// Pins its lasting maps in the new layout, and gives its notes if they go with them.
@@ -50,6 +52,25 @@ impl Predecessor {
         AUDIT.into_iter().try_for_each(share)?;
         Notes::open(&self.maps.join("NOTES")).map(Some)
     }
+}
+
+/// The cgroup storage of layout 1.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct FirstAnchor {
+    head: [u64; 2],
+    sides: [Binding; 2],
+}
+
+/// What another layout enforces on one of its anchors, if that can be read.
+pub fn binding_in(layout: &Path, anchor: u64) -> Option<Binding> {
+    let Predecessor { maps, generation } = Predecessor::read(layout.to_owned())?;
+    let pin = maps.join("ANCHORS");
+    let sides = match Map::<u64, Anchor>::open(&pin) {
+        Ok(anchors) => anchors.get(&anchor).ok()??.sides,
+        Err(_) => Map::<u64, FirstAnchor>::open(&pin).ok()?.get(&anchor).ok()??.sides,
+    };
+    Some(sides[(generation & 1) as usize])
 }
 
 impl StateDir {

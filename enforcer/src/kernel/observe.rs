@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use enforcer_common::state::{Anchor, Binding};
 use enforcer_common::table::TableId;
 
+use super::carry_over::binding_in;
 use super::links::Links;
 use super::notes::{CgroupNote, PolicyNote, TableNote};
 use super::object::HOOKS;
@@ -29,6 +30,8 @@ pub struct Observed {
     /// The anchors that enforce a quarantine, of themselves or of a child.
     pub holding_quarantine: BTreeSet<u64>,
     pub others: Vec<OtherLayout>,
+    /// The cgroups that only another layout covers, and with what.
+    pub left_behind: Vec<(Cgroup, Binding)>,
 }
 
 #[derive(Debug)]
@@ -118,8 +121,20 @@ impl Store {
             }
         }
         ended.retain(|id| !anchors.contains_key(id));
+        let others = Observed::without_store(&self.dir)?.others;
+        let mut left_behind = Vec::new();
+        for other in &others {
+            for (&id, _) in
+                other.cgroups.iter().filter(|&(id, &live)| live && !anchors.contains_key(id))
+            {
+                let named =
+                    self.notes.get::<CgroupNote>(id)?.and_then(|it| root.get(&it.name()).ok());
+                left_behind.extend(named.filter(|it| it.id == id).zip(binding_in(&other.path, id)));
+            }
+        }
         let live = anchors.values().filter_map(|covered| covered.cgroup.as_ref());
-        let holding_quarantine = self.holding_quarantine(live)?;
+        let holding_quarantine =
+            self.holding_quarantine(live.chain(left_behind.iter().map(|(cgroup, _)| cgroup)))?;
         let complete = |id| Ok((id, self.notes.get(id)?.is_some_and(|it: TableNote| it.complete)));
         Ok(Observed {
             root: top,
@@ -134,7 +149,8 @@ impl Store {
                 .map(complete)
                 .collect::<Result<_>>()?,
             host: self.maps.host.keys()?.into_iter().map(|key| { key.data }.into()).collect(),
-            ..Observed::without_store(&self.dir)?
+            others,
+            left_behind,
         })
     }
 }

@@ -169,6 +169,15 @@ fn cover(observed: &Observed, desired: &Desired<'_>) -> Cover {
             new.push(selected);
         }
     }
+    // A removed cgroup can be selected no longer, but its sockets live on and follow its profile.
+    let current: HashMap<_, _> =
+        profiles.iter().map(|it| it.binding()).map(|it| (it.profile, it)).collect();
+    for (id, _) in observed.anchors.iter().filter(|(_, covered)| covered.cgroup.is_none()) {
+        cover.bindings.entry(*id).and_modify(|binding| {
+            let wanted = current.get(&binding.profile).copied().unwrap_or(*binding);
+            cover.rebound |= std::mem::replace(binding, wanted) != wanted;
+        });
+    }
     let mut lanes = Lanes::of(observed.anchors.values());
     for &Selected { ref cgroup, profile } in new {
         if attached[profile] >= MAX_ANCHORS {
@@ -198,19 +207,27 @@ fn repairs(observed: &Observed, desired: &Desired<'_>) -> Vec<Step> {
     damaged.chain(unnamed).collect()
 }
 
-/// The anchors that are no longer selected, and lie below one that is.
+/// The anchors that a selected cgroup above them replaces.
 fn retiring(observed: &Observed, desired: &Desired<'_>) -> BTreeMap<u64, Step> {
-    let selected: HashMap<&Path, u64> =
-        desired.selected.iter().map(|it| (it.cgroup.name.as_path(), it.cgroup.id)).collect();
-    let retire = |cgroup: &Cgroup| {
+    let profiles: Vec<_> = desired.policy.note.profiles.iter().map(|it| it.binding()).collect();
+    let selected: HashMap<&Path, &Selected> =
+        desired.selected.iter().map(|it| (it.cgroup.name.as_path(), it)).collect();
+    let retire = |(cgroup, binding): (&Cgroup, Binding)| {
         let heir = *cgroup.name.ancestors().find_map(|name| selected.get(name))?;
-        let is_replaced = !selected.contains_key(cgroup.name.as_path());
-        is_replaced.then(|| (cgroup.id, Step::Retire { cgroup: cgroup.clone(), heir }))
+        let next = profiles[heir.profile];
+        // A slip in the selector of a stricter profile must not hand its cgroups to a wider one.
+        let may_be_a_slip = binding.profile != next.profile
+            && profiles.iter().any(|profile| profile.profile == binding.profile);
+        let would_open = next.has(Binding::AUDIT) && !binding.has(Binding::AUDIT);
+        let stays = heir.cgroup.name == cgroup.name
+            || may_be_a_slip
+            || would_open
+            || observed.holding_quarantine.contains(&cgroup.id);
+        (!stays).then(|| (cgroup.id, Step::Retire { cgroup: cgroup.clone(), heir: heir.cgroup.id }))
     };
-    let live = observed.anchors.values().filter_map(|covered| covered.cgroup.as_ref());
-    live.filter(|cgroup| !observed.holding_quarantine.contains(&cgroup.id))
-        .filter_map(retire)
-        .collect()
+    let ours = observed.anchors.values().filter_map(|it| Some((it.cgroup.as_ref()?, it.binding)));
+    let left_behind = observed.left_behind.iter().map(|(cgroup, binding)| (cgroup, *binding));
+    ours.chain(left_behind).filter_map(retire).collect()
 }
 
 fn take_over(observed: &Observed, ours: &BTreeMap<u64, Binding>) -> Vec<Step> {

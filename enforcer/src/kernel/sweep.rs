@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 
 use anyhow::Result;
+use enforcer_common::state::MAX_WORKLOADS;
 
 use super::notes::{
     CgroupNote, Containers, MAX_NAME_CHUNKS, PodNote, Reported, Revision, chunks_of,
@@ -28,9 +29,11 @@ impl Store {
         cgroups.extend(self.notes.ids::<Reported>()?);
         cgroups.extend(self.notes.ids::<PodNote>()?);
         cgroups.extend(self.maps.tallies.keys()?);
-        // A quarantine may be another layout's.
-        if observed.others.is_empty() {
-            cgroups.extend(self.quarantined()?.into_keys());
+        // A quarantine may be of a workload that only another layout knows.
+        let quarantined = self.quarantined()?;
+        match observed.others.is_empty() {
+            true => cgroups.extend(quarantined.keys()),
+            false => cgroups.retain(|id| !quarantined.contains_key(id)),
         }
         let elsewhere = |id| observed.others.iter().any(|other| other.cgroups.contains_key(id));
         cgroups = cgroups
@@ -38,13 +41,27 @@ impl Store {
             .filter(|id| !observed.anchors.contains_key(id) && !elsewhere(id))
             .copied()
             .collect();
-        for anchor in observed.anchors.values().filter_map(|covered| covered.cgroup.as_ref()) {
+        let ours = observed.anchors.values().filter_map(|covered| covered.cgroup.as_ref());
+        for anchor in ours.chain(observed.left_behind.iter().map(|(cgroup, _)| cgroup)) {
             if cgroups.is_empty() {
                 break;
             }
             for child in anchor.children()? {
                 cgroups.remove(&child.id);
             }
+        }
+        // The sockets of a removed child may live on. The kernel tells only whether an anchor has any
+        // such child, and that can last long, so room for new quarantines comes first.
+        let may_have_sockets = |id: &u64| {
+            let anchor = self.anchor_of(*id);
+            let suspects =
+                observed.anchors.iter().filter(|(it, _)| anchor.is_none_or(|id| id == **it));
+            suspects
+                .map(|(_, it)| &it.cgroup)
+                .any(|it| it.as_ref().is_none_or(Cgroup::has_dying_descendants))
+        };
+        if quarantined.len() < MAX_WORKLOADS / 2 {
+            cgroups.retain(|id| !(quarantined.contains_key(id) && may_have_sockets(id)));
         }
         let mut revisions = self.notes.ids::<Revision>()?;
         // Another layout's programs still report through our ring buffer.

@@ -23,13 +23,13 @@ impl Tallies {
         self.shared.get(workload)?.map_or_else(|| self.spare.get(workload), |it| Ok(Some(it)))
     }
 
-    pub fn add_anchor(&self, anchor: u64) -> io::Result<()> {
-        if self.get(&anchor)?.is_some() {
+    pub fn add(&self, workload: u64, anchor: u64) -> io::Result<()> {
+        if self.get(&workload)?.is_some() {
             return Ok(());
         }
         let blank = Tally { anchor, ..Tally::default() };
-        match self.shared.set(&anchor, &blank) {
-            Err(error) if is_full(&error) => self.spare.set(&anchor, &blank),
+        match self.shared.set(&workload, &blank) {
+            Err(error) if is_full(&error) => self.spare.set(&workload, &blank),
             result => result,
         }
     }

@@ -10,7 +10,7 @@ use enforcer_tests::wire::Request;
 use enforcer_tests::{EPERM, GREETING, Outcome, PATIENCE};
 use serde_json::json;
 
-use crate::fleet::{Fleet, HOOKS, reaches};
+use crate::fleet::{Fleet, HOOKS, allowing, reaches};
 
 /// More than a workload's share of the ring buffer.
 const FLOOD: u32 = 25_000;
@@ -108,4 +108,38 @@ pub fn assert_the_cluster_is_carried_over(fleet: &Fleet, earlier: Command, age: 
     assert_eq!(fleet.cgroup("/kubepods/podagent").programs(), HOOKS);
     assert_eq!(agent.exchange(lasting), Ok(()));
     assert_eq!([&fleet.site, &other_pod].map(|it| reaches(&mut agent, it)), [true, false]);
+}
+
+/// The new policy selects a slice in place of one cgroup, and no longer selects another slice.
+pub fn assert_nothing_left_behind_is_opened(
+    fleet: &Fleet,
+    earlier: impl Fn() -> Command,
+    age: impl FnOnce(),
+) {
+    let lab = &fleet.lab;
+    let [mut held, mut left, mut moved] =
+        ["/left/held", "/left/other", "/t/a"].map(|it| fleet.agent(it));
+    let split = "workloads = \"children\"\n";
+    let before = fleet.selecting("/t/a", "") + &fleet.profile("left", "/left", split);
+    lab.apply_through(earlier(), &before).succeeded();
+    Outcome::of(earlier().args(["quarantine", "/left/held"])).succeeded();
+    fleet.assert_cut_off(&mut held);
+    age();
+
+    let after =
+        fleet.selecting("/t", &(split.to_owned() + &allowing(&[&fleet.site, &fleet.site_v6])));
+    // What is not in use is swept away once the records have been read.
+    lab.daemon(&after).stop();
+    lab.apply(&after);
+    fleet.assert_open(&mut moved);
+    fleet.assert_cut_off(&mut held);
+    fleet.assert_confined(&mut left);
+    assert!(lab.call(&["verify"]).succeeded().contains("UNPROVEN /left keeps"));
+
+    lab.call(&["release", "/left/held"]).succeeded();
+    fleet.assert_confined(&mut held);
+    lab.call(&["quarantine", "/left/other"]).refused("help: quarantine /left");
+    lab.call(&["quarantine", "/left"]).succeeded();
+    fleet.assert_cut_off(&mut left);
+    fleet.assert_open(&mut moved);
 }

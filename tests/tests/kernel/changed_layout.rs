@@ -4,7 +4,10 @@
 use enforcer_tests::address::OTHER_PUBLIC_V4;
 use enforcer_tests::scaled;
 
-use crate::carried_over::{assert_all_is_carried_over, assert_the_cluster_is_carried_over};
+use crate::carried_over::{
+    assert_all_is_carried_over, assert_nothing_left_behind_is_opened,
+    assert_the_cluster_is_carried_over,
+};
 use crate::fleet::{Fleet, HOOKS, allowing};
 use crate::traffic::under_probing;
 
@@ -95,4 +98,12 @@ fn services_and_the_clusters_ranges_outlast_a_change_of_layout() {
     let fleet = Fleet::new();
     let lab = &fleet.lab;
     assert_the_cluster_is_carried_over(&fleet, lab.enforcer(), || drop(lab.age_layout()));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn what_stays_on_the_old_layout_keeps_its_quarantines_and_can_be_given_more() {
+    let fleet = Fleet::new();
+    let lab = &fleet.lab;
+    assert_nothing_left_behind_is_opened(&fleet, || lab.enforcer(), || drop(lab.age_layout()));
 }

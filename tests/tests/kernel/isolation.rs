@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use std::time::Instant;
 
 use enforcer_tests::Protocol::Tcp;
+use enforcer_tests::wire::Request;
 use enforcer_tests::{Cgroup, EPERM, Lab};
 use nix::fcntl::{OFlag, openat};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
@@ -125,4 +126,38 @@ fn a_pattern_that_leads_past_path_max_is_reported_and_the_rest_are_covered() {
     fleet.lab.try_apply(&policy).refused("may be NOT COVERED");
     fleet.assert_confined(&mut agent);
     assert!(!fleet.lab.status().healthy);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn one_tenants_many_workloads_leave_room_in_the_buffer_for_another_tenant() {
+    let fleet = Fleet::new();
+    let mut other = fleet.agent("/other");
+    fleet.cgroup("/agents");
+    fleet.lab.apply(&(fleet.children("") + &fleet.profile("other", "/other", "")));
+    // Each may take half of what is left.
+    for number in 0..20 {
+        let scan = Request::Scan { to: fleet.site.address(), times: 8 + (25_000 >> number) };
+        fleet.agent(&format!("/agents/{number}")).ask::<u32>(scan).unwrap();
+    }
+    assert_eq!(other.flood(Tcp, fleet.site.address(), 1_000), [(EPERM as i32, 1_000)].into());
+    let status = fleet.lab.status();
+    assert!(status.workload("/agents/19").lost > 0);
+    assert_eq!(status.workload("/other").lost, 0);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn an_oddly_named_child_is_listed_and_quarantined_alone_by_the_name_that_is_printed() {
+    let fleet = Fleet::new();
+    let mut sibling = fleet.agent("/agents/ok");
+    fleet.lab.apply(&fleet.children(""));
+    for (name, printed) in [("enforcer-proof-job", "enforcer-proof-job"), ("e\x1b", r"e\u{1b}")] {
+        let (mut agent, printed) =
+            (fleet.agent(&format!("/agents/{name}")), format!("/agents/{printed}"));
+        assert!(fleet.lab.call(&["status"]).succeeded().contains(&printed));
+        fleet.lab.call(&["quarantine", &printed]).succeeded();
+        fleet.assert_cut_off(&mut agent);
+    }
+    fleet.assert_confined(&mut sibling);
 }

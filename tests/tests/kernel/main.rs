@@ -49,6 +49,7 @@ mod prometheus;
 mod quarantine;
 mod real_clients;
 mod recording;
+mod removed_cgroups;
 mod revocation;
 mod revocation_daemon;
 mod rewrites;

@@ -26,7 +26,11 @@ fn a_selected_parent_takes_over_from_a_cgroup_that_is_no_longer_selected() {
     assert_alive(&mut agent, &[lasting]);
     assert_eq!([UNIT, "/t"].map(|path| fleet.cgroup(path).programs()), [0, HOOKS]);
     assert_eq!(lab.status().names(), [UNIT]);
-    assert_eq!(daemon.stop().events("detached").count(), 0);
+    assert!(daemon.stderr().contains("is now covered by the selected cgroup above it"));
+    let records = daemon.stop();
+    let counts =
+        ["workload_gained", "workload_lost", "detached"].map(|it| records.events(it).count());
+    assert_eq!(counts, [2, 1, 0]);
 }
 
 #[test]
@@ -77,4 +81,30 @@ fn a_pattern_that_matches_nothing_is_shown_until_it_does() {
     fleet.cgroup("/agnets");
     daemon.await_metric(SERIES, 0);
     assert_eq!(shown(), [false; 2]);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_slip_in_a_nested_selector_does_not_hand_its_cgroup_to_the_wider_profile() {
+    let fleet = Fleet::new();
+    let (lab, mut agent) = (&fleet.lab, fleet.agent(UNIT));
+    let policy = |pattern| slice(&fleet) + &fleet.profile("strict", pattern, "");
+    let daemon = lab.daemon(&policy(UNIT));
+    daemon.reload(lab, &policy("/t/b.service"));
+    fleet.assert_confined(&mut agent);
+    assert!(daemon.stderr().contains("/t/b.service of the profile strict matches no cgroup"));
+    // It is a workload under each of the two, and is announced once as each.
+    assert_eq!(daemon.stop().events("workload_gained").count(), 2);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn the_release_of_a_slice_is_recorded() {
+    let fleet = Fleet::new();
+    let _agent = fleet.agent(UNIT);
+    let daemon = fleet.lab.daemon(&slice(&fleet));
+    for (command, event) in [("quarantine", "quarantined"), ("release", "released")] {
+        fleet.lab.call(&[command, "/t"]).succeeded();
+        daemon.await_event(event, "/t");
+    }
 }

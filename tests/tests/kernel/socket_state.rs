@@ -161,6 +161,35 @@ fn a_dns_socket_that_is_older_than_the_attach_is_audited() {
     assert_eq!(records.of_type("dns").next().and_then(|it| it.text("name")), Some("site.test"));
 }
 
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_tcp_segment_with_a_hop_by_hop_header_is_dropped() {
+    let lab = Lab::new();
+    let site = lab.remote(PUBLIC_V6);
+    let mut agent = lab.probe_in(&agents(&lab));
+    lab.apply(&policy(&allow(&[site.address()])));
+    let socket = flow(&mut agent, Tcp, site.address());
+    // Nothing but padding.
+    let value = vec![0, 0, 1, 4, 0, 0, 0, 0];
+    let option = Setting { level: libc::IPPROTO_IPV6, name: libc::IPV6_HOPOPTS, value };
+    assert_eq!(agent.set_option(socket, option), Ok(()));
+    assert_eq!(agent.send(socket, Call::SendTo, None), Ok(()));
+    assert_eq!(site.received().tcp, [GREETING]);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_raw_socket_that_is_older_than_the_attach_is_stopped_for_its_type() {
+    let lab = Lab::new();
+    let site = lab.remote(PUBLIC_V4);
+    let mut agent = lab.probe_in(&agents(&lab));
+    let raw = agent.open(site.address(), libc::SOCK_RAW, libc::IPPROTO_ICMP).unwrap();
+    let daemon = lab.daemon(&policy("allow = [{ to = \"public\" }]"));
+    assert_eq!(agent.send(raw, Call::SendTo, Some(site.address())), Err(EPERM));
+    assert_eq!(agent.reach(Udp, site.address()), Ok(()));
+    assert_eq!(daemon.stop().decisions(), ["deny socket_type", "allow allow_rule public"]);
+}
+
 /// A UDP socket that has spent the kernel's allowance for its options, so that nothing can be
 /// stored on it. The groups are joined on loopback.
 fn without_room(lab: &Lab, agent: &mut Probe, like: SocketAddr) -> Handle {

@@ -15,7 +15,7 @@ mod traffic;
 use std::process::Command;
 
 use enforcer_tests::address::OTHER_PUBLIC_V4;
-use enforcer_tests::{Lab, Outcome};
+use enforcer_tests::{Lab, Outcome, Probe};
 
 use crate::fleet::{Fleet, HOOKS, allowing};
 
@@ -66,7 +66,8 @@ fn the_last_releases_gate_passes_and_its_state_can_be_detached() {
     let mut agent = fleet.agent("/agents/a");
     lab.apply_through(last_release(lab), &policy).succeeded();
     assert!(fleet.gate_is_open("/agents/a"));
-    lab.call(&["quarantine", "/agents/a"]).refused("another release");
+    lab.call(&["quarantine", "/agents/a"]).succeeded();
+    fleet.assert_cut_off(&mut agent);
     lab.call(&["detach", "--all"]).succeeded();
     fleet.assert_open(&mut agent);
 
@@ -80,4 +81,27 @@ fn the_last_releases_gate_passes_and_its_state_can_be_detached() {
 fn services_and_the_clusters_ranges_outlast_the_upgrade() {
     let fleet = Fleet::new();
     carried_over::assert_the_cluster_is_carried_over(&fleet, last_release(&fleet.lab), || ());
+}
+
+#[test]
+#[ignore = "needs root and the last release: run `cargo xtask upgrade`"]
+fn what_stays_on_the_last_releases_programs_keeps_its_quarantines_and_can_be_given_more() {
+    let fleet = Fleet::new();
+    carried_over::assert_nothing_left_behind_is_opened(&fleet, || last_release(&fleet.lab), || ());
+}
+
+#[test]
+#[ignore = "needs root and the last release: run `cargo xtask upgrade`"]
+fn a_run_of_the_last_release_is_shown_and_can_be_quarantined() {
+    let fleet = Fleet::new();
+    let (lab, mut command) = (&fleet.lab, last_release(&fleet.lab));
+    let broker = fleet.broker.address().to_string();
+    command.args(["run", "--quiet", "--broker", &broker, "--", lab.probe_path()]);
+    let mut agent = Probe::spawn(command);
+    assert!(lab.call(&["status"]).stdout.contains("/launcher/enforcer-run-"));
+    let pid = agent.pid().to_string();
+    lab.call(&["quarantine", "--pid", &pid]).succeeded();
+    fleet.assert_cut_off(&mut agent);
+    lab.call(&["release", "--pid", &pid]).succeeded();
+    fleet.assert_confined(&mut agent);
 }

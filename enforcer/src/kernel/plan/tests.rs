@@ -185,7 +185,7 @@ fn a_damaged_outdated_or_unnamed_anchor_is_repaired_and_a_removed_one_is_not() {
 #[test]
 fn a_selected_parent_replaces_an_unselected_anchor_unless_that_holds_a_quarantine() {
     let mut host = Host::new();
-    host.apply(&[("/t/a", 0), ("/t/b/held", 1), ("/t/both", 1), ("/tt", 1)]);
+    host.apply(&[("/t/a", 0), ("/t/b/held", 0), ("/t/both", 1), ("/tt", 1)]);
     let held = host.cgroup("/t/b/held").id;
     host.observed.holding_quarantine.insert(held);
     host.policy = policy(3, 2);
@@ -193,11 +193,10 @@ fn a_selected_parent_replaces_an_unselected_anchor_unless_that_holds_a_quarantin
     let mut doubtful = host.plan(&selected);
     doubtful.retire_nothing();
     assert!(matches!(doubtful.steps.last(), Some(Step::Switch { .. })));
-    assert_eq!(
-        host.apply(&selected),
-        ["load the", "attach the", "switch to", "detach /t/a,", "drop 1"]
-    );
-    assert_eq!(host.observed.anchors.len(), 4);
+    assert_eq!(host.apply(&selected), ["load the", "attach the", "switch to", "detach /t/a,"]);
+    host.observed.holding_quarantine.clear();
+    assert_eq!(host.apply(&selected), ["detach /t/b/held,", "drop 1"]);
+    assert_eq!(host.observed.anchors.len(), 3);
 }
 
 #[test]
@@ -255,4 +254,35 @@ fn a_lane_that_several_cgroups_below_have_is_taken() {
     host.apply(&below);
     host.apply(&[below[0], below[1], ("/a", 0)]);
     assert_eq!([below[0].0, below[1].0, "/a"].map(|it| host.anchor(it).anchor.lane), [1, 1, 2]);
+}
+
+#[test]
+fn an_anchor_is_not_handed_to_audit_mode_or_to_another_profile_while_its_own_is_there() {
+    let retires = |from: &str, to: &str| {
+        let compile = |profiles: &str| {
+            let text = format!("version = 1\n[profiles]\n{profiles}");
+            Compiled::new(&policy::parse(text.as_bytes()).unwrap().policy).unwrap()
+        };
+        let mut host = Host { policy: compile(from), ..Host::new() };
+        host.apply(&[("/t/a", 0)]);
+        host.policy = compile(to);
+        host.apply(&[("/t", 0)]).contains(&"detach /t/a,".to_owned())
+    };
+    let (strict, audit) = ("a = {}", "a.mode = 'audit'");
+    assert!(retires(strict, "b = {}") && retires(strict, "a = {}\nb = {}"));
+    assert!(retires(audit, audit) && retires(audit, strict));
+    assert!(!retires(strict, "b = {}\na = {}") && !retires(strict, audit));
+}
+
+#[test]
+fn a_removed_cgroup_follows_its_profile() {
+    let mut host = Host::new();
+    host.apply(&[("/x", 0), ("/kept", 1), ("/y", 1)]);
+    host.policy = policy(3, 4);
+    host.apply(&[]);
+    (host.anchor("/x").cgroup, host.anchor("/y").cgroup) = (None, None);
+    assert_eq!(host.apply(&[]), ["switch to", "drop 1"]);
+    let wanted = host.policy.note.profiles[0].binding();
+    assert_eq!(host.anchor("/x").binding, wanted);
+    assert_eq!(host.apply(&[]), NOTHING);
 }

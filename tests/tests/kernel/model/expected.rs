@@ -46,10 +46,12 @@ impl Expected {
     pub fn load(&mut self, text: &str) {
         let policy = Rc::new(policy::parse(text.as_bytes()).expect("a valid policy").policy);
         let cgroup = |profile: &Profile| PathBuf::from(profile.cgroups[0].to_string());
-        let selected: Vec<_> = policy.profiles.iter().map(cgroup).collect();
-        self.anchors.retain(|anchor, _| {
+        self.anchors.retain(|anchor, (_, earlier)| {
             let holds = |it: &PathBuf| it == anchor || it.parent() == Some(anchor);
-            self.quarantined.iter().any(holds) || !selected.iter().any(|it| anchor.starts_with(it))
+            let above = policy.profiles.iter().filter(|it| anchor.starts_with(cgroup(it)));
+            let opens = |heir: &Profile| heir.mode == Mode::Audit && earlier.mode != Mode::Audit;
+            self.quarantined.iter().any(holds)
+                || above.max_by_key(|it| cgroup(it)).is_none_or(opens)
         });
         for profile in &policy.profiles {
             self.anchors.insert(cgroup(profile), (Rc::clone(&policy), profile.clone()));
