@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::state::{Anchor, Binding, LANES, Mark, Memory};
+use crate::state::{Anchor, Binding, CachedVerdict, LANES, SocketState};
 use crate::{Destination, Facts, Reason, TCP, UDP, Verdict};
 
 /// Also the state of a connected UDP socket.
@@ -77,12 +77,12 @@ impl InForce {
 
     /// This anchor's cache on a socket, if it has a lane.
     #[inline(always)]
-    pub fn mark<'a>(&self, memory: &'a Memory) -> Option<&'a Mark> {
+    pub fn mark<'a>(&self, memory: &'a SocketState) -> Option<&'a CachedVerdict> {
         memory.marks.get(self.lane_index()?)
     }
 
     #[inline(always)]
-    pub fn mark_mut<'a>(&self, memory: &'a mut Memory) -> Option<&'a mut Mark> {
+    pub fn mark_mut<'a>(&self, memory: &'a mut SocketState) -> Option<&'a mut CachedVerdict> {
         memory.marks.get_mut(self.lane_index()?)
     }
 
@@ -96,28 +96,28 @@ impl InForce {
 
     /// Whether the hooks have seen every change to the socket since they wrote its state.
     #[inline(always)]
-    fn trusts(&self, memory: &Memory) -> bool {
+    fn trusts(&self, memory: &SocketState) -> bool {
         self.mark(memory).is_none_or(|mark| mark.epoch() == self.epoch)
     }
 
     /// Whether the socket came from a listener, and not from a `connect`.
     #[inline(always)]
-    pub fn is_accepted(&self, memory: &Memory) -> bool {
-        memory.flags & Memory::ACCEPTED != 0 && self.trusts(memory)
+    pub fn is_accepted(&self, memory: &SocketState) -> bool {
+        memory.flags & SocketState::ACCEPTED != 0 && self.trusts(memory)
     }
 
     /// Whether the packet may be a datagram that was corked for an earlier destination, under an
     /// earlier policy.
     #[inline(always)]
-    pub fn may_be_left_over(&self, memory: &Memory) -> bool {
-        memory.flags & Memory::RETARGETED != 0
+    pub fn may_be_left_over(&self, memory: &SocketState) -> bool {
+        memory.flags & SocketState::RETARGETED != 0
             && self.mark(memory).is_none_or(|mark| mark.sent != self.generation)
     }
 
     /// The address that the process asked for, before any rewrite, wherever that is known. It
     /// always has the socket's protocol.
     #[inline(always)]
-    pub fn asked(&self, flow: &impl Flow, memory: &Memory) -> Destination {
+    pub fn asked(&self, flow: &impl Flow, memory: &SocketState) -> Destination {
         let (peer, trusted) = (flow.peer(), self.trusts(memory));
         if !has_one_peer(peer.protocol, flow.state()) {
             if trusted && peer.protocol == UDP && memory.sent.protocol != 0 {
@@ -145,15 +145,15 @@ impl InForce {
     pub fn facts(
         &self,
         flow: &impl Flow,
-        memory: &Memory,
+        memory: &SocketState,
         workload: Workload,
         asked: &Destination,
     ) -> Facts {
         // The other end may have closed since, which would make the look-up fail.
         let found_earlier = has_fixed_peer(asked.protocol, flow.state())
-            && self
-                .mark(memory)
-                .is_some_and(|mark| mark.flags & Mark::OWN_PEER != 0 && mark.owner == workload.id);
+            && self.mark(memory).is_some_and(|mark| {
+                mark.flags & CachedVerdict::OWN_PEER != 0 && mark.owner == workload.id
+            });
         Facts {
             quarantined: workload.quarantined,
             reply: self.binding.has(Binding::INBOUND) && self.is_accepted(memory),
@@ -169,7 +169,7 @@ impl InForce {
     }
 }
 
-impl Memory {
+impl SocketState {
     /// Whether any anchor saw this workload bind or use the socket. Zero is no workload.
     #[inline(always)]
     pub fn is_owned_by(&self, workload: u64) -> bool {

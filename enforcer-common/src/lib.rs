@@ -22,8 +22,8 @@ pub use codes::{Class, Reason, Verdict};
 pub use verdict::{Decision, Facts, Tables, judge};
 
 const _: () = assert!(
-    size_of::<state::Memory>() == 144
-        && size_of::<state::Tally>() == 80
+    size_of::<state::SocketState>() == 144
+        && size_of::<state::Counters>() == 80
         && size_of::<event::Event>() == 96
         && size_of::<event::Capture>() == 80,
     "the next layout reads these from the maps of the last"

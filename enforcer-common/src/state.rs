@@ -84,7 +84,7 @@ impl Binding {
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Pod, Zeroable)]
 pub struct Anchor {
     pub cgroup: u64,
-    /// Its place in [`Memory::marks`], which no anchor above or below it shares, or [`NO_LANE`].
+    /// Its place in [`SocketState::marks`], which no anchor above or below it shares, or [`NO_LANE`].
     pub lane: u32,
     /// Non-zero once every link is in place.
     pub ready: u32,
@@ -101,7 +101,7 @@ pub struct Anchor {
 /// A workload's counters.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Tally {
+pub struct Counters {
     pub anchor: u64,
     /// Indexed by [`crate::Verdict`].
     pub verdicts: [u64; 3],
@@ -138,7 +138,7 @@ impl Totals {
 /// What the programs remember of a socket. A connection to a broker needs none.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Memory {
+pub struct SocketState {
     /// What `connect` asked for, before any rewrite. A zero protocol means nothing is remembered.
     pub connected: Destination,
     /// The same for the latest `sendto` on an unconnected socket.
@@ -146,10 +146,10 @@ pub struct Memory {
     pub flags: u32,
     /// The process that last addressed a DNS server with it.
     pub asker: u32,
-    pub marks: [Mark; LANES],
+    pub marks: [CachedVerdict; LANES],
 }
 
-impl Memory {
+impl SocketState {
     /// A listener, or a socket accepted from one since the attach.
     pub const ACCEPTED: u32 = 1;
     /// What it sends now goes to a DNS server.
@@ -167,7 +167,7 @@ impl Memory {
 /// One anchor's notes on a socket. The `u32` generations are stale after any change of policy.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Mark {
+pub struct CachedVerdict {
     /// The workload that bound or used the socket.
     pub owner: u64,
     /// The generation in which its peer was let through.
@@ -180,7 +180,7 @@ pub struct Mark {
     pub flags: u32,
 }
 
-impl Mark {
+impl CachedVerdict {
     /// The peer was found to be the workload's own.
     pub const OWN_PEER: u32 = 1;
     /// The accepted connection has its record.
@@ -233,3 +233,12 @@ pub mod gate {
     pub const ENFORCING: u16 = 2;
     pub const ANSWER: i32 = 0x454e46;
 }
+
+#[deprecated = "renamed to `SocketState`"]
+pub type Memory = SocketState;
+
+#[deprecated = "renamed to `CachedVerdict`"]
+pub type Mark = CachedVerdict;
+
+#[deprecated = "renamed to `Counters`"]
+pub type Tally = Counters;

@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 use enforcer_common::flow::ESTABLISHED;
-use enforcer_common::state::{Binding, Mark, Memory, gate};
+use enforcer_common::state::{Binding, CachedVerdict, SocketState, gate};
 use enforcer_common::{Address, Class, Decision, Destination, Facts, Reason, TCP, UDP, Verdict};
 
 use crate::context::{Call, NewSocket, Process, Subject};
@@ -70,22 +70,22 @@ pub fn connect(call: Call, asked: &Destination) -> bool {
         note_other_targets(memory, asked, socket.state() == ESTABLISHED);
     }
     memory.connected = *asked;
-    if memory.flags & Memory::RECONNECTED != 0 {
+    if memory.flags & SocketState::RECONNECTED != 0 {
         memory.connected.protocol = 0;
     }
     memory.sent.protocol = 0;
-    memory.flags &= !Memory::ACCEPTED;
+    memory.flags &= !SocketState::ACCEPTED;
     capture::aim(memory, asked, reason, Process.pid());
-    let retargeted = memory.flags & Memory::RETARGETED != 0;
+    let retargeted = memory.flags & SocketState::RETARGETED != 0;
     if let Some(mark) = scope.mark_mut(memory) {
         let settled = asked.protocol == TCP && reason != Reason::OWN_LOOPBACK;
         let all_judged =
             !retargeted || mark.passed == scope.generation && mark.sent == scope.generation;
-        *mark = Mark {
+        *mark = CachedVerdict {
             passed: if settled { scope.generation } else { 0 },
             sent: if all_judged { scope.generation } else { 0 },
             reported: if reason.allows() { 0 } else { scope.generation },
-            ..Mark::blank(workload, scope.epoch)
+            ..CachedVerdict::blank(workload, scope.epoch)
         };
     }
     true
@@ -94,12 +94,12 @@ pub fn connect(call: Call, asked: &Destination) -> bool {
 /// A UDP `connect` runs after its hook and outside its lock. It can fail and leave the old peer,
 /// or lose a race with another, so a second address must not vouch for the socket.
 #[inline(always)]
-fn note_other_targets(memory: &mut Memory, asked: &Destination, connected: bool) {
+fn note_other_targets(memory: &mut SocketState, asked: &Destination, connected: bool) {
     if (connected || memory.connected.protocol != 0) && !memory.connected.equals(asked) {
-        memory.flags |= Memory::RECONNECTED | Memory::RETARGETED;
+        memory.flags |= SocketState::RECONNECTED | SocketState::RETARGETED;
     }
     if memory.sent.protocol != 0 {
-        memory.flags |= Memory::RETARGETED;
+        memory.flags |= SocketState::RETARGETED;
     }
 }
 
@@ -123,7 +123,7 @@ pub fn send(call: Call, asked: &Destination) -> bool {
         return true;
     };
     if connected {
-        memory.flags |= Memory::RETARGETED;
+        memory.flags |= SocketState::RETARGETED;
     } else {
         memory.sent = *asked;
         capture::aim(memory, asked, reason, Process.pid());
@@ -133,7 +133,12 @@ pub fn send(call: Call, asked: &Destination) -> bool {
         mark.sent = if reason == Reason::OWN_LOOPBACK { 0 } else { scope.generation };
         if !connected {
             let (sent, reported) = (mark.sent, mark.reported);
-            *mark = Mark { passed: sent, sent, reported, ..Mark::blank(workload, scope.epoch) };
+            *mark = CachedVerdict {
+                passed: sent,
+                sent,
+                reported,
+                ..CachedVerdict::blank(workload, scope.epoch)
+            };
         }
     }
     true

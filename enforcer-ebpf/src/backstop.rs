@@ -6,7 +6,7 @@
 
 use bytemuck::Zeroable;
 use enforcer_common::flow::{Flow, LISTEN, SYN_SENT, has_fixed_peer, has_one_peer};
-use enforcer_common::state::{Binding, Mark, Memory};
+use enforcer_common::state::{Binding, CachedVerdict, SocketState};
 use enforcer_common::{Decision, Destination, Facts, Reason, TCP, Verdict};
 
 use crate::packet::Packet;
@@ -53,7 +53,7 @@ impl Flow for Outgoing {
 #[inline(always)]
 pub fn incoming(packet: Packet) -> bool {
     if !packet.is_for_listener() {
-        if packet.memory().is_some_and(|memory| memory.flags & Memory::WATCHED != 0) {
+        if packet.memory().is_some_and(|memory| memory.flags & SocketState::WATCHED != 0) {
             global::capture(packet, false);
         }
         return true;
@@ -68,9 +68,9 @@ pub fn incoming(packet: Packet) -> bool {
     if let Some(memory) = socket.remember() {
         // The socket may have been a client before it listened. Nothing of that may be inherited.
         memory.connected.protocol = 0;
-        memory.flags = Memory::ACCEPTED;
+        memory.flags = SocketState::ACCEPTED;
         if let Some(mark) = scope.mark_mut(memory) {
-            *mark = Mark::blank(mark.owner, scope.epoch);
+            *mark = CachedVerdict::blank(mark.owner, scope.epoch);
         }
     }
     may_answer(&scope, packet, socket)
@@ -106,7 +106,7 @@ pub fn outgoing(packet: Packet) -> bool {
     // A reset tells the other end that a flow is over, so that it does not wait.
     let passes = plain && socket.transport() == TCP && packet.is_bare_reset()
         || global::rejudge(packet, &scope, plain);
-    if passes && socket.memory().is_some_and(|memory| memory.flags & Memory::QUERYING != 0) {
+    if passes && socket.memory().is_some_and(|memory| memory.flags & SocketState::QUERYING != 0) {
         global::capture(packet, true);
     }
     passes
@@ -122,7 +122,7 @@ pub fn pass_if_settled(packet: Packet) -> bool {
         return false;
     };
     let (plain, memory) = (packet.is_plain(), socket.memory());
-    let querying = memory.as_ref().is_some_and(|it| it.flags & Memory::QUERYING != 0);
+    let querying = memory.as_ref().is_some_and(|it| it.flags & SocketState::QUERYING != 0);
     let passes = plain
         && !scope.is_quarantined(packet)
         && is_settled(&scope, Outgoing { packet, socket }, memory.as_deref());
@@ -134,7 +134,7 @@ pub fn pass_if_settled(packet: Packet) -> bool {
 
 /// The path of nearly every packet: `judge` has let its flow through in this generation.
 #[inline(always)]
-fn is_settled(scope: &Scope, flow: Outgoing, memory: Option<&Memory>) -> bool {
+fn is_settled(scope: &Scope, flow: Outgoing, memory: Option<&SocketState>) -> bool {
     let state = flow.state();
     let Some(memory) = memory else {
         // The first packet shows whether another hook has rewritten what was asked for.
@@ -180,7 +180,7 @@ pub fn rejudge(scope: &Scope, flow: Outgoing, plain: bool) -> bool {
         report::decision(scope, packet, workload.id, &asked, &decision);
     }
     // A socket older than the attach has passed no hook that could have noticed this.
-    if has_one_peer(asked.protocol, flow.state()) && memory.flags & Memory::ACCEPTED == 0 {
+    if has_one_peer(asked.protocol, flow.state()) && memory.flags & SocketState::ACCEPTED == 0 {
         capture::aim(memory, &asked, decision.reason, memory.asker);
     }
     verdict != Verdict::DENY
@@ -188,7 +188,7 @@ pub fn rejudge(scope: &Scope, flow: Outgoing, plain: bool) -> bool {
 
 /// Finds the address that the process asked for.
 #[inline(always)]
-pub fn recall(scope: &Scope, flow: Outgoing, memory: &mut Memory, asked: &mut Destination) {
+pub fn recall(scope: &Scope, flow: Outgoing, memory: &mut SocketState, asked: &mut Destination) {
     // Moved to the socket, where the cache of recent brokers cannot lose it.
     if memory.connected.protocol == 0
         && memory.flags == 0
@@ -213,7 +213,7 @@ pub struct Outcome {
 
 /// Caches a verdict where it holds for the flow's later packets too. True if it needs a record.
 #[inline(always)]
-pub fn settle(scope: &Scope, state: u32, memory: &mut Memory, outcome: &Outcome) -> bool {
+pub fn settle(scope: &Scope, state: u32, memory: &mut SocketState, outcome: &Outcome) -> bool {
     let verdict = scope.verdict(outcome.reason);
     let (accepted, left_over) = (scope.is_accepted(memory), scope.may_be_left_over(memory));
     // The accepted socket will speak for a handshake that goes through. With no lane there is no
@@ -222,8 +222,8 @@ pub fn settle(scope: &Scope, state: u32, memory: &mut Memory, outcome: &Outcome)
         return verdict == Verdict::DENY;
     };
     let is_news = if verdict == Verdict::ALLOW {
-        let announced = mark.flags & Mark::ANNOUNCED != 0;
-        mark.flags |= Mark::ANNOUNCED;
+        let announced = mark.flags & CachedVerdict::ANNOUNCED != 0;
+        mark.flags |= CachedVerdict::ANNOUNCED;
         accepted && !announced
     } else {
         // Once for a flow, or each retransmission would count as an attempt.
@@ -232,7 +232,7 @@ pub fn settle(scope: &Scope, state: u32, memory: &mut Memory, outcome: &Outcome)
     let own_listener = outcome.own_listener != 0;
     if own_listener {
         mark.owner = outcome.workload;
-        mark.flags |= Mark::OWN_PEER;
+        mark.flags |= CachedVerdict::OWN_PEER;
     }
     if has_one_peer(outcome.protocol, state) {
         mark.sent = scope.generation;

@@ -4,7 +4,7 @@ use core::mem::MaybeUninit;
 
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use enforcer_common::event::{Capture, RING_HEADER_BYTES};
-use enforcer_common::state::{Binding, Memory, Tally};
+use enforcer_common::state::{Binding, Counters, SocketState};
 use enforcer_common::{Destination, Reason};
 
 use crate::context::{Subject, now};
@@ -23,10 +23,10 @@ struct Entry<const SIZE: usize> {
 
 /// Notes whether a socket is now talking to a DNS server.
 #[inline(always)]
-pub fn aim(memory: &mut Memory, to: &Destination, reason: Reason, pid: u32) {
-    memory.flags &= !Memory::QUERYING;
+pub fn aim(memory: &mut SocketState, to: &Destination, reason: Reason, pid: u32) {
+    memory.flags &= !SocketState::QUERYING;
     if to.port == DNS_PORT || reason == Reason::RESOLVER {
-        memory.flags |= Memory::QUERYING | Memory::WATCHED;
+        memory.flags |= SocketState::QUERYING | SocketState::WATCHED;
         memory.asker = pid;
     }
 }
@@ -65,7 +65,7 @@ pub fn copy_out(packet: Packet, outgoing: bool) -> Option<()> {
 }
 
 #[inline(always)]
-fn queue<const SIZE: usize>(packet: Packet, header: &Capture, tally: &mut Tally) -> Option<()> {
+fn queue<const SIZE: usize>(packet: Packet, header: &Capture, tally: &mut Counters) -> Option<()> {
     let bytes = size_of::<Entry<SIZE>>() as u64 + RING_HEADER_BYTES;
     report::admit(
         &mut tally.captures,

@@ -12,7 +12,7 @@ use aya_ebpf::helpers::generated::{
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_uid_gid};
 use aya_ebpf::programs::{SockAddrContext, SockContext};
 use enforcer_common::event::Event;
-use enforcer_common::state::Memory;
+use enforcer_common::state::SocketState;
 use enforcer_common::{Address, Destination};
 
 use crate::field::{address, field, socket_field};
@@ -157,7 +157,7 @@ impl NewSocket {
     }
 
     #[inline(always)]
-    pub fn remember(self) -> Option<&'static mut Memory> {
+    pub fn remember(self) -> Option<&'static mut SocketState> {
         // SAFETY: this is the context of a `cgroup/sock` program.
         unsafe { maps::memory(self.0.cast(), true) }
     }

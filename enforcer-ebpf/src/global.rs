@@ -11,7 +11,7 @@
 
 use aya_ebpf::bindings::__sk_buff;
 use bytemuck::Pod;
-use enforcer_common::state::Memory;
+use enforcer_common::state::SocketState;
 use enforcer_common::table::TableId;
 use enforcer_common::{Decision, Destination, Facts, Reason};
 
@@ -114,7 +114,7 @@ unsafe extern "C" fn rejudge_raw(context: *mut __sk_buff, scope: *const Scope, p
 
 /// A failure leaves `asked` as it was.
 #[inline(always)]
-pub fn recall(packet: Packet, scope: &Scope, memory: &mut Memory, asked: &mut Destination) {
+pub fn recall(packet: Packet, scope: &Scope, memory: &mut SocketState, asked: &mut Destination) {
     // SAFETY: a packet holds the program's context, and a reference is a valid pointer.
     unsafe { recall_raw(packet.context(), whole(scope), memory, asked) };
 }
@@ -124,7 +124,7 @@ pub fn recall(packet: Packet, scope: &Scope, memory: &mut Memory, asked: &mut De
 unsafe extern "C" fn recall_raw(
     context: *mut __sk_buff,
     scope: *const Scope,
-    memory: *mut Memory,
+    memory: *mut SocketState,
     asked: *mut Destination,
 ) -> u64 {
     // SAFETY: the caller passes the program's context, and each pointer is null or valid.
@@ -141,7 +141,7 @@ unsafe extern "C" fn recall_raw(
 
 /// A failure caches nothing, and asks for a record.
 #[inline(always)]
-pub fn settle(packet: Packet, scope: &Scope, memory: &mut Memory, outcome: &Outcome) -> bool {
+pub fn settle(packet: Packet, scope: &Scope, memory: &mut SocketState, outcome: &Outcome) -> bool {
     // SAFETY: a packet holds the program's context, and a reference is a valid pointer.
     unsafe { settle_raw(packet.context(), whole(scope), memory, whole(outcome)) != 0 }
 }
@@ -151,7 +151,7 @@ pub fn settle(packet: Packet, scope: &Scope, memory: &mut Memory, outcome: &Outc
 unsafe extern "C" fn settle_raw(
     context: *mut __sk_buff,
     scope: *const Scope,
-    memory: *mut Memory,
+    memory: *mut SocketState,
     outcome: *const Outcome,
 ) -> u64 {
     // SAFETY: the caller passes the program's context, and each pointer is null or valid.

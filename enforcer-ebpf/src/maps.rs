@@ -22,7 +22,8 @@ use aya_ebpf::helpers::generated::{bpf_get_local_storage, bpf_ringbuf_query, bpf
 use aya_ebpf::macros::btf_map;
 use enforcer_common::event::{Capture, Event};
 use enforcer_common::state::{
-    Anchor, MAX_PROFILES, MAX_WORKLOADS, Memory, ProofAnswer, Question, Tally, Totals, control,
+    Anchor, Counters, MAX_PROFILES, MAX_WORKLOADS, ProofAnswer, Question, SocketState, Totals,
+    control,
 };
 use enforcer_common::table::{
     Block, BlockKey, EndpointKey, Grant, GrantKey, MAX_POLICY_ENDPOINTS, MAX_POLICY_ENTRIES,
@@ -71,7 +72,7 @@ static ANCHORS: Storage<u64, Anchor, { BPF_MAP_TYPE_CGROUP_STORAGE_DEPRECATED as
 #[btf_map]
 static SOCKETS: Storage<
     i32,
-    Memory,
+    SocketState,
     { BPF_MAP_TYPE_SK_STORAGE as usize },
     { SPARSE | BPF_F_CLONE as usize },
 > = Storage::new();
@@ -90,10 +91,10 @@ static HOST: LpmTrie<Address, u8, { 1 << 28 }> = LpmTrie::new();
 #[btf_map]
 static QUARANTINE: HashMap<u64, u64, MAX_WORKLOADS, SPARSE> = HashMap::new();
 #[btf_map]
-static TALLIES: HashMap<u64, Tally, MAX_WORKLOADS, SPARSE> = HashMap::new();
+static TALLIES: HashMap<u64, Counters, MAX_WORKLOADS, SPARSE> = HashMap::new();
 /// The counters of anchors that were attached while workloads filled `TALLIES`. Only user space adds.
 #[btf_map]
-static SPARE_TALLIES: HashMap<u64, Tally, MAX_WORKLOADS, SPARSE> = HashMap::new();
+static SPARE_TALLIES: HashMap<u64, Counters, MAX_WORKLOADS, SPARSE> = HashMap::new();
 #[btf_map]
 static TOTALS: HashMap<u32, Totals, { POLICIES_HELD * MAX_PROFILES }, SPARSE> = HashMap::new();
 /// Socket cookie to the broker that it asked for, needed only until the socket's first packet.
@@ -144,12 +145,12 @@ pub fn control(slot: u32) -> Option<u32> {
 ///
 /// `socket` is a full socket, or the context of a `cgroup/sock` program.
 #[inline(always)]
-pub unsafe fn memory(socket: *mut c_void, create: bool) -> Option<&'static mut Memory> {
+pub unsafe fn memory(socket: *mut c_void, create: bool) -> Option<&'static mut SocketState> {
     let flags = if create { BPF_SK_STORAGE_GET_F_CREATE.into() } else { 0 };
-    // SAFETY: the caller vouches for the socket, and the result is null or a `Memory`.
+    // SAFETY: the caller vouches for the socket, and the result is null or a `SocketState`.
     unsafe {
         bpf_sk_storage_get(handle(&SOCKETS), socket, ptr::null_mut(), flags)
-            .cast::<Memory>()
+            .cast::<SocketState>()
             .as_mut()
     }
 }
@@ -161,13 +162,13 @@ pub fn is_quarantined(cgroup: u64) -> bool {
 
 /// The workload's counters, made on first use. With no room for them it shares its anchor's.
 #[inline(always)]
-pub fn tally(workload: u64, anchor: u64) -> Option<&'static mut Tally> {
+pub fn tally(workload: u64, anchor: u64) -> Option<&'static mut Counters> {
     let existing = |id| TALLIES.get_ptr_mut(id).or_else(|| SPARE_TALLIES.get_ptr_mut(id));
     found(existing(workload).or_else(|| {
         // A constant, because the stack has no room to spare for one.
-        static BLANK: [u64; size_of::<Tally>() / 8] = [0; _];
+        static BLANK: [u64; size_of::<Counters>() / 8] = [0; _];
         let _ =
-            TALLIES.insert(workload, bytemuck::cast_ref::<_, Tally>(&BLANK), BPF_NOEXIST.into());
+            TALLIES.insert(workload, bytemuck::cast_ref::<_, Counters>(&BLANK), BPF_NOEXIST.into());
         let made = found(TALLIES.get_ptr_mut(workload)).map(|tally| {
             tally.anchor = anchor;
             ptr::from_mut(tally)

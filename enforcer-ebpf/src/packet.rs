@@ -12,7 +12,7 @@ use aya_ebpf::helpers::generated::{
 use aya_ebpf::programs::SkBuffContext;
 use bytemuck::Pod;
 use enforcer_common::flow::LISTEN;
-use enforcer_common::state::Memory;
+use enforcer_common::state::SocketState;
 use enforcer_common::{Address, Destination, TCP};
 
 use crate::context::Subject;
@@ -70,7 +70,7 @@ impl Packet {
     }
 
     #[inline(always)]
-    pub fn memory(self) -> Option<&'static mut Memory> {
+    pub fn memory(self) -> Option<&'static mut SocketState> {
         let common = socket_field!(self.0, __sk_buff.__bindgen_anon_2);
         // SAFETY: these hooks run only on full sockets, and the helper checks that again.
         (!common.is_null()).then(|| unsafe { maps::memory(common.cast(), false) })?

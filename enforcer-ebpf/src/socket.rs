@@ -6,7 +6,7 @@ use core::ffi::c_void;
 
 use aya_ebpf::bindings::{BPF_F_CURRENT_NETNS, bpf_sock};
 use aya_ebpf::helpers::generated::{bpf_sk_lookup_tcp, bpf_sk_lookup_udp, bpf_sk_release};
-use enforcer_common::state::Memory;
+use enforcer_common::state::SocketState;
 use enforcer_common::{Address, Destination, TCP, UDP};
 
 use crate::field::{address, field};
@@ -67,14 +67,14 @@ impl Socket {
     }
 
     #[inline(always)]
-    pub fn memory(self) -> Option<&'static mut Memory> {
+    pub fn memory(self) -> Option<&'static mut SocketState> {
         // SAFETY: this is a full socket.
         unsafe { maps::memory(self.raw.cast(), false) }
     }
 
     /// Like [`Self::memory`], but makes one if there is none.
     #[inline(always)]
-    pub fn remember(self) -> Option<&'static mut Memory> {
+    pub fn remember(self) -> Option<&'static mut SocketState> {
         // SAFETY: this is a full socket.
         unsafe { maps::memory(self.raw.cast(), true) }
     }

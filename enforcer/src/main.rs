@@ -1,30 +1,12 @@
 //! The `enforcer` command.
 
-mod audit;
-mod cgroup;
 mod cli;
-mod cluster;
-mod companion;
+mod control;
 mod daemon;
-mod descriptor;
-mod discovery;
-mod dns;
-mod enclosure;
-mod enforce;
-mod host;
-mod kernel;
-mod memory;
-mod panics;
-mod policy_file;
-mod report;
-mod revoke;
-mod sandbox;
-mod sockets;
-mod stderr;
-mod text;
+mod run;
 mod verify;
-mod workloads;
 
 fn main() -> std::process::ExitCode {
+    linux::diagnostics::print_to_stderr();
     cli::main()
 }

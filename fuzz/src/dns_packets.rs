@@ -3,7 +3,7 @@
 #![cfg_attr(fuzzing, no_main)]
 
 #[expect(dead_code, unused_imports, reason = "records and metrics are not made here")]
-#[path = "../../enforcer/src/dns/mod.rs"]
+#[path = "../../crates/audit/src/dns/mod.rs"]
 mod dns;
 mod entry;
 
@@ -17,7 +17,7 @@ use etherparse::PacketBuilder;
 use hickory_proto::op::{Message, MessageType};
 use policy::{Classifier, Policy};
 
-use self::dns::{Auditor, Finding, Kind, Lookup, Rules};
+use self::dns::{Auditor, Finding, Lookup, RebindingKind, Rules};
 #[cfg(not(fuzzing))]
 use self::entry::main;
 
@@ -60,7 +60,7 @@ fn check(input: &[u8]) {
     }
 
     let findings = exchange(&mut auditor, 1, &message([1, 0], 0, &[]), &answer(PRIVATE));
-    assert_eq!(alarms(&findings), [Kind::Flip], "another workload lost its history");
+    assert_eq!(alarms(&findings), [RebindingKind::Flip], "another workload lost its history");
 }
 
 fn assert_strict_addresses_found(auditor: &mut Auditor, answer: &[u8]) {
@@ -115,7 +115,7 @@ fn see(auditor: &mut Auditor, workload: u64, outgoing: bool, packet: &[u8]) -> V
     auditor.see(&capture, packet, &NoInternalNames)
 }
 
-fn alarms(findings: &[Finding]) -> Vec<Kind> {
+fn alarms(findings: &[Finding]) -> Vec<RebindingKind> {
     let kinds = findings.iter().filter_map(|finding| match finding {
         Finding::Alarm(alarm) => Some(alarm.kind),
         Finding::Lookup(_) => None,

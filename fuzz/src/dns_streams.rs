@@ -4,9 +4,9 @@
 
 mod entry;
 #[expect(dead_code, reason = "only its segments are made here")]
-#[path = "../../enforcer/src/dns/packet.rs"]
+#[path = "../../crates/audit/src/dns/packet.rs"]
 mod packet;
-#[path = "../../enforcer/src/dns/stream.rs"]
+#[path = "../../crates/audit/src/dns/stream.rs"]
 mod stream;
 
 #[cfg(not(fuzzing))]

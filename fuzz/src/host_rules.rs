@@ -3,7 +3,7 @@
 #![cfg_attr(fuzzing, no_main)]
 
 #[expect(dead_code, reason = "nothing is looked up or answered here")]
-#[path = "../../broker/src"]
+#[path = "../../crates/broker/src"]
 mod broker {
     pub mod decide;
     pub mod refusal;

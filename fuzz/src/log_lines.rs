@@ -3,17 +3,6 @@
 #![cfg_attr(fuzzing, no_main)]
 
 mod entry;
-#[expect(dead_code, reason = "`--follow` never returns")]
-#[path = "../../enforcer/src/report/mod.rs"]
-mod report;
-/// The product's own keeps a thread, so that no message waits.
-mod stderr {
-    pub fn write(text: &str) {
-        eprint!("{text}");
-    }
-}
-#[path = "../../enforcer/src/text.rs"]
-mod text;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -29,7 +18,7 @@ use serde_json::Value;
 
 #[cfg(not(fuzzing))]
 use self::entry::main;
-use self::report::{Filter, Replay, Summary, Traffic};
+use report::{Filter, Replay, Summary, Traffic};
 
 const POLICY: &str = "version = 1\nprofiles.run.allow = [{ to = 'public', ports = 443 }]";
 
@@ -93,7 +82,7 @@ fn printed(result: &(impl Display + Serialize)) -> Value {
 }
 
 fn assert_printable(text: &str) {
-    assert!(text.chars().all(|c| c == '\n' || text::is_printable(c)), "{text:?}");
+    assert!(text.chars().all(|c| c == '\n' || linux::text::is_printable(c)), "{text:?}");
 }
 
 fn assert_no_wider(text: &str, addresses: &[(IpAddr, u16)], hosts: &[(String, Option<u16>)]) {

@@ -4,7 +4,7 @@
 
 mod entry;
 #[expect(dead_code, reason = "a dump's request takes no input")]
-#[path = "../../enforcer/src/sockets/wire.rs"]
+#[path = "../../crates/linux/src/sockets/wire.rs"]
 mod wire;
 
 use std::net::{IpAddr, SocketAddr};

@@ -12,6 +12,26 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Classifier, Policy, Ports, Profile, Protocols, Rule, Target};
 
+/// A pod as it was when it was first selected.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub struct PodIdentity {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub node: String,
+    pub labels: BTreeMap<String, String>,
+}
+
+impl fmt::Display for PodIdentity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// The names of a pod's containers, by their ids.
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+pub struct Containers(pub BTreeMap<String, String>);
+
 /// The pods of a namespace that have all of these labels.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub struct PodSelector {

@@ -29,7 +29,7 @@ pub use cgroup::{CgroupPattern, Component};
 pub use class::{Classifier, classify};
 pub use compile::compile;
 pub use diagnostics::Diagnostics;
-pub use kubernetes::{Cluster, PodSelector, Service, ServicePort};
+pub use kubernetes::{Cluster, Containers, PodIdentity, PodSelector, Service, ServicePort};
 pub use model::{Dns, Files, Mode, Policy, Profile, Record, Workloads};
 pub use parse::{MAX_POLICY_BYTES, MAX_RULES, Parsed, parse};
 pub use problem::Problem;

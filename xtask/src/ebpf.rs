@@ -14,8 +14,8 @@ use crate::toolchain::Toolchain;
 
 /// Each object's feature, and its file.
 pub const OBJECTS: [(&str, &str); 2] = [
-    ("programs", "enforcer/src/kernel/enforcer.bpf.o"),
-    ("debug", "enforcer/src/kernel/enforcer-debug.bpf.o"),
+    ("programs", "crates/loader/src/enforcer.bpf.o"),
+    ("debug", "crates/loader/src/enforcer-debug.bpf.o"),
 ];
 const TARGET: &str = "bpfel-unknown-none";
 /// Apart from the workspace's, so that neither build waits for the other's lock.

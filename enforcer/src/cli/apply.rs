@@ -7,11 +7,13 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 
 use super::Places;
-use crate::discovery::Selection;
-use crate::kernel::{Observed, Plan, Size, StateDir, Store, Writer};
-use crate::policy_file::DEFAULT_PATH;
-use crate::text::{printable, say};
-use crate::{enforce, revoke};
+use crate::control::discovery::Selection;
+use crate::control::enforce;
+use crate::control::policy_file::DEFAULT_PATH;
+use crate::control::revoke;
+use linux::text::printable;
+use loader::{Observed, Plan, Size, StateDir, Store, Writer};
+use tracing::{info, warn};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,9 +31,9 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     let plan = |observed: &Observed| -> Result<(Plan, Vec<String>)> {
         let (plan, selection) =
             enforce::plan(&root, observed, &policy, Selection::default(), |_| ())?;
-        selection.warnings.iter().for_each(|warning| say!("warning: {warning}"));
-        selection.unmatched.iter().for_each(|unmatched| say!("warning: {unmatched}"));
-        selection.faults.iter().for_each(|fault| say!("{fault}"));
+        selection.warnings.iter().for_each(|warning| warn!("{warning}"));
+        selection.unmatched.iter().for_each(|unmatched| warn!("{unmatched}"));
+        selection.faults.iter().for_each(|fault| info!("{fault}"));
         Ok((plan, selection.faults))
     };
     if args.dry_run {
@@ -41,7 +43,7 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
         })?;
         print(&plan, "would ")?;
         for cgroup in &plan.over_limit {
-            say!("{} would be NOT COVERED: it is past the limit", printable(&cgroup.label()));
+            info!("{} would be NOT COVERED: it is past the limit", printable(&cgroup.label()));
         }
         return Ok(ExitCode::from(u8::from(!plan.over_limit.is_empty() || !faults.is_empty())));
     }
@@ -54,7 +56,7 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     let writer = Writer::open(&dir, Size::Full)?;
     let (plan, faults) = plan(&writer.observe(&root)?)?;
     let uncovered = writer.apply(&plan, &policy)?;
-    let observed = writer.glance(&root)?;
+    let observed = writer.observe_fast(&root)?;
     // Even with no step: an earlier apply may have been killed just after its switch.
     let revoked = revoke::revoke(&writer, &observed)?;
     let garbage = writer.garbage(&observed)?;
@@ -63,8 +65,8 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     drop((writer, no_daemon));
 
     print(&plan, "")?;
-    revoked.iter().for_each(|flows| say!("{flows}"));
-    uncovered.iter().for_each(|uncovered| say!("{uncovered}"));
+    revoked.iter().for_each(|flows| info!("{flows}"));
+    uncovered.iter().for_each(|uncovered| info!("{uncovered}"));
     Ok(ExitCode::from(u8::from(!uncovered.is_empty() || !faults.is_empty())))
 }
 

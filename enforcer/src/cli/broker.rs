@@ -17,11 +17,12 @@ use sd_notify::NotifyState;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::audit::RequestLog;
-use crate::audit::sink::{LogFile, Rotation};
-use crate::companion::Message;
-use crate::text::say;
-use crate::{host, policy_file};
+use crate::control::policy_file;
+use crate::run::broker_process::Message;
+use audit::RequestLog;
+use audit::sink::{LogFile, Rotation};
+use linux::host;
+use tracing::{info, warn};
 
 const ROTATION: Rotation = Rotation { max_bytes: 100 << 20, keep: 9 };
 const MOST_THREADS: usize = 4;
@@ -39,7 +40,7 @@ pub struct Args {
     /// Validate the configuration, and exit
     #[arg(long)]
     check: bool,
-    /// These three are how `run` starts it. See [`crate::companion`].
+    /// These three are how `run` starts it. See [`crate::run::broker_process`].
     #[arg(long, hide = true, conflicts_with_all = ["config", "log", "check"])]
     for_site: Vec<Site>,
     #[arg(long, hide = true, requires = "for_site")]
@@ -81,7 +82,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let (log, writer) = RequestLog::start(LogFile::exclusive(&args.log, Some(ROTATION))?)?;
     serve(config, log, |address| {
-        say!("the broker is listening on {address}");
+        info!("the broker is listening on {address}");
         // It waits while systemd's socket is full.
         thread::spawn(|| sd_notify::notify(&[NotifyState::Ready]));
     })?;
@@ -91,7 +92,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn warn(warnings: &[String]) {
     for warning in warnings {
-        say!("warning: {warning}");
+        warn!("{warning}");
     }
 }
 

@@ -10,9 +10,9 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use policy::{Mode, Parsed, Profile, Target, Workloads};
 
-use crate::kernel::Compiled;
-use crate::policy_file::{self, DEFAULT_PATH, Trust};
-use crate::text::printable;
+use crate::control::policy_file::{self, DEFAULT_PATH, Trust};
+use linux::text::printable;
+use loader::Compiled;
 
 /// The entries of a list that the summary shows.
 const MOST_LISTED: usize = 6;

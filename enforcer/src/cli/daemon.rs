@@ -9,9 +9,9 @@ use anyhow::Result;
 use bytesize::ByteSize;
 
 use super::{Budget, Places};
-use crate::audit::sink::{Endpoint, Journald, LogFile, Otlp, Rotation, Sink};
+use crate::control::policy_file::DEFAULT_PATH;
 use crate::daemon::{self, Settings};
-use crate::policy_file::DEFAULT_PATH;
+use audit::sink::{Endpoint, Journald, LogFile, Otlp, Rotation, Sink};
 
 #[derive(clap::Args)]
 pub struct Args {

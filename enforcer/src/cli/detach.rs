@@ -7,9 +7,10 @@ use anyhow::{Result, ensure};
 use nix::sys::signal::{SigSet, Signal};
 
 use super::Places;
-use crate::kernel::{Observed, Size, Store, Writer};
-use crate::text::{printable, say};
-use crate::workloads::{self, Survey};
+use crate::control::workloads::{self, Survey};
+use linux::text::printable;
+use loader::{Observed, Size, Store, Writer};
+use tracing::warn;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,7 +62,7 @@ fn detach(args: &Which, places: &Places) -> Result<()> {
         drop(no_daemon);
         println!("detached {count} cgroups");
         if unread > 0 {
-            say!("warning: {unread} decisions that no daemon had read were discarded");
+            warn!("{unread} decisions that no daemon had read were discarded");
         }
         return Ok(());
     }
@@ -91,7 +92,7 @@ fn detach(args: &Which, places: &Places) -> Result<()> {
              help: remove it from the policy first"
         );
         if workload.quarantined {
-            say!("warning: detaching {name} also ends its quarantine");
+            warn!("detaching {name} also ends its quarantine");
         }
         cgroups.push(workload.cgroup.clone());
     }
@@ -100,7 +101,7 @@ fn detach(args: &Which, places: &Places) -> Result<()> {
     let outcome =
         cgroups.iter().try_for_each(|it| writer.detach(it.id).map(|()| detached.push(it)));
     let outcome = outcome.and_then(|()| {
-        let garbage = writer.garbage(&writer.glance(&root)?)?;
+        let garbage = writer.garbage(&writer.observe_fast(&root)?)?;
         writer.sweep(&garbage, &garbage)
     });
     // Standard output may be stuck, and must not keep a daemon or an apply waiting.

@@ -14,9 +14,10 @@ use policy::{Classifier, Mode, Policy, Profile};
 use serde::Serialize;
 use url::{Host, Url};
 
-use crate::kernel::Oracle;
-use crate::policy_file::{self, DEFAULT_PATH, Trust};
-use crate::text::{printable, say};
+use crate::control::policy_file::{self, DEFAULT_PATH, Trust};
+use linux::text::printable;
+use loader::Oracle;
+use tracing::warn;
 
 const FORMS: &str = "help: write ADDR:PORT or a URL, with IPv6 in brackets, as in [fd00::5]:443";
 
@@ -66,13 +67,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let policy = policy_file::load(&args.policy, Trust::Any)?.policy;
     let profile = choose(&policy, args.profile.as_deref())?;
     if let Some(service) = profile.services().next() {
-        say!(
-            "warning: only the daemon resolves Services such as {service}; here they open nothing"
-        );
+        warn!("only the daemon resolves Services such as {service}; here they open nothing");
     }
     let table = policy::compile(&policy, profile)?;
     let classes = Classifier::new(&policy);
-    let host = crate::host::addresses()?;
+    let host = linux::host::addresses()?;
     let oracle = args.kernel.then(|| Oracle::new(&table, &host)).transpose()?;
     let (number, protocol) = if args.udp { (UDP, "udp") } else { (TCP, "tcp") };
 

@@ -22,12 +22,12 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 
-use crate::cgroup::Root;
-use crate::kernel::StateDir;
-use crate::panics;
-use crate::stderr::{self, Unread};
-use crate::text::say;
-use crate::workloads::Survey;
+use crate::control::workloads::Survey;
+use linux::cgroup::Root;
+use linux::panics;
+use linux::stderr::{self, Unread};
+use loader::StateDir;
+use tracing::info;
 
 /// Lets an AI agent reach its broker and nothing else, by a boundary in the kernel.
 #[derive(Parser)]
@@ -156,7 +156,7 @@ pub fn main() -> ExitCode {
         Command::Manual { directory } => manual::pages(&directory),
     };
     let code = result.unwrap_or_else(|error| {
-        say!("{error:#}");
+        info!("{error:#}");
         ExitCode::from(failure)
     });
     stderr::flush();

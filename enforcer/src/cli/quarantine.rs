@@ -6,11 +6,12 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use super::Places;
-use crate::cgroup::Cgroup;
-use crate::kernel::StateDir;
-use crate::revoke;
-use crate::text::{printable, say};
-use crate::workloads::{self, Survey, Workload};
+use crate::control::revoke;
+use crate::control::workloads::{self, Survey, Workload};
+use linux::cgroup::Cgroup;
+use linux::text::printable;
+use loader::StateDir;
+use tracing::info;
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
@@ -67,7 +68,7 @@ pub fn quarantine(args: Args, places: &Places) -> Result<ExitCode> {
          help: run `enforcer apply`, or start the daemon, to restore them"
     );
     println!("quarantined {name}");
-    revoked.iter().for_each(|flows| say!("{flows}"));
+    revoked.iter().for_each(|flows| info!("{flows}"));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -81,7 +82,7 @@ fn quarantine_elsewhere((dir, cgroup, anchor): (StateDir, Cgroup, Cgroup)) -> Re
     );
     dir.quarantine(anchor.id)?;
     println!("quarantined {name}");
-    say!("{name} has the programs of another release, so its flows are stopped but not aborted");
+    info!("{name} has the programs of another release, so its flows are stopped but not aborted");
     Ok(ExitCode::SUCCESS)
 }
 

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use redact::{CHECKSUM_HEADER, Key, MAX_BYTES, Redactor};
 
-use crate::policy_file;
+use crate::control::policy_file;
 
 /// Replacements can make an answer several times as long.
 const MAX_VERIFIED_BYTES: usize = 16 * MAX_BYTES;

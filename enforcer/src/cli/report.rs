@@ -9,9 +9,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::policy_file::{self, Trust};
-use crate::report::{self, Filter, Replay, Summary, Traffic};
-use crate::text::say;
+use crate::control::policy_file::{self, Trust};
+use report::{Filter, Replay, Summary, Traffic};
+use tracing::{info, warn};
 
 const ROWS_FOR_A_PERSON: usize = 10;
 
@@ -41,7 +41,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     if args.logs.iter().any(|log| log == "-") && io::stdin().is_terminal() {
-        say!("reading records from the terminal; to read a file: enforcer report LOG");
+        info!("reading records from the terminal; to read a file: enforcer report LOG");
     }
     let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     match report(&args) {
@@ -60,7 +60,7 @@ fn report(args: &Args) -> Result<()> {
         let mut traffic = Traffic::new();
         let log = report::read(logs, filter, |line| traffic.add(line))?;
         let suggestion = traffic.finish(&log)?;
-        suggestion.warnings.iter().for_each(|warning| say!("warning: {warning}"));
+        suggestion.warnings.iter().for_each(|warning| warn!("{warning}"));
         Ok(io::stdout().write_all(suggestion.text.as_bytes())?)
     } else if let Some(path) = &args.against {
         let policy = policy_file::load(path, Trust::Any)?.policy;

@@ -16,14 +16,14 @@ use ipnet::{IpNet, Ipv6Net};
 use policy::{Rule, Site};
 
 use super::{Budget, Places};
-use crate::audit::sink::{LogFile, Sink, Terminal};
-use crate::audit::{Pipeline, TICK};
-use crate::companion::{Companion, Requests};
-use crate::enclosure::Enclosure;
-use crate::kernel::{StateDir, Store};
-use crate::sandbox::{self, Account, Launch, Log};
-use crate::stderr;
-use crate::text::say;
+use crate::run::broker_process::{BrokerProcess, Requests};
+use crate::run::session::Session;
+use audit::sink::{LogFile, Sink, Terminal};
+use audit::{Pipeline, TICK};
+use linux::stderr;
+use loader::{StateDir, Store};
+use sandbox::{Account, Launch, Log};
+use tracing::{info, warn};
 
 /// The status when `run` itself fails, as with `docker run`. It always means that nothing ran.
 pub const FAILED: u8 = 125;
@@ -115,66 +115,67 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     }
 
     let wants_broker = !policy.profiles[0].allow_hosts.is_empty();
-    let companion =
-        wants_broker.then(|| Companion::start(sibling(&args, places, log.as_ref())?, &policy));
-    let mut companion = companion.transpose().context("cannot start the broker")?;
+    let broker_process =
+        wants_broker.then(|| BrokerProcess::start(sibling(&args, places, log.as_ref())?, &policy));
+    let mut broker_process = broker_process.transpose().context("cannot start the broker")?;
     let brokers = &mut policy.profiles[0].brokers;
-    brokers.splice(..0, companion.as_ref().map(|it| it.address));
-    let login = companion.as_ref().map(|it| format!("agent:{}@", it.token)).unwrap_or_default();
+    brokers.splice(..0, broker_process.as_ref().map(|it| it.address));
+    let login =
+        broker_process.as_ref().map(|it| format!("agent:{}@", it.token)).unwrap_or_default();
     let broker = brokers.first().map(|address| format!("http://{login}{address}"));
 
-    let enclosure = Enclosure::create(&StateDir::create(&places.state_dir)?, &root, &policy)?;
-    let store = Arc::new(enclosure.store()?);
+    let session = Session::create(&StateDir::create(&places.state_dir)?, &root, &policy)?;
+    let store = Arc::new(session.store()?);
     let launch = Launch {
         command: args.command,
         account,
         environment,
         broker,
         own_loopback: policy.profiles[0].own_loopback,
-        cgroup: &enclosure.cgroup,
+        cgroup: &session.cgroup,
         files: policy.profiles[0].files.clone(),
         allow_sockets: args.allow_socket,
         log: log.as_ref(),
     };
-    let mut requests = Requests::new(&policy.profiles[0].name, &enclosure.cgroup)?;
+    let mut requests = Requests::new(&policy.profiles[0].name, &session.cgroup)?;
     // Threads start only after the fork.
     let outcome = launch.spawn(|| {
         stderr::start_writer()?;
-        enclosure.kill_on_panic()?;
-        companion.as_mut().map(Companion::listen).transpose()?;
+        session.kill_on_panic()?;
+        broker_process.as_mut().map(BrokerProcess::listen).transpose()?;
         Pipeline::start(Arc::clone(&store), root, sinks, args.budget.record_budget)
     });
     let outcome = outcome.map(|(mut child, mut audit)| {
-        let status = supervise::until_the_end(&mut child, &enclosure, || {
+        let status = supervise::until_the_end(&mut child, &session, || {
             audit.tick();
-            audit.send(requests.describe(companion.iter().flat_map(Companion::decisions)));
+            audit.send(requests.describe(broker_process.iter().flat_map(BrokerProcess::decisions)));
         });
         (status, child, audit)
     });
-    if let Err(error) = enclosure.close() {
-        say!("warning: {error:#}; it stays confined until the next run cleans up");
+    if let Err(error) = session.close() {
+        warn!("{error:#}; it stays confined until the next run cleans up");
     }
     let (status, mut child, audit) = match outcome {
         Ok(ended) => ended,
         Err(error) => {
-            say!("{error}");
-            while companion.as_mut().and_then(|broker| broker.wind_down(TICK)).is_some() {}
+            info!("{error}");
+            while broker_process.as_mut().and_then(|broker| broker.wind_down(TICK)).is_some() {}
             return Ok(error.exit_code().into());
         }
     };
 
-    if let Some(companion) = companion {
-        supervise::finish_broker(companion, &mut child, &mut requests, &audit);
+    if let Some(broker_process) = broker_process {
+        supervise::finish_broker(broker_process, &mut child, &mut requests, &audit);
     }
     if !supervise::finish_log(audit, &mut child) {
-        say!("warning: the log is incomplete");
+        warn!("the log is incomplete");
     }
     log.inspect(Log::warn_if_moved);
     if args.fail_on_deny && status.success() {
         match denials(&store).map(|denied| denied + requests.denied) {
             Ok(0) => return Ok(ExitCode::SUCCESS),
-            Ok(denied) => say!("failing for --fail-on-deny: the policy refused {denied} attempts"),
-            Err(error) => say!("failing for --fail-on-deny: cannot count the denials: {error:#}"),
+            Ok(denied) => info!("failing for --fail-on-deny: the policy refused {denied} attempts"),
+            Err(error) => info!("failing for --fail-on-deny: cannot count the denials: {error:#}"),
         }
         return Ok(ExitCode::FAILURE);
     }

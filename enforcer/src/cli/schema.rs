@@ -9,7 +9,7 @@ use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use serde_json::Value;
 
-use crate::audit::record::Record;
+use records::Record;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -9,10 +9,10 @@ use enforcer_common::Verdict;
 use serde::Serialize;
 
 use super::Places;
-use crate::audit::Instances;
-use crate::discovery::Unmatched;
-use crate::text::{printable, table};
-use crate::workloads::Survey;
+use crate::control::discovery::Unmatched;
+use crate::control::workloads::Survey;
+use linux::instances::Instances;
+use linux::text::{printable, table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -96,7 +96,7 @@ fn read(places: &Places) -> Result<Status> {
         status.problems.extend_from_slice(&survey.problems);
         status.workloads.extend(workloads(survey)?);
     }
-    let others = crate::workloads::of_other_releases(&dir, &places.root()?)?;
+    let others = crate::control::workloads::of_other_releases(&dir, &places.root()?)?;
     status.other_layouts.extend(others.iter().map(|(_, cgroup)| cgroup.label()));
     if status.policy.is_none() && status.workloads.is_empty() {
         status.problems.push("no policy is applied".into());
@@ -111,12 +111,12 @@ fn workloads(survey: &Survey) -> Result<Vec<Workload>> {
     let instances = Instances::new()?;
     let tallies: HashMap<_, _> = survey.store.tallies()?.into_iter().collect();
     let childless = |anchor: &&_| {
-        let anchor: &crate::workloads::Workload = anchor;
+        let anchor: &crate::control::workloads::Workload = anchor;
         anchor.is_split() && !survey.workloads.iter().any(|it| it.anchor.id == anchor.cgroup.id)
     };
     // An empty slice is no workload, but one that is retained needs a name to be detached by.
     let empty = survey.anchors().iter().filter(|anchor| anchor.retained).filter(childless);
-    let describe = |it: &crate::workloads::Workload| {
+    let describe = |it: &crate::control::workloads::Workload| {
         let tally = tallies.get(&it.cgroup.id).copied().unwrap_or_default();
         let count = |verdict: Verdict| tally.verdicts[usize::from(verdict.0)];
         Workload {

@@ -8,10 +8,10 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Places;
-use crate::discovery::Unmatched;
-use crate::text::printable;
+use crate::control::discovery::Unmatched;
+use crate::control::workloads::{self, Survey, Workload};
 use crate::verify::{self, Gap, Kind, Proof};
-use crate::workloads::{self, Survey, Workload};
+use linux::text::printable;
 
 /// How many of a gap's processes the text names.
 const NAMED: usize = 3;

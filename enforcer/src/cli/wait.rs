@@ -10,7 +10,8 @@ use anyhow::{Context, Result, bail};
 use enforcer_common::state::gate;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 
-use crate::text::{printable, say};
+use linux::text::printable;
+use tracing::info;
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
@@ -46,7 +47,7 @@ fn wait(args: &Args) -> Result<()> {
         // The links may have come between the two questions.
         let audit = ask(gate::COVERED)? && !ask(gate::ENFORCING)?;
         if audit && !args.strict {
-            say!("AUDIT MODE: this workload is covered, but nothing is denied");
+            info!("AUDIT MODE: this workload is covered, but nothing is denied");
             return Ok(());
         }
         if started.elapsed() >= args.timeout {

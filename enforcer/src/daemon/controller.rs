@@ -12,15 +12,16 @@ use super::health::{Census, Health};
 use super::journal::Journal;
 use super::source::{Loaded, Source};
 use super::watch::CgroupWatch;
-use crate::audit::record::Happening;
-use crate::cgroup::{Cgroup, Root};
-use crate::discovery::Selection;
-use crate::kernel::{
-    Compiled, Garbage, Observed, Plan, Size, Step, Store, Uncovered, Writer, keep_books,
-};
-use crate::text::{printable, say};
-use crate::workloads::{self, Workload};
-use crate::{discovery, enforce, revoke};
+use crate::control::discovery;
+use crate::control::discovery::Selection;
+use crate::control::enforce;
+use crate::control::revoke;
+use crate::control::workloads::{self, Workload};
+use linux::cgroup::{Cgroup, Root};
+use linux::text::printable;
+use loader::{Compiled, Garbage, Observed, Plan, Size, Step, Store, Uncovered, Writer, keep_books};
+use records::PolicyEvent;
+use tracing::{info, warn};
 
 pub struct Controller {
     source: Source,
@@ -44,7 +45,7 @@ impl Controller {
         journal: &Journal,
         health: &Arc<Health>,
     ) -> Result<Self> {
-        let anchors = workloads::anchors(store, &store.glance(root)?)?;
+        let anchors = workloads::anchors(store, &store.observe_fast(root)?)?;
         Ok(Self {
             source,
             known: workloads::list(store, &anchors)?.into_iter().map(|it| (it.key(), it)).collect(),
@@ -102,7 +103,7 @@ impl Controller {
         let hash = policy.note.hash.clone();
         let earlier = std::mem::replace(&mut self.source.model, model);
         let outcome = self.reconcile(Some(policy), true, watch);
-        crate::memory::trim();
+        linux::memory::trim();
         match outcome {
             Err(error) if self.store.policy()?.is_none_or(|it| it.hash != hash) => {
                 self.source.model = earlier;
@@ -112,26 +113,26 @@ impl Controller {
             Err(error) => self.fail(&error),
             Ok(()) => {}
         }
-        say!("loaded the policy {hash:.12}");
+        info!("loaded the policy {hash:.12}");
         self.health.update(|state| state.refusal = None);
-        self.journal.policy(Happening::Loaded, None);
+        self.journal.policy(PolicyEvent::Loaded, None);
         Ok(())
     }
 
     fn refuse(&self, error: &anyhow::Error) {
         let message = format!("{error:#}");
-        say!("REFUSED the policy file, and the last good policy holds: {message}");
+        info!("REFUSED the policy file, and the last good policy holds: {message}");
         self.health.update(|state| {
             state.refusal = Some(message.clone());
             state.refusals += 1;
         });
-        self.journal.policy(Happening::Refused, Some(message));
+        self.journal.policy(PolicyEvent::Refused, Some(message));
     }
 
     fn fail(&self, error: &anyhow::Error) {
         let faults = vec![format!("{error:#}")];
         if self.health.read().faults != faults {
-            say!("{}", faults[0]);
+            info!("{}", faults[0]);
         }
         self.health.update(|state| state.faults = faults);
     }
@@ -144,7 +145,7 @@ impl Controller {
     ) -> Result<()> {
         let writer = Writer::open(self.store.dir(), Size::Full)?;
         let mut observed =
-            if thorough { writer.observe(&self.root)? } else { writer.glance(&self.root)? };
+            if thorough { writer.observe(&self.root)? } else { writer.observe_fast(&self.root)? };
         let is_new = new.is_some();
         let policy = new.or_else(|| observed.policy.clone().map(Compiled::in_force));
         let policy = policy.context("the pinned policy has gone")?;
@@ -155,12 +156,12 @@ impl Controller {
             discovery::pods::select(root, &writer, &policy.note, snapshot.as_deref(), &mut want)?;
         let (plan, selection) = enforce::plan(root, &observed, &policy, pods, want)?;
         if is_new {
-            selection.unmatched.iter().for_each(|unmatched| say!("warning: {unmatched}"));
+            selection.unmatched.iter().for_each(|unmatched| warn!("{unmatched}"));
         }
         self.must_revoke |= plan.may_revoke();
         let outcome = writer.apply(&plan, &policy);
         if !plan.steps.is_empty() {
-            observed = writer.glance(&self.root)?;
+            observed = writer.observe_fast(&self.root)?;
         }
         // A step that failed after the switch must not keep the revoked flows waiting.
         let uncovered = outcome.inspect_err(|_| drop(self.revoke(&writer, &observed)))?;
@@ -196,13 +197,13 @@ impl Controller {
         let Selection { mut warnings, faults, unmatched, .. } = selection;
         warnings.extend_from_slice(&faults);
         for new in warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
-            say!("warning: {new}");
+            warn!("{new}");
         }
         self.warnings = warnings;
         for new in uncovered.iter().filter(|it| !self.uncovered.contains(&it.cgroup.id)) {
-            say!("{new}");
+            info!("{new}");
             let cause = format!("{:#}", new.cause);
-            self.journal.workload(Happening::Uncovered, &new.cgroup, None, Some(cause));
+            self.journal.workload(PolicyEvent::Uncovered, &new.cgroup, None, Some(cause));
         }
         self.uncovered = uncovered.iter().map(|it| it.cgroup.id).collect();
         let mut repairs = 0;
@@ -211,9 +212,9 @@ impl Controller {
                 && !missing.is_empty()
                 && !self.uncovered.contains(&cgroup.id)
             {
-                say!("warning: links had gone, and it was necessary to {step}");
+                warn!("links had gone, and it was necessary to {step}");
                 let message = format!("restored {}", missing.join(", "));
-                self.journal.workload(Happening::Repaired, cgroup, None, Some(message));
+                self.journal.workload(PolicyEvent::Repaired, cgroup, None, Some(message));
                 repairs += 1;
             }
         }
@@ -231,7 +232,7 @@ impl Controller {
             if let Step::Retire { cgroup, .. } = step
                 && !observed.anchors.contains_key(&cgroup.id)
             {
-                say!(
+                info!(
                     "{} is now covered by the selected cgroup above it",
                     printable(&cgroup.label())
                 );
@@ -245,11 +246,11 @@ impl Controller {
         for workload in &workloads {
             let before = self.known.remove(&workload.key());
             if before.is_none() {
-                tell(Happening::WorkloadGained, workload);
+                tell(PolicyEvent::WorkloadGained, workload);
             }
             match (before.is_some_and(|it| it.quarantined), workload.quarantined) {
-                (false, true) => tell(Happening::Quarantined, workload),
-                (true, false) => tell(Happening::Released, workload),
+                (false, true) => tell(PolicyEvent::Quarantined, workload),
+                (true, false) => tell(PolicyEvent::Released, workload),
                 _ => {}
             }
             let named = || Census { profile: workload.profile.clone(), ..Census::default() };
@@ -268,10 +269,10 @@ impl Controller {
                 && is_attached
                 && !observed.holding_quarantine.contains(&gone.anchor.id)
             {
-                tell(Happening::Released, gone);
+                tell(PolicyEvent::Released, gone);
             }
             let detached = exists && !is_attached && !retired.contains(&gone.anchor.id);
-            tell(if detached { Happening::Detached } else { Happening::WorkloadLost }, gone);
+            tell(if detached { PolicyEvent::Detached } else { PolicyEvent::WorkloadLost }, gone);
         }
         self.health.update(|state| state.workloads = census.into_values().collect());
         self.known = workloads.into_iter().map(|it| (it.key(), it)).collect();

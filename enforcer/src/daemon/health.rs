@@ -4,6 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
 use sd_notify::NotifyState;
+use tracing::info;
 
 use super::notify::Notifier;
 
@@ -87,7 +88,7 @@ impl Health {
             self.systemd.status(&after);
         }
         if ready && !was_ready {
-            crate::text::say!("ready: {after}");
+            info!("ready: {after}");
             self.systemd.tell(&NotifyState::Ready);
         }
     }

@@ -15,10 +15,10 @@ use hyper_util::rt::TokioIo;
 use nix::sys::resource::{Resource, getrlimit};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
+use tracing::warn;
 
 use super::health::Health;
 use super::metrics::Source;
-use crate::text::say;
 
 /// Past this many, the oldest connection is closed, so idle ones cannot lock a health probe out.
 const MAX_CONNECTIONS: u64 = 64;
@@ -39,7 +39,7 @@ impl Listener {
     pub fn bind(address: SocketAddr) -> Result<Self> {
         let bound = match std::net::TcpListener::bind(address) {
             Err(error) if error.kind() == ErrorKind::AddrInUse => {
-                say!("warning: cannot listen on {address} yet, and will keep trying: {error}");
+                warn!("cannot listen on {address} yet, and will keep trying: {error}");
                 None
             }
             bound => Some(bound.with_context(|| format!("cannot listen on {address}"))?),

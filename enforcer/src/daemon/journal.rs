@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::audit::record::{Body, Change, Entry, Flows, Happening, Subject};
-use crate::audit::{self, Instances, Pipeline, TICK};
-use crate::cgroup::Cgroup;
-use crate::kernel::Store;
-use crate::revoke::Revoked;
-use crate::text::say;
+use crate::control::revoke::Revoked;
+use audit::{Pipeline, TICK};
+use linux::cgroup::Cgroup;
+use linux::instances::Instances;
+use loader::Store;
+use records::{Body, Change, Entry, Flows, PolicyEvent, Subject};
+use tracing::warn;
 
 /// How long a sink may stall at a stop. What it has not taken is declared lost at the next start.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -45,7 +46,7 @@ impl Journal {
                 pipeline.send(entries);
             }
             if !pipeline.finish(Some(PATIENCE)) {
-                say!("warning: a sink did not finish; the next start will report what it lost");
+                warn!("a sink did not finish; the next start will report what it lost");
             }
         })?;
         Ok((
@@ -54,13 +55,13 @@ impl Journal {
         ))
     }
 
-    pub fn policy(&self, event: Happening, message: Option<String>) {
+    pub fn policy(&self, event: PolicyEvent, message: Option<String>) {
         self.send(event, None, message, None);
     }
 
     pub fn workload(
         &self,
-        event: Happening,
+        event: PolicyEvent,
         cgroup: &Cgroup,
         profile: Option<&str>,
         message: Option<String>,
@@ -78,7 +79,7 @@ impl Journal {
             port: target.map(|it| it.port()),
         };
         let subject = self.subject(&revoked.workload, Some(&revoked.profile));
-        self.send(Happening::Revoked, Some(subject), revoked.failure.clone(), Some(flows));
+        self.send(PolicyEvent::Revoked, Some(subject), revoked.failure.clone(), Some(flows));
     }
 
     fn subject(&self, cgroup: &Cgroup, profile: Option<&str>) -> Subject {
@@ -89,7 +90,7 @@ impl Journal {
 
     fn send(
         &self,
-        event: Happening,
+        event: PolicyEvent,
         subject: Option<Subject>,
         message: Option<String>,
         flows: Option<Flows>,

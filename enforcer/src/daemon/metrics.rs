@@ -16,9 +16,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::health::{Census, Health};
-use crate::audit::{DnsTotals, Gauges, Pipeline};
-use crate::dns::Kind;
-use crate::kernel::Store;
+use audit::dns::RebindingKind;
+use audit::{DnsTotals, Gauges, Pipeline};
+use loader::Store;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -158,8 +158,9 @@ impl Source {
             "DNS entries forgotten for lack of room",
             one(totals.counts.evictions),
         );
-        let series = profiles.flat_map(|profile| Kind::ALL.map(|kind| (profile.to_owned(), kind)));
-        let count = |key: (String, Kind)| {
+        let series =
+            profiles.flat_map(|profile| RebindingKind::ALL.map(|kind| (profile.to_owned(), kind)));
+        let count = |key: (String, RebindingKind)| {
             let count = totals.rebindings.get(&key).copied().unwrap_or(0);
             (vec![("profile", key.0), ("kind", key.1.name().into())], count)
         };

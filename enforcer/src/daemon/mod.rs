@@ -32,13 +32,13 @@ use self::monitor::Heartbeat;
 use self::prover::Prover;
 use self::source::Source;
 use self::triggers::Triggers;
-use crate::audit::Pipeline;
-use crate::audit::sink::Sink;
-use crate::cgroup::Root;
-use crate::cluster::Watch;
-use crate::kernel::{Lock, Size, StateDir, Store, Writer};
-use crate::stderr;
-use crate::text::say;
+use audit::Pipeline;
+use audit::sink::Sink;
+use kubernetes::Watch;
+use linux::cgroup::Root;
+use linux::stderr;
+use loader::{Lock, Size, StateDir, Store, Writer};
+use tracing::info;
 
 /// How often every link is checked. With so many that this would be costly, it is less often.
 const CHECK: Duration = Duration::from_secs(2);
@@ -104,7 +104,7 @@ pub fn run(settings: Settings) -> Result<()> {
     match ending? {
         Ending::Asked => Ok(()),
         Ending::StateGone => {
-            say!("the pinned state was removed, so nothing may be enforced; starting again");
+            info!("the pinned state was removed, so nothing may be enforced; starting again");
             stderr::flush();
             drop(owner);
             let mut again = std::process::Command::new(std::env::current_exe()?);

@@ -10,8 +10,8 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::health::Health;
-use crate::stderr;
-use crate::text::say;
+use linux::stderr;
+use tracing::info;
 
 /// Far longer than the largest reload, and half of the packaged unit's `WatchdogSec`.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -51,16 +51,16 @@ impl Heartbeat {
             if stalled != std::mem::replace(&mut was_stalled, stalled) {
                 health.update(|state| state.stalled = stalled);
                 if stalled {
-                    say!(
+                    info!(
                         "the control loop has STALLED, so new cgroups and policies are waiting\n\
                          help: end any other enforcer command that is stuck, or restart the daemon"
                     );
                 } else {
-                    say!("the control loop is running again");
+                    info!("the control loop is running again");
                 }
             }
             if stalled && matches!(stop.read_signal(), Ok(Some(_))) {
-                say!(
+                info!(
                     "stopping while stalled; the next start will report any records that are lost"
                 );
                 stderr::flush();

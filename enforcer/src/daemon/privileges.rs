@@ -11,7 +11,7 @@ pub fn keep_only_what_is_needed(enter_namespaces: bool) -> Result<()> {
         needed |= Set::SYS_ADMIN | Set::SYS_PTRACE;
     }
     // aya-log finds its buffer by the program's id.
-    if crate::kernel::debugging() {
+    if loader::debugging() {
         needed |= Set::SYS_ADMIN;
     }
     let drop_the_rest = || {

@@ -10,12 +10,13 @@ use anyhow::Result;
 
 use super::health::Health;
 use super::journal::Journal;
-use crate::audit::record::Happening;
-use crate::cgroup::Root;
-use crate::kernel::Store;
-use crate::text::{printable, say};
+use crate::control::workloads::{self, Workload};
 use crate::verify::{self, Proof};
-use crate::workloads::{self, Workload};
+use linux::cgroup::Root;
+use linux::text::printable;
+use loader::Store;
+use records::PolicyEvent;
+use tracing::info;
 
 /// How soon a failed proof is tried again.
 const RETRY: Duration = Duration::from_secs(1);
@@ -47,9 +48,9 @@ impl Prover {
                         let line =
                             format!("cannot prove {}: {cause}", printable(&it.cgroup.label()));
                         if !known.contains(&it.cgroup.id) {
-                            say!("{line}");
+                            info!("{line}");
                             journal.workload(
-                                Happening::ProofFailed,
+                                PolicyEvent::ProofFailed,
                                 &it.cgroup,
                                 Some(&it.profile),
                                 Some(cause),
@@ -83,7 +84,7 @@ impl Prover {
 
 /// Each anchor is proven once. Its programs run for all of its children alike.
 fn failures(store: &Store, root: &Root) -> Result<Vec<(Workload, String)>> {
-    let anchors = workloads::anchors(store, &store.glance(root)?)?;
+    let anchors = workloads::anchors(store, &store.observe_fast(root)?)?;
     // One that is being attached or repaired just now is the controller's to report.
     let attempt = |anchor: Workload| match verify::prove(store, &anchor) {
         Proof::Failed(cause) => Some((anchor, cause)),

@@ -7,11 +7,11 @@ use anyhow::Result;
 use policy::Policy;
 
 use super::health::Health;
-use crate::cgroup::Root;
-use crate::cluster::{Snapshot, Watch};
-use crate::enforce;
-use crate::kernel::{Compiled, StateDir, Store};
-use crate::text::say;
+use crate::control::enforce;
+use kubernetes::{Snapshot, Watch};
+use linux::cgroup::Root;
+use loader::{Compiled, StateDir, Store};
+use tracing::info;
 
 /// See [`enforce::load`].
 pub type Loaded = (Compiled, Option<Policy>);
@@ -49,7 +49,7 @@ impl Source {
     pub fn bring_up_to_date(&self, policy: Compiled, now: Option<&Snapshot>) -> Result<Compiled> {
         match self.model.as_ref().zip(now) {
             Some((model, now)) if model.relevant(&now.cluster) != policy.note.cluster => {
-                say!("following a change in the cluster's Services or address ranges");
+                info!("following a change in the cluster's Services or address ranges");
                 enforce::compile_for(&now.cluster, model)
             }
             _ => Ok(policy),

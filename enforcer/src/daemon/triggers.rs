@@ -16,7 +16,7 @@ use nix::sys::socket::{
 };
 
 use super::watch::{CgroupWatch, PolicyWatch};
-use crate::cluster::Watch;
+use kubernetes::Watch;
 
 pub struct Triggers {
     signals: SignalFd,

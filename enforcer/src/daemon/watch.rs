@@ -11,9 +11,9 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags as On, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
 
-use crate::cgroup::Cgroup;
-use crate::kernel::StateDir;
-use crate::text::say;
+use linux::cgroup::Cgroup;
+use loader::StateDir;
+use tracing::warn;
 
 fn inotify() -> Result<Inotify> {
     Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)
@@ -45,7 +45,7 @@ impl CgroupWatch {
 
     /// Also wakes when a command has quarantined, released or detached a workload.
     pub fn follow_commands(&self, dir: &StateDir) -> Result<()> {
-        let watch = self.inotify.add_watch(&dir.doorbell()?, On::IN_CLOSE_NOWRITE);
+        let watch = self.inotify.add_watch(&dir.notify_path()?, On::IN_CLOSE_NOWRITE);
         watch.map(drop).context("cannot watch the state directory")
     }
 
@@ -56,8 +56,8 @@ impl CgroupWatch {
         match self.inotify.add_watch(&cgroup.path, On::IN_CREATE | On::IN_DELETE) {
             Ok(watch) => drop(self.watches.insert(cgroup.id, watch)),
             Err(Errno::ENOENT) => {}
-            Err(error) if !std::mem::replace(&mut self.warned, true) => say!(
-                "warning: cannot watch a cgroup, so new ones are found only every few seconds: {error}\n\
+            Err(error) if !std::mem::replace(&mut self.warned, true) => warn!(
+                "cannot watch a cgroup, so new ones are found only every few seconds: {error}\n\
                  help: raise the sysctl fs.inotify.max_user_watches"
             ),
             Err(_) => {}

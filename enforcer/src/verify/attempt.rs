@@ -20,7 +20,7 @@ use nix::sys::socket::{SockaddrIn, SockaddrLike};
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, fork, pipe2};
 
-use crate::cgroup::Cgroup;
+use linux::cgroup::Cgroup;
 
 /// The child shares the workload's CPU limit, so it can be slow.
 const PATIENCE: Duration = Duration::from_secs(3);

@@ -10,10 +10,10 @@ use enforcer_common::{TCP, UDP};
 
 use super::gap::Kind;
 use super::process::Process;
-use crate::kernel::SocketNotes;
-use crate::sockets::holder::{borrow, inode};
-use crate::sockets::{Namespace, Socket};
-use crate::workloads::Workload;
+use crate::control::workloads::Workload;
+use linux::sockets::holder::{borrow, inode};
+use linux::sockets::{Namespace, Socket};
+use loader::SocketStates;
 
 /// The kernel's names, less any `v6`, for the sockets that our hooks judge.
 const JUDGED: [&str; 3] = ["TCP", "UDP", "MPTCP"];
@@ -70,7 +70,7 @@ pub struct Owner<'a> {
     pub workload: &'a Workload,
     /// The ids of its cgroup and of all below.
     pub cgroups: HashSet<u64>,
-    pub notes: &'a SocketNotes,
+    pub notes: &'a SocketStates,
 }
 
 impl Held {

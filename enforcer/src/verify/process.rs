@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use rustix::thread::CapabilitySet;
 
-use crate::sockets::Namespace;
+use linux::sockets::Namespace;
 
 /// A process, as one of its threads has it. Threads can differ in all but the id.
 #[derive(Clone, Debug)]

@@ -16,10 +16,10 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 
 use super::attempt;
-use crate::cgroup::Cgroup;
-use crate::kernel::Store;
-use crate::text::printable;
-use crate::workloads::{PROOF_PREFIX, Workload};
+use crate::control::workloads::{PROOF_PREFIX, Workload};
+use linux::cgroup::Cgroup;
+use linux::text::printable;
+use loader::Store;
 
 const CONTROL_PATIENCE_MS: u16 = 2000;
 
@@ -51,7 +51,7 @@ pub fn prove(store: &Store, workload: &Workload) -> Proof {
 }
 
 fn obstacle(cgroup: &Cgroup) -> Option<&'static str> {
-    if cgroup.open().is_err_and(|error| crate::cgroup::is_gone(&error)) {
+    if cgroup.open().is_err_and(|error| linux::cgroup::is_gone(&error)) {
         return Some("its cgroup has gone");
     }
     let events = fs::read_to_string(cgroup.path.join("cgroup.events")).ok()?;
@@ -61,7 +61,7 @@ fn obstacle(cgroup: &Cgroup) -> Option<&'static str> {
 fn try_from_inside(store: &Store, workload: &Workload) -> Result<()> {
     let policy = store.in_force(workload.anchor.id)?.context("it is no longer covered")?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot listen")?;
-    let booth = Booth::under(&workload.cgroup)?;
+    let booth = ProbeCgroup::under(&workload.cgroup)?;
     let witness = store
         .witness(workload.anchor.id, booth.cgroup.id)
         .context("cannot register the attempt")?;
@@ -95,12 +95,12 @@ fn only_control_arrives(listener: &TcpListener) -> Result<bool> {
 
 /// A temporary child cgroup. The workload's own may take no process, if it has controllers
 /// enabled for its children. It is locked for as long as its prover lives.
-struct Booth {
+struct ProbeCgroup {
     cgroup: Cgroup,
     _lock: Option<File>,
 }
 
-impl Booth {
+impl ProbeCgroup {
     fn under(parent: &Cgroup) -> Result<Self> {
         remove_abandoned(parent)?;
         let now = jiff::Timestamp::now().subsec_nanosecond();
@@ -117,7 +117,7 @@ impl Booth {
     }
 }
 
-impl Drop for Booth {
+impl Drop for ProbeCgroup {
     fn drop(&mut self) {
         // The next prover removes what stays.
         let _ = fs::remove_dir(&self.cgroup.path);
@@ -127,7 +127,7 @@ impl Drop for Booth {
 /// Only an empty cgroup can be removed, so this harms nothing that merely has such a name.
 fn remove_abandoned(parent: &Cgroup) -> io::Result<()> {
     for child in parent.children()? {
-        if crate::workloads::is_proof(&child)
+        if crate::control::workloads::is_proof(&child)
             && child.open().is_ok_and(|directory| directory.try_lock().is_ok())
         {
             let _ = fs::remove_dir(&child.path);

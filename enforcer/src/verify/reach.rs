@@ -19,9 +19,9 @@ use rustix::thread::{self as this_thread, CapabilitySets};
 
 use super::gap::Kind;
 use super::process::{Process, Rights};
-use crate::cgroup::Cgroup;
-use crate::sandbox::{daemon_places, is_daemon_socket};
-use crate::sockets::Namespace;
+use linux::cgroup::Cgroup;
+use linux::sockets::Namespace;
+use sandbox::{daemon_places, is_daemon_socket};
 
 /// The workload may have mounted a file system that never answers.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -13,10 +13,10 @@ use super::gap::{Gap, Kind};
 use super::held::{Census, Held, Owner};
 use super::process::{Process, has_ended};
 use super::reach::Reach;
-use crate::cgroup::Walk;
-use crate::kernel::Store;
-use crate::sockets::{self, holder};
-use crate::workloads::Workload;
+use crate::control::workloads::Workload;
+use linux::cgroup::Walk;
+use linux::sockets::{self, holder};
+use loader::Store;
 
 /// Each of these sends packets past the hooks, or removes them.
 const CAPABILITIES: [(CapabilitySet, &str); 5] = [
@@ -45,7 +45,7 @@ const SETTLING: Duration = Duration::from_millis(200);
 
 /// The gaps of each workload, in the same order.
 pub fn gaps(store: &Store, workloads: &[&Workload]) -> Result<Vec<Vec<Gap>>> {
-    let notes = store.socket_notes().context("cannot read the notes on sockets")?;
+    let notes = store.socket_states().context("cannot read the notes on sockets")?;
     let mut reach = Reach::default();
     let search = |workload: &&Workload| Search::through(workload, &mut reach);
     let mut searches: Vec<_> = workloads.iter().map(search).collect();
@@ -148,6 +148,6 @@ fn members(workload: &Workload) -> Walk {
         true => Walk { found: vec![workload.cgroup.clone()], failure: None },
         false => workload.cgroup.walk(),
     };
-    walk.found.retain(|it| !crate::workloads::is_proof(it));
+    walk.found.retain(|it| !crate::control::workloads::is_proof(it));
     walk
 }

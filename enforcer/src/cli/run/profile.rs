@@ -7,9 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use policy::{BrokerError, Mode, Policy, Profile, Record, Workloads};
 
 use super::Args;
-use crate::policy_file::{self, Trust};
-use crate::sandbox::Account;
-use crate::text::say;
+use crate::control::policy_file::{self, Trust};
+use sandbox::Account;
+use tracing::{info, warn};
 
 /// A policy of one profile: the chosen one, with what the flags add.
 pub fn policy(args: &Args, account: &Account) -> Result<Policy> {
@@ -19,7 +19,7 @@ pub fn policy(args: &Args, account: &Account) -> Result<Policy> {
             let trust = Trust::NotWritableBy { uid: account.uid, groups: account.groups.clone() };
             let policy_file::Loaded { policy, warnings, .. } = policy_file::load(path, trust)?;
             if !warnings.is_empty() {
-                say!("the policy has warnings\n{}", warnings.trim_end());
+                info!("the policy has warnings\n{}", warnings.trim_end());
             }
             let profile = match (&args.profile, &policy.profiles[..]) {
                 (None, [only]) => only,
@@ -64,17 +64,17 @@ pub fn policy(args: &Args, account: &Account) -> Result<Policy> {
     }
     let warnings = policy.validate_profile(&profile)?;
     for warning in warnings.iter().filter(|warning| !already_said.contains(*warning)) {
-        say!("warning: {warning}");
+        warn!("{warning}");
     }
     if let Some(broker) = args.broker.first().filter(|_| !profile.allow_hosts.is_empty()) {
-        say!(
-            "warning: {broker} is allowed, but the proxy variables name the bundled broker\n\
+        warn!(
+            "{broker} is allowed, but the proxy variables name the bundled broker\n\
              help: choose a profile without `allow_hosts`"
         );
     }
     if profile.mode == Mode::Audit && !args.quiet {
         let but = if profile.allow_hosts.is_empty() { "" } else { ", except by the broker" };
-        say!("AUDIT MODE: nothing is denied{but}");
+        info!("AUDIT MODE: nothing is denied{but}");
     }
     policy.profiles = vec![profile];
     Ok(policy)

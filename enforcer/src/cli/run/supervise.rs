@@ -9,11 +9,11 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::audit::{Pipeline, TICK};
-use crate::companion::{Companion, Requests};
-use crate::enclosure::{Enclosure, RefreshError};
-use crate::sandbox::Child;
-use crate::text::say;
+use crate::run::broker_process::{BrokerProcess, Requests};
+use crate::run::session::{RefreshError, Session};
+use audit::{Pipeline, TICK};
+use sandbox::Child;
+use tracing::{info, warn};
 
 const REFRESH: Duration = Duration::from_secs(1);
 /// Once the command has ended, how long the log may go without taking a record.
@@ -21,12 +21,8 @@ const STUCK_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long each step of the ending may still take after a signal to end.
 const SIGNAL_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Returns the command's status. If that is `SIGKILL`, closing the enclosure may be what sends it.
-pub fn until_the_end(
-    child: &mut Child,
-    enclosure: &Enclosure,
-    mut tick: impl FnMut(),
-) -> ExitStatus {
+/// Returns the command's status. If that is `SIGKILL`, closing the session may be what sends it.
+pub fn until_the_end(child: &mut Child, session: &Session, mut tick: impl FnMut()) -> ExitStatus {
     let (mut refreshed, mut failing) = (Instant::now(), false);
     let cause = loop {
         let ended = child.wait(TICK);
@@ -37,34 +33,32 @@ pub fn until_the_end(
             Ok(None) => {}
             Err(error) => break error,
         }
-        match enclosure.refresh() {
-            Ok(()) if std::mem::take(&mut failing) => say!("the policy is being refreshed again"),
+        match session.refresh() {
+            Ok(()) if std::mem::take(&mut failing) => info!("the policy is being refreshed again"),
             Err(RefreshError::Uncovered(error)) => break error,
-            Err(RefreshError::Stale(error)) if !std::mem::replace(&mut failing, true) => say!(
-                "warning: cannot refresh the policy, which holds with the host's addresses as they were: {error:#}"
+            Err(RefreshError::Stale(error)) if !std::mem::replace(&mut failing, true) => warn!(
+                "cannot refresh the policy, which holds with the host's addresses as they were: {error:#}"
             ),
             _ => {}
         }
         refreshed = Instant::now();
     };
-    say!("killing the command: {cause:#}");
+    info!("killing the command: {cause:#}");
     child.status().unwrap_or(ExitStatus::from_raw(libc::SIGKILL))
 }
 
 /// Ends the broker, and records its last decisions.
 pub fn finish_broker(
-    mut companion: Companion,
+    mut broker_process: BrokerProcess,
     child: &mut Child,
     requests: &mut Requests,
     audit: &Pipeline,
 ) {
     let mut signalled = Signalled::default();
-    while let Some(decisions) = companion.wind_down(TICK) {
+    while let Some(decisions) = broker_process.wind_down(TICK) {
         audit.send(requests.describe(decisions));
         if signalled.is_overdue(child) {
-            return say!(
-                "warning: the broker has not ended yet, so its last requests have no record"
-            );
+            return warn!("the broker has not ended yet, so its last requests have no record");
         }
     }
 }
@@ -76,7 +70,7 @@ pub fn finish_log(audit: Pipeline, child: &mut Child) -> bool {
     let (sender, finished) = mpsc::channel();
     let finish = move || sender.send(audit.finish(None));
     if let Err(error) = thread::Builder::new().name("finish".into()).spawn(finish) {
-        say!("warning: cannot start a thread for the last records: {error}");
+        warn!("cannot start a thread for the last records: {error}");
     }
     let (mut progress, mut signalled) = ((written(), Instant::now()), Signalled::default());
     loop {

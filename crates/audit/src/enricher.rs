@@ -1,0 +1,123 @@
+//! Describes the kernel's events, and the DNS audit's findings, as records.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use enforcer_common::event::Event;
+use enforcer_common::{Class, Destination, TCP, UDP};
+
+use super::clock::Clock;
+use super::names::{Names, Source};
+use crate::dns::{Alarm, Lookup, Naming};
+use linux::cgroup::Root;
+use loader::Store;
+use records::{Answer, Body, Connection, Dns, Entry, Loss, Process, Rebinding};
+
+const MAX_ANSWERS: usize = 64;
+
+pub struct Enricher {
+    store: Arc<Store>,
+    names: Names,
+}
+
+impl Enricher {
+    pub fn new(store: Arc<Store>, root: Root) -> Result<Self> {
+        Ok(Self { store, names: Names::new(root)? })
+    }
+
+    pub fn tidy(&mut self) {
+        self.names.forget_the_idle();
+    }
+
+    pub fn lost(&mut self, reason: Loss, weight: (u64, u64), source: Source) -> Entry {
+        let origin = self.names.origin(&self.store, Source { cgroup: source.workload, ..source });
+        Entry::lost(reason, weight, Some(origin))
+    }
+
+    pub fn lookup(&mut self, lookup: Lookup, clock: Clock) -> Entry {
+        let Lookup { capture, name, query_type, rcode, cnames, mut answers } = lookup;
+        if answers.len() > MAX_ANSWERS {
+            answers.sort_by_key(|(_, class, _)| *class == Class::PUBLIC);
+        }
+        let answer =
+            |&(address, class, ttl): &(_, Class, _)| Answer { address, class: class.name(), ttl };
+        let dns = Dns {
+            name,
+            query_type,
+            rcode,
+            resolver: capture.server.socket_address(),
+            cnames,
+            answers: answers.iter().take(MAX_ANSWERS).map(answer).collect(),
+            origin: self.names.origin(&self.store, (&capture).into()),
+            pid: (capture.pid != 0).then_some(capture.pid),
+        };
+        Entry {
+            time: clock.at(capture.time),
+            workload: capture.workload,
+            body: Body::Dns(dns.into()),
+        }
+    }
+
+    pub fn alarm(&mut self, alarm: Alarm, clock: Clock) -> Entry {
+        let Alarm { answer, name, kind, address, class, previous } = alarm;
+        let origin = self.names.origin(&self.store, (&answer).into());
+        let alarm =
+            Rebinding { name, kind: kind.name(), address, class: class.name(), previous, origin };
+        Entry {
+            time: clock.at(answer.time),
+            workload: answer.workload,
+            body: Body::Rebinding(alarm.into()),
+        }
+    }
+
+    pub fn profile(&mut self, revision: u64) -> String {
+        self.names.revision(&self.store, revision).profile.clone()
+    }
+
+    pub fn connection(
+        &mut self,
+        event: &Event,
+        naming: Option<Naming>,
+        count: u64,
+        clock: Clock,
+    ) -> Entry {
+        let &Event { workload, destination, decision, .. } = event;
+        let labels = &self.names.revision(&self.store, event.revision).labels;
+        let target = (destination.protocol != 0).then(|| destination.socket_address());
+        let comm = event.comm.split(|&byte| byte == 0).next().unwrap_or_default();
+        let connection = Connection {
+            verdict: event.verdict.name(),
+            reason: decision.reason.name(),
+            class: (decision.class != Class(0)).then(|| decision.class.name()),
+            rule: policy::rule_name(&decision, &destination, labels),
+            protocol: protocol(&destination),
+            address: target.map(|target| target.ip()),
+            port: target.map(|target| target.port()),
+            rebinding: naming.as_ref().and_then(|it| it.rebinding.then_some(true)),
+            name: naming.map(|it| it.name),
+            count,
+            origin: self.names.origin(&self.store, event.into()),
+            process: (event.pid != 0).then(|| Process {
+                pid: event.pid,
+                uid: event.uid,
+                comm: String::from_utf8_lossy(comm).into_owned(),
+            }),
+        };
+        Entry { time: clock.at(event.time), workload, body: Body::Connection(connection) }
+    }
+}
+
+pub fn protocol(destination: &Destination) -> &'static str {
+    match destination.protocol {
+        TCP => "tcp",
+        UDP => "udp",
+        _ if destination.address.0 != [0; 4] => "other",
+        _ => match i32::from(destination.port) {
+            libc::IPPROTO_ICMP | libc::IPPROTO_ICMPV6 => "icmp",
+            libc::IPPROTO_SCTP => "sctp",
+            libc::IPPROTO_UDPLITE => "udplite",
+            libc::IPPROTO_TCP | libc::IPPROTO_UDP | libc::IPPROTO_RAW => "raw",
+            _ => "other",
+        },
+    }
+}

@@ -1,0 +1,174 @@
+//! Finds the names behind the ids in an event, and remembers them for a while.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use enforcer_common::event::{Capture, Event};
+use linux::instances::Instances;
+
+use linux::cgroup::Root;
+use linux::cgroup_search::Search;
+use loader::{Revision, Store};
+use records::Origin;
+
+/// Past this many names, all are forgotten and found again as they are needed.
+const MAX_NAMES: usize = 65_536;
+/// Names that no record has needed for this long are forgotten, within as long again.
+const IDLE: Duration = Duration::from_secs(20);
+/// A container runs before the API server can tell its name, which is asked for again this often.
+const UNNAMED: Duration = Duration::from_millis(100);
+
+/// The ids that say where an event came from.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct Source {
+    pub anchor: u64,
+    pub workload: u64,
+    pub cgroup: u64,
+    pub revision: u64,
+}
+
+impl From<&Event> for Source {
+    fn from(&Event { anchor, workload, cgroup, revision, .. }: &Event) -> Self {
+        Self { anchor, workload, cgroup, revision }
+    }
+}
+
+impl From<&Capture> for Source {
+    fn from(&Capture { anchor, workload, cgroup, revision, .. }: &Capture) -> Self {
+        Self { anchor, workload, cgroup, revision }
+    }
+}
+
+pub struct Names {
+    root: Root,
+    search: Search,
+    instances: Instances,
+    cgroups: HashMap<u64, String>,
+    revisions: HashMap<u64, Arc<Revision>>,
+    origins: HashMap<Source, Known>,
+    tidied: Instant,
+}
+
+struct Known {
+    origin: Arc<Origin>,
+    expiry: Option<Instant>,
+    /// Since the last tidying.
+    used: bool,
+}
+
+impl Names {
+    pub fn new(root: Root) -> Result<Self> {
+        let (search, cgroups, revisions, origins) = Default::default();
+        let (instances, tidied) = (Instances::new()?, Instant::now());
+        Ok(Self { root, search, instances, cgroups, revisions, origins, tidied })
+    }
+
+    /// Call it often. A name that is needed again is found again, in the kernel or in the tree.
+    pub fn forget_the_idle(&mut self) {
+        if self.tidied.elapsed() < IDLE {
+            return;
+        }
+        self.tidied = Instant::now();
+        self.origins.retain(|_, known| std::mem::take(&mut known.used));
+        let sources = || self.origins.keys();
+        let cgroups: HashSet<_> =
+            sources().flat_map(|it| [it.anchor, it.workload, it.cgroup]).collect();
+        let revisions: HashSet<_> = sources().map(|it| it.revision).collect();
+        self.cgroups.retain(|id, _| cgroups.contains(id));
+        self.revisions.retain(|id, _| revisions.contains(id));
+    }
+
+    /// Names a cgroup that lies below a known one, and its siblings.
+    fn look_for(&mut self, wanted: u64, below: u64) {
+        if self.cgroups.contains_key(&wanted) {
+            return;
+        }
+        let top = self.cgroups.get(&below).and_then(|name| self.root.get(name.as_ref()).ok());
+        for cgroup in top.map(|top| self.search.find(top, wanted)).unwrap_or_default() {
+            self.cgroups.entry(cgroup.id).or_insert_with(|| cgroup.label());
+        }
+    }
+
+    pub fn revision(&mut self, store: &Store, id: u64) -> Arc<Revision> {
+        // Labels can be large, and only the latest few revisions are ever asked for.
+        if !self.revisions.contains_key(&id) && self.revisions.len() > 1024 {
+            self.revisions.clear();
+        }
+        let read = || {
+            let unknown = || Revision { profile: "unknown".into(), ..Revision::default() };
+            Arc::new(store.revision(id).ok().flatten().unwrap_or_else(unknown))
+        };
+        Arc::clone(self.revisions.entry(id).or_insert_with(read))
+    }
+
+    pub fn origin(&mut self, store: &Store, source: Source) -> Arc<Origin> {
+        if let Some(Known { origin, expiry, used }) = self.origins.get_mut(&source)
+            && expiry.is_none_or(|at| Instant::now() < at)
+        {
+            *used = true;
+            return Arc::clone(origin);
+        }
+        if self.cgroups.len() > MAX_NAMES {
+            self.cgroups.clear();
+        }
+        for id in [source.anchor, source.workload] {
+            self.cgroups.extend(store.cgroup_name(id).ok().flatten().map(|name| (id, name)));
+        }
+        self.look_for(source.workload, source.anchor);
+        self.look_for(source.cgroup, source.workload);
+        let name = |id| self.cgroups.get(&id).cloned();
+        // A cgroup that came and went unseen is known only by its id.
+        let workload = name(source.workload).unwrap_or_else(|| {
+            format!("{}/#{}", name(source.anchor).unwrap_or_default(), source.workload)
+        });
+        let cgroup = name(source.cgroup).unwrap_or_else(|| workload.clone());
+        let (pod, container) = (store.pod(source.anchor).ok().flatten(), container(&cgroup));
+        let in_pod = container.as_ref().filter(|_| pod.is_some());
+        let container_name = in_pod.and_then(|id| store.container_name(source.anchor, id).ok()?);
+        let expiry = in_pod.filter(|_| container_name.is_none()).map(|_| Instant::now() + UNNAMED);
+        let origin = Arc::new(Origin {
+            profile: self.revision(store, source.revision).profile.clone(),
+            instance: self.instances.of(source.workload),
+            unit: unit(&cgroup),
+            container,
+            container_name,
+            pod: pod.map(Into::into),
+            workload,
+            cgroup,
+        });
+        if self.origins.len() > MAX_NAMES {
+            self.origins.clear();
+        }
+        self.origins.insert(source, Known { origin: Arc::clone(&origin), expiry, used: true });
+        origin
+    }
+}
+
+/// The outermost service or scope. A unit may name the cgroups below it as it likes.
+fn unit(cgroup: &str) -> Option<String> {
+    let is_unit = |name: &&str| name.ends_with(".service") || name.ends_with(".scope");
+    cgroup.split('/').find(is_unit).map(str::to_owned)
+}
+
+/// The id in `docker-ID.scope`, `libpod-ID`, `cri-containerd-ID.scope`, a bare `ID` and the like.
+fn container(cgroup: &str) -> Option<String> {
+    let is_id = |word: &&str| word.len() == 64 && word.bytes().all(|it| it.is_ascii_hexdigit());
+    cgroup.split(['/', '-', '.']).find(is_id).map(str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn units_and_containers_are_read_from_the_path() {
+        let id = "ab".repeat(32);
+        for path in [format!("/a.slice/docker-{id}.scope/init.scope"), format!("/docker/{id}")] {
+            assert_eq!(container(&path), Some(id.clone()));
+        }
+        assert_eq!(unit("/a.slice/agent.service/sshd.service").as_deref(), Some("agent.service"));
+        assert_eq!((unit("/a.slice"), container("/a.slice/abc.scope")), (None, None));
+    }
+}

@@ -1,0 +1,98 @@
+//! The records that wait for one sink. Adding never blocks: what does not fit is counted.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use records::Entry;
+
+/// Some seconds of a workload's whole budget, in about 8 MiB.
+const CAPACITY: usize = 32_768;
+
+#[derive(Default)]
+pub struct Queue {
+    waiting: Mutex<Waiting>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+pub struct Waiting {
+    pub entries: Vec<Arc<Entry>>,
+    /// The decisions, and the records of other types, that did not fit.
+    pub missed: (u64, u64),
+    shares: HashMap<u64, usize>,
+    closed: bool,
+}
+
+impl Queue {
+    pub fn push(&self, entries: &[Arc<Entry>]) {
+        let mut guard = self.lock();
+        let waiting = &mut *guard;
+        for entry in entries {
+            // As in the ring buffer, a workload may hold only as much as is still free.
+            let share = waiting.shares.entry(entry.workload).or_default();
+            if *share + waiting.entries.len() < CAPACITY {
+                *share += 1;
+                waiting.entries.push(Arc::clone(entry));
+            } else {
+                waiting.missed.0 += entry.body.decisions();
+                waiting.missed.1 += entry.body.other_records();
+            }
+        }
+        self.changed.notify_all();
+    }
+
+    /// Waits for anything to deliver. `None` once it is closed and empty.
+    pub fn take(&self) -> Option<Waiting> {
+        let is_idle = |it: &mut Waiting| it.entries.is_empty() && !it.closed;
+        let waited = self.changed.wait_while(self.lock(), is_idle);
+        let mut waiting = waited.unwrap_or_else(PoisonError::into_inner);
+        let empty = Waiting { closed: waiting.closed, ..Waiting::default() };
+        Some(std::mem::replace(&mut *waiting, empty)).filter(|it| !it.entries.is_empty())
+    }
+
+    /// Sleeps before a retry. False if it is closed, and there will be none.
+    pub fn pause(&self, time: Duration) -> bool {
+        let waited = self.changed.wait_timeout_while(self.lock(), time, |it| !it.closed);
+        !waited.unwrap_or_else(PoisonError::into_inner).0.closed
+    }
+
+    pub fn close(&self) {
+        self.lock().closed = true;
+        self.changed.notify_all();
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Waiting> {
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use records::Loss;
+
+    /// Each stands for one decision.
+    fn entries(workload: u64, count: usize) -> Vec<Arc<Entry>> {
+        let entry = Arc::new(Entry { workload, ..Entry::lost(Loss::Budget, (1, 0), None) });
+        vec![entry; count]
+    }
+
+    #[test]
+    fn a_record_past_a_workloads_share_is_counted_and_others_still_fit() {
+        let queue = Queue::default();
+        queue.push(&entries(1, CAPACITY / 2 + 1));
+        queue.push(&entries(2, 1));
+        let waiting = queue.take().unwrap();
+        assert_eq!((waiting.entries.len(), waiting.missed), (CAPACITY / 2 + 1, (1, 0)));
+        assert_eq!(waiting.entries.last().unwrap().workload, 2);
+    }
+
+    #[test]
+    fn a_record_past_the_capacity_is_counted() {
+        let queue = Queue::default();
+        (0..=CAPACITY as u64).for_each(|workload| queue.push(&entries(workload, 1)));
+        let waiting = queue.take().unwrap();
+        assert_eq!((waiting.entries.len(), waiting.missed), (CAPACITY, (1, 0)));
+    }
+}

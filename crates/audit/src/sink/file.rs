@@ -1,0 +1,306 @@
+//! JSON Lines, to a file or to standard output.
+//!
+//! A file only ever gains whole lines: what a full disk or a kill cuts short is taken back. Only
+//! writing ever waits for a reader, and never opening.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rustix::fs::OFlags;
+use serde::{Deserialize, Serialize};
+use serde_json::ser::{Formatter, Serializer};
+
+use super::{Sink, SinkKind};
+use linux::descriptor::{await_writable, reopen};
+use linux::log_file::Target;
+use linux::text::is_printable;
+use loader::SinkCursor;
+use records::Record;
+
+/// One write is at most this much, or one line, so that is how far back recovery needs to look.
+const MAX_WRITE_BYTES: usize = 256 << 10;
+/// How long a pipe may be full before its sink counts as failing.
+const STUCK_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Rotation {
+    pub max_bytes: u64,
+    /// How many older files to keep, as `FILE.1` and on.
+    pub keep: u32,
+}
+
+pub struct LogFile {
+    target: Target,
+    rotation: Option<Rotation>,
+    /// Whether other processes may append to it too.
+    shared: bool,
+    /// Whether the last line written is incomplete.
+    torn: bool,
+    /// Whether the last write failed for want of a reader.
+    unread: bool,
+    lines: Vec<u8>,
+}
+
+impl LogFile {
+    /// The daemon's log, which follows its name. `-` is standard output.
+    pub fn exclusive(path: &Path, rotation: Option<Rotation>) -> Result<Self> {
+        Ok(Self { rotation, shared: false, ..Self::shared(path, None)? })
+    }
+
+    /// A log that several runs may have open. It is opened once, whatever becomes of its name.
+    /// `caller` is the user behind sudo, whose own file it may be.
+    pub fn shared(path: &Path, caller: Option<u32>) -> Result<Self> {
+        let target = Target::open(path, caller)?;
+        Ok(Self {
+            target,
+            rotation: None,
+            shared: true,
+            torn: false,
+            unread: false,
+            lines: Vec::new(),
+        })
+    }
+
+    pub fn file(&self) -> &File {
+        self.target.file()
+    }
+
+    /// Follows the path if logrotate has moved the file, and rotates it if `more` would overfill it.
+    fn make_room(&mut self, more: u64) -> Result<()> {
+        if self.shared || !self.target.is_own_file() {
+            return Ok(());
+        }
+        self.target.follow_name()?;
+        let size = self.target.file().metadata()?.len();
+        if let Some(Rotation { max_bytes, keep }) = self.rotation
+            && size > 0
+            && size + more > max_bytes
+        {
+            self.target.rotate(keep)?;
+        }
+        Ok(())
+    }
+
+    /// Fails once, so that the sink shows as failing, and at the next try waits for good.
+    fn await_reader(&mut self) -> Result<()> {
+        let may_wait = std::mem::replace(&mut self.unread, true);
+        self.target.connect(may_wait).context("cannot open the FIFO")?;
+        if !await_writable(self.target.file().as_fd(), (!may_wait).then_some(STUCK_TIMEOUT)) {
+            bail!("nothing is reading it");
+        }
+        self.unread = false;
+        Ok(())
+    }
+
+    fn encode(&mut self, records: &[Record<'_>]) -> Result<()> {
+        let limit = match self.rotation {
+            // A pipe takes this much whole, so no other writer's bytes land within a line.
+            _ if self.target.is_stream() => libc::PIPE_BUF,
+            Some(rotation) => MAX_WRITE_BYTES.min(rotation.max_bytes as usize / 8),
+            None => MAX_WRITE_BYTES,
+        };
+        self.lines.clear();
+        for record in records {
+            let before = self.lines.len();
+            record.serialize(&mut Serializer::with_formatter(&mut self.lines, Inert))?;
+            self.lines.push(b'\n');
+            if self.lines.len() > limit && before > 0 {
+                self.lines.truncate(before);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn take_back(&mut self, bytes: usize) {
+        let file = self.target.file();
+        let shorten = || file.set_len(file.metadata()?.len().saturating_sub(bytes as u64));
+        self.torn = bytes > 0 && (!self.target.is_own_file() || self.shared || shorten().is_err());
+    }
+
+    fn tail(&self) -> io::Result<Vec<u8>> {
+        if !self.target.is_own_file() {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        let reader = reopen(self.target.file(), OFlags::RDONLY | OFlags::NONBLOCK)?;
+        let size = reader.metadata()?.len();
+        let mut tail = vec![0; size.min(2 * MAX_WRITE_BYTES as u64) as usize];
+        let start = size - tail.len() as u64;
+        reader.read_exact_at(&mut tail, start).map(|()| tail)
+    }
+}
+
+impl Sink for LogFile {
+    fn kind(&self) -> SinkKind {
+        if self.target.is_own_file() { SinkKind::File } else { SinkKind::Stdout }
+    }
+
+    fn write(&mut self, records: &[Record<'_>]) -> Result<usize> {
+        self.encode(records)?;
+        self.make_room(self.lines.len() as u64)?;
+        if self.target.is_stream() {
+            self.await_reader()?;
+        }
+        let mut file = self.target.file();
+        if self.torn {
+            file.write_all(b"\n")?;
+        }
+        let mut rest = &self.lines[..];
+        let mut failure = io::Error::from(io::ErrorKind::WriteZero);
+        while !rest.is_empty() {
+            match file.write(rest) {
+                Ok(written @ 1..) => rest = &rest[written..],
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    await_writable(file.as_fd(), None);
+                }
+                result => {
+                    failure = result.err().unwrap_or(failure);
+                    break;
+                }
+            }
+        }
+        let written = &self.lines[..self.lines.len() - rest.len()];
+        let whole = written.iter().filter(|&&byte| byte == b'\n').count();
+        self.take_back(last_line(written).len());
+        if whole == 0 { Err(failure.into()) } else { Ok(whole) }
+    }
+
+    fn written_after(&mut self, after: u64) -> Option<SinkCursor> {
+        #[derive(Deserialize)]
+        struct Line {
+            seq: u64,
+            r#type: String,
+            #[serde(default)]
+            count: u64,
+        }
+        let tail = self.tail().ok()?;
+        let unfinished = last_line(&tail);
+        // Only what we began may be cut off. Anything else just gets its newline.
+        const START: &[u8] = br#"{"time":""#;
+        if unfinished.starts_with(START) || START.starts_with(unfinished) {
+            self.take_back(unfinished.len());
+        } else {
+            self.torn = true;
+        }
+        if self.shared {
+            return None;
+        }
+        let lines = tail[..tail.len() - unfinished.len()].rsplit(|&byte| byte == b'\n');
+        let mut lines =
+            lines.filter_map(|line| serde_json::from_slice::<Line>(line).ok()).peekable();
+        let seq = lines.peek()?.seq;
+        let counted = |line: &Line| matches!(&*line.r#type, "connection" | "lost");
+        let decisions =
+            lines.take_while(|it| it.seq > after).filter(counted).map(|it| it.count).sum();
+        Some(SinkCursor { seq, decisions })
+    }
+
+    fn close(&mut self) {
+        // A reader that came to a FIFO late is waiting for a writer, to learn that nothing follows.
+        let _ = self.target.connect(false);
+    }
+}
+
+/// JSON lets DEL, the C1 controls and marks that reorder text through as they are, and a terminal
+/// would act on them.
+struct Inert;
+
+impl Formatter for Inert {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        let mut start = 0;
+        for (at, hidden) in text.char_indices().filter(|(_, c)| !is_printable(*c)) {
+            out.write_all(&text.as_bytes()[start..at])?;
+            for unit in hidden.encode_utf16(&mut [0; 2]) {
+                write!(out, "\\u{unit:04x}")?;
+            }
+            start = at + hidden.len_utf8();
+        }
+        out.write_all(&text.as_bytes()[start..])
+    }
+}
+
+fn last_line(text: &[u8]) -> &[u8] {
+    text.rsplit(|&byte| byte == b'\n').next().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::os::fd::AsRawFd;
+    use std::{fs, thread};
+
+    use serde_json::Value;
+
+    use super::*;
+    use records::{Body, Change, PolicyEvent};
+
+    /// Writes a record for each length of message, as a sink's thread would.
+    fn write_messages(log: &mut LogFile, lengths: &[usize]) {
+        let body = |&length| {
+            let (event, message) = (PolicyEvent::Refused, Some("x".repeat(length)));
+            let change = Change { event, hash: String::new(), subject: None, message, flows: None };
+            Body::Policy(Box::new(change))
+        };
+        let bodies: Vec<_> = lengths.iter().map(body).collect();
+        let record =
+            |(body, seq)| Record { time: jiff::Timestamp::UNIX_EPOCH, seq, host: "h", body };
+        let records: Vec<_> = bodies.iter().zip(1..).map(record).collect();
+        let mut rest = &records[..];
+        while !rest.is_empty() {
+            rest = &rest[log.write(rest).unwrap()..];
+        }
+    }
+
+    fn message_lengths(text: &str) -> Vec<usize> {
+        let length =
+            |line| serde_json::from_str::<Value>(line).unwrap()["message"].as_str().unwrap().len();
+        text.lines().map(length).collect()
+    }
+
+    #[test]
+    fn a_line_longer_than_a_write_or_a_whole_file_is_kept_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("log");
+        let mut log =
+            LogFile::exclusive(&path, Some(Rotation { max_bytes: 1000, keep: 1 })).unwrap();
+        write_messages(&mut log, &[MAX_WRITE_BYTES + 1, 1]);
+        let lengths = |path| message_lengths(&fs::read_to_string(path).unwrap());
+        assert_eq!([path.with_extension("1"), path].map(lengths), [[MAX_WRITE_BYTES + 1], [1]]);
+    }
+
+    #[test]
+    fn lines_that_overfill_a_pipe_arrive_whole() {
+        let (mut reader, writer) = io::pipe().unwrap();
+        let path = format!("/proc/self/fd/{}", writer.as_raw_fd());
+        let mut log = LogFile::exclusive(path.as_ref(), None).unwrap();
+        drop(writer);
+        let lengths = [1, libc::PIPE_BUF + 1, 1 << 20, 1];
+        let writing = thread::spawn(move || write_messages(&mut log, &lengths));
+        let mut text = String::new();
+        reader.read_to_string(&mut text).unwrap();
+        writing.join().unwrap();
+        assert_eq!(message_lengths(&text), lengths);
+    }
+
+    #[test]
+    fn a_torn_line_longer_than_recovery_reads_is_ended_and_not_cut() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("log");
+        let torn = format!(r#"{{"time":"{}"#, "x".repeat(2 * MAX_WRITE_BYTES));
+        fs::write(&path, &torn).unwrap();
+        let mut log = LogFile::exclusive(&path, None).unwrap();
+        assert!(log.written_after(0).is_none());
+        write_messages(&mut log, &[1]);
+        let text = fs::read_to_string(path).unwrap();
+        assert_eq!(message_lengths(text.strip_prefix(&(torn + "\n")).unwrap()), [1]);
+    }
+}

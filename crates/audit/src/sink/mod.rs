@@ -1,0 +1,71 @@
+//! The places that records go. Each runs on a thread of its own, and may block or fail freely.
+
+mod fields;
+mod file;
+mod journald;
+mod otlp;
+mod terminal;
+
+use anyhow::Result;
+
+pub use self::file::{LogFile, Rotation};
+pub use self::journald::Journald;
+pub use self::otlp::{Endpoint, Otlp};
+pub use self::terminal::Terminal;
+use loader::SinkCursor;
+use records::Record;
+
+/// The numbers key the pinned accounts, so they never change.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum SinkKind {
+    File = 1,
+    Stdout = 2,
+    Terminal = 3,
+    Journald = 4,
+    Otlp = 5,
+}
+
+impl SinkKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::File => "file",
+            Self::Stdout => "stdout",
+            Self::Terminal => "terminal",
+            Self::Journald => "journald",
+            Self::Otlp => "otlp",
+        }
+    }
+}
+
+/// The destination has dealt with the first `offered` records, and will never take `rejected` of
+/// them. It need not say which.
+#[derive(Debug, thiserror::Error)]
+#[error("{rejected} of {offered} records were refused: {cause}")]
+pub struct Refused {
+    pub offered: usize,
+    pub rejected: usize,
+    cause: String,
+}
+
+impl Refused {
+    fn all(offered: usize, cause: String) -> Self {
+        Self { offered, rejected: offered, cause }
+    }
+}
+
+pub trait Sink: Send {
+    fn kind(&self) -> SinkKind;
+
+    /// Delivers records from the start of the slice, and says how many: at least one. After an
+    /// error other than [`Refused`], the same records are offered again.
+    fn write(&mut self, records: &[Record<'_>]) -> Result<usize>;
+
+    /// What the destination already holds after the record `seq`: its last number, and the
+    /// decisions since. A sink that can tell makes the count exact across a kill.
+    fn written_after(&mut self, _seq: u64) -> Option<SinkCursor> {
+        None
+    }
+
+    /// Called after the last record.
+    fn close(&mut self) {}
+}

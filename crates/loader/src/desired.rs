@@ -1,0 +1,100 @@
+//! What should be in force: a compiled policy, and the cgroups that it selects now.
+
+use std::net::IpAddr;
+
+use anyhow::Result;
+use enforcer_common::state::{Binding, Shortcut};
+use enforcer_common::{Class, Facts, Reason};
+use policy::{Mode, Policy, Profile, Record, Table, Workloads};
+use sha2::{Digest, Sha256};
+
+use super::capacity::Needs;
+use super::notes::{PolicyMetadata, ProfileMetadata, Revision};
+use super::tables;
+use linux::cgroup::Cgroup;
+
+/// A policy in the form that the kernel takes.
+pub struct Compiled {
+    pub note: PolicyMetadata,
+    /// For each profile. Empty if the policy is the one in the kernel already.
+    pub(super) contents: Vec<Contents>,
+}
+
+pub(super) struct Contents {
+    pub table: Table,
+    pub revision: Revision,
+}
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Selected {
+    pub cgroup: Cgroup,
+    /// The profile's place in the policy.
+    pub profile: usize,
+}
+
+pub struct Desired<'a> {
+    pub policy: &'a Compiled,
+    pub selected: &'a [Selected],
+    pub host: &'a [IpAddr],
+}
+
+impl Compiled {
+    pub fn new(policy: &Policy) -> Result<Self> {
+        let mut needs = Needs::default();
+        let compiled = policy.profiles.iter().map(|profile| {
+            let (note, contents) = compile(policy, profile)?;
+            needs.add_profile(note.table, &contents)?;
+            Ok((note, contents))
+        });
+        let (profiles, contents) = compiled.collect::<Result<_>>()?;
+        let note =
+            PolicyMetadata { hash: policy.hash.clone(), profiles, ..PolicyMetadata::default() };
+        needs.add_note(&note)?;
+        Ok(Self { note, contents })
+    }
+
+    pub fn in_force(note: PolicyMetadata) -> Self {
+        Self { note, contents: Vec::new() }
+    }
+}
+
+fn compile(policy: &Policy, profile: &Profile) -> Result<(ProfileMetadata, Contents)> {
+    let mut table = policy::compile(policy, profile)?;
+    let flags = [
+        (profile.workloads == Workloads::Children, Binding::CHILDREN),
+        (profile.own_loopback, Binding::OWN_LOOPBACK),
+        (profile.inbound, Binding::INBOUND),
+        (profile.mode == Mode::Audit, Binding::AUDIT),
+        (profile.record == Record::All, Binding::RECORD_ALLOWED),
+    ];
+    let id = tables::id(&table);
+    let revision = Revision {
+        profile: profile.name.clone(),
+        policy: policy.hash.clone(),
+        labels: std::mem::take(&mut table.labels),
+        internal_networks: policy.internal_networks.clone(),
+        nat64_prefixes: policy.nat64_prefixes.clone(),
+        internal_domains: policy.dns.internal_domains.clone(),
+    };
+    let note = ProfileMetadata {
+        name: profile.name.clone(),
+        cgroups: profile.cgroups.iter().map(ToString::to_string).collect(),
+        pods: profile.pods.clone(),
+        table: id,
+        shortcut: shortcut(&table).map_or(0, bytemuck::cast),
+        // Of all its contents, since a Service can change them under one policy.
+        revision: tables::short(Sha256::new_with_prefix(serde_json::to_vec(&revision)?)),
+        flags: flags.iter().filter(|(set, _)| *set).map(|(_, flag)| flag).sum(),
+    };
+    Ok((note, Contents { table, revision }))
+}
+
+/// Only where the table alone settles the decision, and no packet needs copying for the DNS audit.
+fn shortcut(table: &Table) -> Option<Shortcut> {
+    let (broker, _) = table.endpoints.first()?;
+    let decision = table.judge(broker, Facts::default(), &[]);
+    let may_become_host = [Class::PUBLIC, Class::INTERNAL].contains(&decision.class);
+    let fits = decision.reason == Reason::BROKER && broker.address.is_v4() && broker.port != 53;
+    let (address, port, class) = (broker.address.0[3], broker.port, decision.class);
+    (fits && !may_become_host).then_some(Shortcut { address, port, class, padding: 0 })
+}

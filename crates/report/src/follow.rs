@@ -1,0 +1,183 @@
+//! `--follow`: a line for each record, as it arrives.
+//!
+//! A file is followed by its name. One that was renamed is read to its end before the new one is
+//! opened, and a line that is still being written is left in the file until it is whole.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::filter::Filter;
+use super::input::{Input, MAX_LINE_BYTES, Piece};
+use super::line::{Kind, Line};
+use super::words::{Name, amount, moment, number};
+use linux::text::printable;
+use tracing::{info, warn};
+
+const POLL: Duration = Duration::from_millis(100);
+/// Enough of a file to hold its first record's time and number.
+const HEAD_BYTES: u64 = 128;
+
+/// Returns at the first error, or once every log is a pipe that has closed.
+pub fn run(logs: &[PathBuf], filter: &Filter, json: bool) -> Result<()> {
+    let (done, results) = mpsc::channel();
+    for path in logs {
+        let (input, path, done) = (Input::open(path)?, path.clone(), done.clone());
+        let printer = Printer { filter: filter.clone(), json, seq: None };
+        thread::Builder::new().spawn(move || done.send(follow(&path, input, printer)))?;
+    }
+    drop(done);
+    results.into_iter().collect()
+}
+
+fn follow(path: &Path, mut input: Input, mut printer: Printer) -> Result<()> {
+    if path == "-" || !input.file().metadata()?.is_file() {
+        while let Some(piece) = input.next()? {
+            printer.print(&piece)?;
+        }
+        return Ok(());
+    }
+    // The first line is where a compressed file shows.
+    input.next()?;
+    input.seek(0)?;
+    let mut head = bytes(&input, 0, HEAD_BYTES)?;
+    if printer.filter.since.is_none() {
+        input.seek(end_of_lines(&input)?)?;
+    }
+    info!("following {}", printable(&path.to_string_lossy()));
+    loop {
+        let (open, named) = (input.file().metadata()?, fs::metadata(path));
+        // A writer has left the old file only once it has written to the new one.
+        let replaced =
+            named.is_ok_and(|it| it.len() > 0 && (it.dev(), it.ino()) != (open.dev(), open.ino()));
+        // The head tells of a truncation even when the file has grown back since.
+        head.truncate(input.offset().min(HEAD_BYTES) as usize);
+        let now = bytes(&input, 0, HEAD_BYTES)?;
+        let truncated = open.len() < input.offset() || !now.starts_with(&head);
+        head = now;
+        input.seek(if truncated { 0 } else { input.offset() })?;
+        let end = end_of_lines(&input)?;
+        while input.offset() < end
+            && let Some(piece) = input.next()?.filter(|piece| piece.ended)
+        {
+            printer.print(&piece)?;
+        }
+        match replaced.then(|| Input::open(path)) {
+            Some(Ok(next)) => input = next,
+            // It can be between two names for a moment.
+            Some(Err(error)) if path.exists() => return Err(error),
+            _ => thread::sleep(POLL),
+        }
+    }
+}
+
+/// Where the whole lines end. A writer may take back what comes after, and put another line there.
+fn end_of_lines(input: &Input) -> io::Result<u64> {
+    let size = input.file().metadata()?.len();
+    let start = size.saturating_sub(MAX_LINE_BYTES).max(input.offset());
+    let tail = bytes(input, start, size.saturating_sub(start))?;
+    Ok(start + tail.iter().rposition(|&it| it == b'\n').map_or(0, |at| at as u64 + 1))
+}
+
+fn bytes(input: &Input, offset: u64, most: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; most as usize];
+    let length = input.file().read_at(&mut bytes, offset)?;
+    bytes.truncate(length);
+    Ok(bytes)
+}
+
+struct Printer {
+    filter: Filter,
+    json: bool,
+    /// The last record's host and number, unless it may be from one of several runs.
+    seq: Option<(String, u64)>,
+}
+
+impl Printer {
+    fn print(&mut self, Piece { text, place, .. }: &Piece) -> io::Result<()> {
+        let Some(line) = Line::parse(text) else {
+            warn!("skipped an unreadable line of {}", place.file);
+            return Ok(());
+        };
+        let is_daemons = !line.is_from_run() && (line.kind != Kind::Lost || self.seq.is_some());
+        let seq = line.seq.filter(|_| is_daemons).map(|seq| (line.host.to_string(), seq));
+        if let (Some((before, last)), Some((host, seq))) = (&self.seq, &seq)
+            && let missing @ 1.. = seq.saturating_sub(*last).saturating_sub(1)
+            && before == host
+        {
+            warn!("{} missing before seq {seq}", amount(missing, "record"));
+        }
+        self.seq = seq;
+        let shown = match self.json {
+            _ if !self.filter.passes(&line) => None,
+            true => serde_json::from_str(text).ok().map(|record| defused(record).to_string()),
+            false => describe(&line).map(|words| format!("{} {words}", moment(line.time))),
+        };
+        shown.map_or(Ok(()), |shown| writeln!(io::stdout(), "{shown}"))
+    }
+}
+
+fn describe(line: &Line) -> Option<String> {
+    let part = |before: &str, text: &str| match text {
+        "" => String::new(),
+        _ => format!("{before}{}", Name::new(text)),
+    };
+    let (reason, workload) = (Name::new(&line.reason), part(" in ", &line.workload));
+    Some(match line.kind {
+        Kind::Connection => {
+            let (verdict, target) = (line.verdict()?, line.target());
+            let (class, comm) = (part(", ", &line.class), part(" by ", &line.comm));
+            let pid = line.pid.map(|pid| format!("[{pid}]")).unwrap_or_default();
+            let times = (line.count > 1).then(|| format!(", {} times", number(line.count)));
+            let times = times.unwrap_or_default();
+            format!("{verdict:<10} {target}: {reason}{class}{comm}{pid}{workload}{times}")
+        }
+        Kind::Request => {
+            let (method, name) = (Name::new(&line.method), Name::new(line.subject()));
+            let (verdict, tenant) = (line.request_verdict()?, part(" for ", &line.tenant));
+            format!("{verdict:<10} {method} {name} at the broker: {reason}{tenant}{workload}")
+        }
+        Kind::Dns => {
+            let answers = line.answers.iter().map(|it| format!(" {}", it.address));
+            format!(
+                "dns        {}:{}{workload}",
+                Name::new(&line.name),
+                answers.collect::<String>()
+            )
+        }
+        Kind::Rebinding => {
+            let [name, kind, class] =
+                [&line.name, &line.alarm, &line.class].map(|it| Name::new(it));
+            format!("REBINDING  {name} gave {} ({class}): {kind}{workload}", line.address?)
+        }
+        Kind::Policy => {
+            format!("policy     {}{workload}{}", Name::new(&line.event), part(": ", &line.message))
+        }
+        Kind::Lost => {
+            let decisions = amount(line.count, "decision");
+            let others = amount(line.other_records, "other record");
+            format!("lost       {decisions} and {others}: {reason}{workload}")
+        }
+        Kind::Other => return None,
+    })
+}
+
+/// The record with all of its text made printable.
+fn defused(value: Value) -> Value {
+    match value {
+        Value::String(text) => printable(&text).into(),
+        Value::Array(items) => items.into_iter().map(defused).collect(),
+        Value::Object(fields) => fields
+            .into_iter()
+            .map(|(key, it)| (printable(&key).into_owned(), defused(it)))
+            .collect(),
+        plain => plain,
+    }
+}

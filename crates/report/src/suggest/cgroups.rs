@@ -1,0 +1,64 @@
+//! Works out a profile's `cgroups` from the workloads that it had.
+//!
+//! A log names workloads, not the patterns that chose them. A parent is selected only on evidence,
+//! since a guess could take in the host's own services.
+
+use std::collections::BTreeSet;
+
+use policy::CgroupPattern;
+
+use crate::words::Name;
+
+#[derive(Default)]
+pub struct Selection<'a> {
+    pub paths: BTreeSet<&'a str>,
+    /// Whether the workloads are the children of `paths`.
+    pub children: bool,
+    /// The one parent of all `paths`, which the old policy may have selected.
+    pub likely_parent: Option<&'a str>,
+    /// Pods, and workloads whose paths a policy cannot spell.
+    pub unspellable: Vec<&'a Name>,
+}
+
+fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(parent, _)| parent)
+}
+
+/// A child that ended before its name was read is recorded as `PARENT/#ID`.
+fn is_nameless(path: &str) -> bool {
+    path.rsplit_once("/#").is_some_and(|(_, id)| id.parse::<u64>().is_ok())
+}
+
+/// A `*` in a cgroup's name would be a wildcard in a policy, and spaces at its ends are dropped.
+fn is_literal(path: &str) -> bool {
+    path.starts_with('/')
+        && !path.contains('*')
+        && path.trim() == path
+        && path.parse::<CgroupPattern>().is_ok()
+}
+
+pub fn select(workloads: &[Name]) -> Selection<'_> {
+    let mut selection = Selection::default();
+    let mut parents = BTreeSet::new();
+    for workload in workloads {
+        match workload.verbatim() {
+            Some(path) if is_nameless(path) && is_literal(parent(path)) => {
+                parents.insert(parent(path));
+            }
+            Some(path) if is_literal(path) && !is_nameless(path) => {
+                selection.paths.insert(path);
+            }
+            _ => selection.unspellable.push(workload),
+        }
+    }
+    let paths = &mut selection.paths;
+    // A process in the parent itself makes a workload of it.
+    parents.extend(paths.iter().map(|path| parent(path)).filter(|it| paths.contains(it)));
+    paths.retain(|path| !parents.contains(parent(path)));
+    paths.extend(&parents);
+    selection.children = !parents.is_empty() && *paths == parents;
+    let first = paths.first().map(|path| parent(path)).filter(|it| is_literal(it));
+    selection.likely_parent =
+        first.filter(|&first| parents.is_empty() && paths.iter().all(|it| parent(it) == first));
+    selection
+}

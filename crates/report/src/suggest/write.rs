@@ -1,0 +1,169 @@
+//! Writes the suggestion as TOML.
+//!
+//! A commented rule is valid once its `#` is removed. Text from the log is a quoted string or a
+//! printable `Name`, so it cannot end a comment.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Write};
+
+use enforcer_common::Class;
+use toml_writer::ToTomlValue;
+
+use super::rules::{self, Ports};
+use super::{Seen, Standing, Use, cgroups, hosts};
+use crate::words::{Name, amount};
+
+/// From this many public addresses on, a list is unlikely to last.
+const MANY_PUBLIC: usize = 10;
+/// For each heading, so that a scan does not bury the rest.
+pub const MAX_COMMENTED: usize = 20;
+
+pub fn policy(
+    profiles: &BTreeMap<Name, Seen>,
+    warnings: &mut Vec<String>,
+) -> Result<String, fmt::Error> {
+    let mut body = String::new();
+    let is_taken = |name: &String| profiles.contains_key(&Name::new(name));
+    let mut spare_names = (1..).map(|n| format!("unnamed-{n}")).filter(|it| !is_taken(it));
+    for (recorded, seen) in profiles {
+        let name = recorded.verbatim().filter(|name| is_profile_name(name)).map(str::to_owned);
+        let name = name.unwrap_or_else(|| {
+            let spare = spare_names.next().unwrap_or_default();
+            warnings.push(format!("{recorded} cannot name a profile, and is {spare} here"));
+            spare
+        });
+        let key = if name.contains('.') { name.to_toml_value() } else { name.clone() };
+        writeln!(body, "\n[profiles.{key}]")?;
+        selection(&mut body, &name, seen, warnings)?;
+        endpoints(&mut body, seen)?;
+        hosts::write(&mut body, &seen.visits)?;
+        allow(&mut body, seen)?;
+    }
+    let warnings: String = warnings.iter().map(|it| format!("# warning: {it}\n")).collect();
+    Ok(format!(
+        "# Suggested by `enforcer report`. Read it first: it allows whatever public traffic the log\n\
+         # shows, wanted or not. The old policy's `deny` and top-level keys are not in a log.\n\
+         {warnings}version = 1\n{body}"
+    ))
+}
+
+fn is_profile_name(name: &str) -> bool {
+    policy::parse(format!("version = 1\n[profiles.{}]", name.to_toml_value()).as_bytes()).is_ok()
+}
+
+fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items: Vec<_> = items.into_iter().map(|it| it.to_string().to_toml_value()).collect();
+    match items.len() {
+        ..4 => format!("[{}]", items.join(", ")),
+        _ => format!("[\n    {},\n]", items.join(",\n    ")),
+    }
+}
+
+fn selection(out: &mut String, name: &str, seen: &Seen, warnings: &mut Vec<String>) -> fmt::Result {
+    let found = cgroups::select(&seen.workloads);
+    if seen.under_run {
+        writeln!(out, "# Use it with: enforcer run --policy FILE --profile {name} -- COMMAND")?;
+    }
+    if let Some(first) = found.unspellable.first() {
+        let count = amount(found.unspellable.len() as u64, "workload");
+        warnings.push(format!("{name} leaves out {count} that `cgroups` cannot spell, as {first}"));
+    }
+    if found.paths.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "cgroups = {}", list(&found.paths))?;
+    if found.children {
+        return writeln!(out, "workloads = \"children\"");
+    }
+    if let Some(parent) = found.likely_parent {
+        warnings.push(format!("{name} selects only the cgroups seen: a new one is not covered"));
+        writeln!(
+            out,
+            "# If {parent} holds nothing else, select it instead, to cover new ones too:"
+        )?;
+        writeln!(out, "# cgroups = {}\n# workloads = \"children\"", list([parent]))?;
+    }
+    Ok(())
+}
+
+fn endpoints(out: &mut String, seen: &Seen) -> fmt::Result {
+    for (key, standing) in [("brokers", Standing::Broker), ("resolvers", Standing::Resolver)] {
+        // The busiest stays first, since `run` points the proxy variables at the first broker.
+        let mut listed = BTreeSet::new();
+        let rows = seen.uses.iter().filter(|row| row.key.standing == standing);
+        let targets: Vec<_> =
+            rows.map(|row| row.key.target).filter(|it| listed.insert(*it)).collect();
+        if !targets.is_empty() {
+            writeln!(out, "{key} = {}", list(targets))?;
+        }
+    }
+    if seen.habits.own_loopback {
+        writeln!(out, "own_loopback = true")?;
+    }
+    if !seen.habits.inbound {
+        writeln!(out, "inbound = false # it accepted no connection")?;
+    }
+    if seen.habits.hopeless > 0 {
+        let count = amount(seen.habits.hopeless, "attempt");
+        writeln!(
+            out,
+            "# No policy allows {count}: raw sockets, IP options or 0.0.0.0, for example."
+        )?;
+    }
+    Ok(())
+}
+
+fn allow(out: &mut String, seen: &Seen) -> fmt::Result {
+    let place = |it: &Use| (it.target, it.protocol);
+    let having = |standing| seen.uses.iter().filter(move |row| row.key.standing == standing);
+    // Someone chose to deny these, even if an older or newer policy in the log did not.
+    let vetoed: BTreeSet<_> = having(Standing::DenyRule).map(|row| place(&row.key)).collect();
+    let endpoints = having(Standing::Broker).chain(having(Standing::Resolver));
+    let mut settled: BTreeSet<_> = endpoints.map(|row| place(&row.key)).collect();
+    let open = having(Standing::Open).filter(|row| !vetoed.contains(&place(&row.key)));
+    let open: Vec<_> = open.filter(|row| settled.insert(place(&row.key))).collect();
+
+    let addresses = rules::by_address(open.iter().copied());
+    let mut lines: Vec<_> = addresses.iter().flat_map(|(to, ports)| ports.remarked(*to)).collect();
+    let public = || open.iter().copied().filter(|row| row.value.public);
+    if let count @ MANY_PUBLIC.. = rules::by_address(public()).len() {
+        let mut ports = Ports::default();
+        public().for_each(|row| ports.add(row));
+        let count = amount(count as u64, "public address");
+        lines.push(format!("# In place of those {count}, this opens every public one:"));
+        lines.extend(ports.rules("public").iter().map(|rule| format!("# {rule}")));
+    }
+    for standing in seen.uses.iter().map(|row| row.key.standing).collect::<BTreeSet<_>>() {
+        let closed =
+            rules::by_address(having(standing).filter(|it| !settled.contains(&place(&it.key))));
+        let Some(why) = why_closed(standing).filter(|_| !closed.is_empty()) else {
+            continue;
+        };
+        let mut closed: Vec<_> = closed.into_iter().collect();
+        closed.sort_by_key(|(_, ports)| Reverse(ports.count));
+        lines.push(format!("# Left closed, {why}:"));
+        let rules = closed.iter().take(MAX_COMMENTED).flat_map(|(to, ports)| ports.remarked(*to));
+        lines.extend(rules.map(|rule| format!("# {rule}")));
+        if let more @ 1.. = closed.len().saturating_sub(MAX_COMMENTED) {
+            lines.push(format!("# and {}", amount(more as u64, "other address")));
+        }
+    }
+    if lines.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "allow = [\n    {}\n]", lines.join("\n    "))
+}
+
+fn why_closed(standing: Standing) -> Option<String> {
+    Some(match standing {
+        Standing::Broker | Standing::Resolver | Standing::Open => return None,
+        Standing::Prohibited(Class::METADATA) => "a metadata service hands out credentials".into(),
+        Standing::Prohibited(Class::LOOPBACK) => {
+            "class loopback; for the workload's own servers, set `own_loopback` instead".into()
+        }
+        Standing::Prohibited(class) => format!("class {class}; remove a `#` to open one"),
+        Standing::DenyRule => "the old policy had them in `deny`".into(),
+        Standing::Denied => "they were denied while the policy was enforced".into(),
+    })
+}

@@ -1,0 +1,212 @@
+//! Works out what the command's root will hold. Changes nothing.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io;
+use std::path::{self, Component, Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use policy::Files;
+
+use crate::Account;
+use crate::links::{Resolved, resolve};
+
+/// What programs need in order to run. Of `/etc`, only parts that hold no credential.
+const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store \
+    /sys/devices/system/cpu /sys/fs/cgroup /sys/kernel/mm/transparent_hugepage";
+const ETC: &str = "alternatives ca-certificates crypto-policies fonts gai.conf group host.conf hosts \
+    inputrc ld.so.cache ld.so.conf ld.so.conf.d locale.alias localtime mime.types nsswitch.conf \
+    os-release passwd perl pki/ca-trust pki/java pki/tls/cert.pem pki/tls/certs pki/tls/openssl.cnf protocols \
+    resolv.conf services ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo timezone";
+/// These have their versions in their names.
+const ETC_PREFIXES: [&str; 2] = ["java", "python"];
+const DEVICES: &str = "/dev/full /dev/null /dev/random /dev/tty /dev/urandom /dev/zero";
+const LINKS: [(&str, &str); 5] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/ptmx", "pts/ptmx"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+];
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Kind {
+    /// These three are the host's own.
+    Read,
+    Write,
+    Device,
+    /// Holds nothing but the way to other places.
+    Frame,
+    Hidden,
+    Temporary,
+    Processes,
+    Terminals,
+}
+
+impl Kind {
+    pub fn is_shared(self) -> bool {
+        matches!(self, Self::Read | Self::Write | Self::Device)
+    }
+}
+
+pub struct Plan {
+    /// By real path. So `/` comes first, and each place after those around it.
+    pub places: BTreeMap<PathBuf, Kind>,
+    /// Other names of places, and where they lead.
+    pub links: BTreeMap<PathBuf, PathBuf>,
+    /// What was asked for, and has no effect.
+    pub warnings: Vec<String>,
+}
+
+impl Plan {
+    pub fn new(files: &Files, account: &Account, sockets: &[PathBuf]) -> Result<Self> {
+        let mut plan = Self::for_any_program();
+        let given = [
+            (sockets, Kind::Read, "allow"),
+            (&files.read[..], Kind::Read, "read"),
+            (&files.write[..], Kind::Write, "write"),
+            (&files.hide[..], Kind::Hidden, "hide"),
+        ];
+        let mut named = Vec::new();
+        for (paths, kind, verb) in given {
+            for written in paths {
+                let cannot = format!("cannot {verb} {}", written.display());
+                let path = written
+                    .strip_prefix("~")
+                    .map_or(written.clone(), |rest| account.home.join(rest));
+                let path = path::absolute(path).context(cannot.clone())?;
+                match plan.add(&path, kind) {
+                    Err(_) if is_unexpanded(written) => bail!(
+                        "{cannot}: nothing has that very name, and patterns and variables are not expanded\n\
+                         help: give each file or folder an option of its own, or name a folder that holds them"
+                    ),
+                    // Where nothing is shown, a missing path is as good as hidden. But it may be misspelt.
+                    Err(error) if kind == Kind::Hidden && !plan.would_show(&path) => {
+                        plan.warnings
+                            .push(format!("nothing is hidden at {}: {error}", written.display()));
+                    }
+                    added => named.push((added.context(cannot.clone())?, kind, path, cannot)),
+                }
+            }
+        }
+        for (found, kind, path, cannot) in named {
+            let real = &found.real;
+            plan.refuse_planted_links(&path).context(cannot.clone())?;
+            if kind != Kind::Hidden {
+                refuse_detour(&found, account).context(cannot.clone())?;
+                let is_hidden = |place: &&Path| plan.places.get(*place) == Some(&Kind::Hidden);
+                if let Some(hidden) = real.ancestors().find(is_hidden) {
+                    plan.warnings.push(format!(
+                        "the command {cannot}, since {} is hidden",
+                        hidden.display()
+                    ));
+                }
+            }
+            ensure!(!real.starts_with("/proc"), "{cannot}: the command has a /proc of its own");
+            plan.pin_the_way_to(real);
+        }
+        // What is hidden stays so, whatever else names a part of it.
+        let hidden = plan.places.iter().filter(|(_, kind)| **kind == Kind::Hidden);
+        for hidden in hidden.map(|(path, _)| path.clone()).collect::<Vec<_>>() {
+            plan.places.retain(|path, _| *path == hidden || !path.starts_with(&hidden));
+            if !plan.around(&hidden).is_some_and(Kind::is_shared) {
+                plan.places.remove(&hidden);
+            }
+        }
+        plan.places.entry("/".into()).or_insert(Kind::Frame);
+        Ok(plan)
+    }
+
+    /// The kind of the nearest place that holds this path, and is not it.
+    pub fn around(&self, path: &Path) -> Option<Kind> {
+        path.ancestors().skip(1).find_map(|it| self.places.get(it)).copied()
+    }
+
+    fn for_any_program() -> Self {
+        let own = [
+            ("/dev", Kind::Frame),
+            ("/dev/pts", Kind::Terminals),
+            ("/dev/shm", Kind::Temporary),
+            ("/proc", Kind::Processes),
+            ("/tmp", Kind::Temporary),
+        ];
+        let mut plan = Self {
+            places: own.map(|(path, kind)| (path.into(), kind)).into(),
+            links: LINKS.map(|(link, to)| (link.into(), to.into())).into(),
+            warnings: Vec::new(),
+        };
+        let versioned = fs::read_dir("/etc").into_iter().flatten().flatten().filter(|entry| {
+            ETC_PREFIXES.iter().any(|it| entry.file_name().to_string_lossy().starts_with(it))
+        });
+        let etc = ETC.split(' ').map(|name| Path::new("/etc").join(name));
+        let read =
+            SYSTEM.split(' ').map(PathBuf::from).chain(etc).chain(versioned.map(|it| it.path()));
+        let devices = DEVICES.split(' ').map(|path| (path.into(), Kind::Device));
+        for (path, kind) in read.map(|path| (path, Kind::Read)).chain(devices) {
+            // No system has them all.
+            let _ = plan.add(&path, kind);
+        }
+        plan
+    }
+
+    fn add(&mut self, path: &Path, kind: Kind) -> io::Result<Resolved> {
+        let found = resolve(path)?;
+        let real = &found.real;
+        if real != path && path.components().all(|part| part != Component::ParentDir) {
+            self.links.insert(path.components().collect(), real.clone());
+        }
+        self.places.insert(real.clone(), kind);
+        Ok(found)
+    }
+
+    fn would_show(&self, missing: &Path) -> bool {
+        let nearest = missing.ancestors().find_map(|it| it.canonicalize().ok());
+        nearest.and_then(|it| self.around(&it.join("_"))).is_some_and(Kind::is_shared)
+    }
+
+    /// An earlier run could have left a link there, to be given whatever it leads to.
+    fn refuse_planted_links(&self, path: &Path) -> Result<()> {
+        let steps = path.ancestors().map(|it| it.components().collect::<PathBuf>());
+        for link in steps.filter(|it| it.is_symlink()) {
+            let folder = link.parent().unwrap_or(&link).canonicalize()?;
+            if self.around(&folder.join("_")) == Some(Kind::Write) {
+                bail!(
+                    "{} is a link, in a folder that the command may write\n\
+                     help: check where it leads, and name that",
+                    link.display()
+                );
+            }
+            // The whole path has been resolved, so this ends.
+            self.refuse_planted_links(&folder.join(link.read_link()?))?;
+        }
+        Ok(())
+    }
+
+    /// A mount point cannot be renamed, so the command cannot move a place from under its name.
+    fn pin_the_way_to(&mut self, real: &Path) {
+        for folder in real.ancestors().skip(1) {
+            if self.around(folder) == Some(Kind::Write) {
+                self.places.entry(folder.to_owned()).or_insert(Kind::Write);
+            }
+        }
+    }
+}
+
+/// Whether a path looks meant for a shell to expand.
+fn is_unexpanded(path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    text.contains(['*', '?', '[', '{', '$']) || text.starts_with('~') && !path.starts_with("~")
+}
+
+/// Root mounts what a link leads to, which would carry the account past the folders closed to it.
+fn refuse_detour(found: &Resolved, account: &Account) -> Result<()> {
+    match found.link_of(account) {
+        Some(link) if !found.is_open_to(account) => bail!(
+            "{} is a link that an earlier command could have planted, into a folder closed to it\n\
+             help: it leads to {}; if that is what you mean, name it",
+            link.display(),
+            found.real.display()
+        ),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,35 @@
+//! The process side of `enforcer run`: starts one command that cannot step around the cgroup
+//! whose programs judge its traffic, and stands in for it towards the caller.
+//!
+//! Invariants:
+//! - Every restriction is in place before the command's first instruction. A step that fails ends
+//!   the launch; none is skipped.
+//! - No restriction depends on the supervisor staying alive.
+//! - The caller's environment is only data until the `execve` that follows the loss of privilege.
+
+mod account;
+mod daemons;
+mod descriptors;
+mod domain;
+mod environment;
+mod exec;
+mod files;
+mod launch;
+mod links;
+mod log;
+mod mirror;
+mod mounts;
+mod privileges;
+mod relay;
+mod seccomp;
+mod signals;
+mod sudo;
+mod supervisor;
+
+pub use account::{Account, sudo_caller};
+pub use daemons::{daemon_places, is_daemon_socket};
+pub use launch::{Launch, SpawnError};
+pub use log::Log;
+pub use signals::exit_like;
+pub use sudo::{caller_environment, elevate};
+pub use supervisor::Child;

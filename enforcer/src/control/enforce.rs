@@ -1,0 +1,70 @@
+//! One round of bringing the kernel in line with a host's policy, for `apply` and the daemon.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use policy::{Cluster, Policy};
+
+use crate::control::discovery;
+use crate::control::discovery::Selection;
+use crate::control::policy_file::{self, Trust};
+use linux::cgroup::{Cgroup, Root};
+use linux::host;
+use loader::{Compiled, Desired, Observed, Plan};
+use tracing::{info, warn};
+
+/// Reads and compiles a policy for the whole host, and prints its warnings. On a node of a cluster
+/// it also gives the policy, to be compiled again when the cluster changes.
+pub fn load(
+    path: &Path,
+    root: &Root,
+    cluster: Option<&Cluster>,
+) -> Result<(Compiled, Option<Policy>)> {
+    let loaded = policy_file::load(path, Trust::RootOnly)?;
+    let compiled = match cluster {
+        Some(cluster) => compile_for(cluster, &loaded.policy)?,
+        None if loaded.policy.needs_cluster() => bail!(
+            "cannot use policy {}: it selects pods or names Services\n\
+             help: only `enforcer daemon --node NAME` follows a cluster",
+            policy_file::name(path)
+        ),
+        None => Compiled::new(&loaded.policy)?,
+    };
+    discovery::refuse_to_cover_the_host(root, &compiled.note)?;
+    if !loaded.warnings.is_empty() {
+        info!("the policy has warnings\n{}", loaded.warnings.trim_end());
+    }
+    for profile in loaded.policy.profiles.iter().filter(|it| !it.allow_hosts.is_empty()) {
+        warn!("`allow_hosts` of the profile {} works only under `run`", profile.name);
+    }
+    for profile in compiled.note.profiles.iter().filter(|profile| profile.is_audit()) {
+        info!("AUDIT MODE: the profile {} denies nothing", profile.name);
+    }
+    Ok((compiled, cluster.map(|_| loaded.policy)))
+}
+
+pub fn compile_for(cluster: &Cluster, policy: &Policy) -> Result<Compiled> {
+    let (resolved, warnings) = policy.resolve(cluster);
+    warnings.iter().for_each(|warning| warn!("{warning}"));
+    let mut compiled = Compiled::new(&resolved)?;
+    compiled.note.cluster = policy.relevant(cluster);
+    Ok(compiled)
+}
+
+/// The steps from what is observed to the policy, and what it selects.
+pub fn plan(
+    root: &Root,
+    observed: &Observed,
+    policy: &Compiled,
+    pods: Selection,
+    watch: impl FnMut(&Cgroup),
+) -> Result<(Plan, Selection)> {
+    let mut selection = discovery::select(root, &policy.note, watch)?;
+    selection.extend(pods);
+    let desired = Desired { policy, selected: &selection.selected, host: &host::addresses()? };
+    let mut plan = loader::plan(observed, &desired);
+    if !selection.faults.is_empty() {
+        plan.retire_nothing();
+    }
+    Ok((plan, selection))
+}

@@ -1,0 +1,100 @@
+//! Reads a policy from disk.
+//!
+//! A read is bounded in size, and unless the policy is only being looked at, it cannot block and
+//! is from a file that no workload could have changed. The file is judged before it is opened.
+
+mod lease;
+mod trust;
+
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use policy::{MAX_POLICY_BYTES, Parsed, Policy};
+use rustix::fs::{OFlags, fcntl_setfl};
+
+pub use self::trust::Trust;
+use linux::descriptor::{await_readable, reopen};
+use linux::text::printable;
+
+pub const DEFAULT_PATH: &str = "/etc/enforcer/policy.toml";
+/// How long a policy that is only being looked at may take to start arriving through a pipe.
+const PIPE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Loaded {
+    pub policy: Policy,
+    /// Rendered without colour, and empty if there are none.
+    pub warnings: String,
+}
+
+/// Reads and validates a policy. If it has mistakes, the error shows them all.
+pub fn load(path: &Path, reader: Trust) -> Result<Loaded> {
+    let bytes = read(path, &reader)?;
+    let name = name(path);
+    match policy::parse(&bytes) {
+        Ok(Parsed { policy, warnings }) => {
+            Ok(Loaded { policy, warnings: warnings.render(&name, &bytes, false) })
+        }
+        Err(errors) => {
+            let errors = errors.render(&name, &bytes, false);
+            bail!("cannot use policy {name}: it is not valid\n\n{}", errors.trim_end())
+        }
+    }
+}
+
+/// The file's bytes, up to one past the limit, which is enough for the parser to refuse it.
+pub fn read(path: &Path, reader: &Trust) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open(path, reader)
+        .and_then(|file| Ok(file.take(MAX_POLICY_BYTES as u64 + 1).read_to_end(&mut bytes)?))
+        .with_context(|| format!("cannot use policy {}", name(path)))?;
+    Ok(bytes)
+}
+
+/// Why `apply` and `daemon` would refuse this file whatever it holds, if they would.
+pub fn objection(path: &Path) -> Option<anyhow::Error> {
+    path.is_file().then(|| open(path, &Trust::RootOnly).err())?
+}
+
+/// The path, fit for a terminal.
+pub fn name(path: &Path) -> String {
+    printable(&path.to_string_lossy()).into_owned()
+}
+
+fn open(path: &Path, reader: &Trust) -> Result<File> {
+    // This opens nothing yet: opening a device can act on it, and opening a FIFO can wait.
+    let handle = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
+    let kind = handle.metadata()?.file_type();
+    let is_pipe = matches!(reader, Trust::Any) && kind.is_fifo();
+    ensure!(
+        kind.is_file() || is_pipe,
+        "it is not a regular file\nhelp: give the path of a TOML file"
+    );
+    if let Some(cause) = reader.objection(path, &handle)? {
+        bail!(
+            "{cause}\nhelp: use a copy that only root can change: \
+             sudo install -D -m 644 {} {DEFAULT_PATH}",
+            name(path)
+        );
+    }
+    let file = match reader {
+        // With no privilege to protect, this has no need of /proc, which a build root may lack.
+        Trust::Any => File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?,
+        _ => reopen(&handle, OFlags::RDONLY | OFlags::NONBLOCK)?,
+    };
+    if is_pipe {
+        ensure!(
+            await_readable(file.as_fd(), Some(PIPE_TIMEOUT)),
+            "it is a pipe, and nothing is writing to it\nhelp: give the path of a TOML file"
+        );
+        fcntl_setfl(&file, OFlags::empty())?;
+    }
+    if matches!(reader, Trust::RootOnly) {
+        lease::hold_off_writers(&file)?;
+    }
+    Ok(file)
+}

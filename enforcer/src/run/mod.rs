@@ -1,0 +1,4 @@
+//! Confines one command.
+
+pub mod broker_process;
+pub mod session;
