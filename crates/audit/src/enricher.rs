@@ -1,28 +1,23 @@
 //! Describes the kernel's events, and the DNS audit's findings, as records.
 
-use std::sync::Arc;
 
-use anyhow::Result;
 use enforcer_common::event::Event;
 use enforcer_common::{Class, Destination, TCP, UDP};
 
 use super::clock::Clock;
 use super::names::{Names, Source};
 use crate::dns::{Alarm, Lookup, Naming};
-use linux::cgroup::Root;
-use loader::Store;
 use records::{Answer, Body, Connection, Dns, Entry, Loss, Process, Rebinding};
 
 const MAX_ANSWERS: usize = 64;
 
 pub struct Enricher {
-    store: Arc<Store>,
     names: Names,
 }
 
 impl Enricher {
-    pub fn new(store: Arc<Store>, root: Root) -> Result<Self> {
-        Ok(Self { store, names: Names::new(root)? })
+    pub fn new(names: Names) -> Self {
+        Self { names }
     }
 
     pub fn tidy(&mut self) {
@@ -30,7 +25,7 @@ impl Enricher {
     }
 
     pub fn lost(&mut self, reason: Loss, weight: (u64, u64), source: Source) -> Entry {
-        let origin = self.names.origin(&self.store, Source { cgroup: source.workload, ..source });
+        let origin = self.names.origin(Source { cgroup: source.workload, ..source });
         Entry::lost(reason, weight, Some(origin))
     }
 
@@ -48,7 +43,7 @@ impl Enricher {
             resolver: capture.server.socket_address(),
             cnames,
             answers: answers.iter().take(MAX_ANSWERS).map(answer).collect(),
-            origin: self.names.origin(&self.store, (&capture).into()),
+            origin: self.names.origin((&capture).into()),
             pid: (capture.pid != 0).then_some(capture.pid),
         };
         Entry {
@@ -60,7 +55,7 @@ impl Enricher {
 
     pub fn alarm(&mut self, alarm: Alarm, clock: Clock) -> Entry {
         let Alarm { answer, name, kind, address, class, previous } = alarm;
-        let origin = self.names.origin(&self.store, (&answer).into());
+        let origin = self.names.origin((&answer).into());
         let alarm =
             Rebinding { name, kind: kind.name(), address, class: class.name(), previous, origin };
         Entry {
@@ -71,7 +66,7 @@ impl Enricher {
     }
 
     pub fn profile(&mut self, revision: u64) -> String {
-        self.names.revision(&self.store, revision).profile.clone()
+        self.names.revision(revision).profile.clone()
     }
 
     pub fn connection(
@@ -82,7 +77,7 @@ impl Enricher {
         clock: Clock,
     ) -> Entry {
         let &Event { workload, destination, decision, .. } = event;
-        let labels = &self.names.revision(&self.store, event.revision).labels;
+        let labels = &self.names.revision(event.revision).labels;
         let target = (destination.protocol != 0).then(|| destination.socket_address());
         let comm = event.comm.split(|&byte| byte == 0).next().unwrap_or_default();
         let connection = Connection {
@@ -96,7 +91,7 @@ impl Enricher {
             rebinding: naming.as_ref().and_then(|it| it.rebinding.then_some(true)),
             name: naming.map(|it| it.name),
             count,
-            origin: self.names.origin(&self.store, event.into()),
+            origin: self.names.origin(event.into()),
             process: (event.pid != 0).then(|| Process {
                 pid: event.pid,
                 uid: event.uid,

@@ -1,26 +1,37 @@
-//! Turns the kernel's events into records, and delivers them.
+//! Turns the kernel's events into records, and delivers them, in a process with no privilege.
 //!
 //! ```text
-//! ring buffer -> fold repeats -> budget -> name -> a queue for each sink -> the sink's thread
+//! ring buffer -> DNS audit -> fold repeats -> budget -> name -> a queue and a thread for each sink
 //! ```
 //!
 //! A decision that is dropped anywhere on the way is counted, and ends up in a `lost` record.
+//!
+//! Only [`controller`] runs with privilege: it starts the process, restarts it, and answers the
+//! questions in `protocol`. All the rest runs in the process, from [`serve`].
 
+mod broker_log;
 mod budget;
 mod clock;
+pub mod controller;
 mod deduplicator;
 pub mod dns;
 mod enricher;
+pub mod health;
+mod http;
 mod lookups;
+mod metrics;
 mod names;
 mod pipeline;
+mod process;
+mod protocol;
 mod queue;
-mod requests;
 pub mod sink;
 mod sink_worker;
 
-pub use self::requests::RequestLog;
+pub use broker_log::RequestLog;
 pub use enricher::protocol;
-pub use lookups::DnsTotals;
-pub use pipeline::{Pipeline, TICK};
-pub use sink_worker::Gauges;
+pub use process::serve;
+pub use protocol::Caller;
+
+/// The role in `enforcer worker audit`.
+pub const ROLE: &str = "audit";

@@ -1,16 +1,17 @@
 //! Feeds captured packets to the DNS auditor, in step with the decisions, and counts what it finds.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use anyhow::Result;
 use enforcer_common::Class;
 use enforcer_common::event::Capture;
 use policy::{Classifier, Policy};
 
 use crate::dns::{Auditor, Counts, Finding, RebindingKind, Rules};
-use loader::{Captures, Store};
+use loader::{Captures, Revision};
+use crate::protocol::{Controller, Question};
 
 /// More than the ring buffer holds, so that a flood cannot make one call endless.
 const MAX_PACKETS: usize = 8192;
@@ -35,7 +36,9 @@ impl DnsTotals {
 
 pub struct Lookups {
     pub auditor: Auditor,
-    store: Arc<Store>,
+    controller: Arc<Controller>,
+    /// Asked for at most once in a tick.
+    host_addresses: OnceCell<Vec<IpAddr>>,
     captures: Captures,
     /// A packet that was taken, and is newer than the decisions read so far.
     ahead: Option<(Capture, Vec<u8>)>,
@@ -47,19 +50,22 @@ pub struct Lookups {
 struct Site {
     classifier: Classifier,
     domains: Vec<String>,
-    store: Arc<Store>,
+}
+
+/// A [`Site`], with the host's addresses as they are now.
+struct SiteNow<'a> {
+    site: &'a Site,
+    host_addresses: &'a [IpAddr],
 }
 
 impl Lookups {
-    pub fn open(store: &Arc<Store>) -> Result<Self> {
-        let (auditor, sites) = Default::default();
-        Ok(Self {
-            auditor,
-            store: Arc::clone(store),
-            captures: Captures::open(store)?,
-            ahead: None,
-            sites,
-        })
+    pub fn new(controller: Arc<Controller>, captures: Captures) -> Self {
+        let (auditor, sites, host_addresses) = Default::default();
+        Self { auditor, controller, host_addresses, captures, ahead: None, sites }
+    }
+
+    pub fn forget_host_addresses(&mut self) {
+        self.host_addresses.take();
     }
 
     /// Audits every packet up to a time. An answer is queued before its process can read it, so
@@ -67,7 +73,7 @@ impl Lookups {
     pub fn catch_up(&mut self, time: u64) -> Vec<Finding> {
         let mut findings = Vec::new();
         for _ in 0..MAX_PACKETS {
-            self.ahead = self.ahead.take().or_else(|| self.captures.next());
+            self.ahead = self.ahead.take().or_else(|| self.captures.take());
             let Some((capture, bytes)) = self.ahead.take_if(|(it, _)| it.time <= time) else {
                 break;
             };
@@ -75,30 +81,32 @@ impl Lookups {
                 self.sites.clear();
             }
             let site = self.sites.entry(capture.revision);
-            let site = site.or_insert_with(|| Site::read(&self.store, capture.revision));
-            findings.extend(self.auditor.see(&capture, &bytes, site));
+            let site = site.or_insert_with(|| Site::read(&self.controller, capture.revision));
+            let ask = || self.controller.ask_or_default(&Question::HostAddresses);
+            let rules = SiteNow { site, host_addresses: self.host_addresses.get_or_init(ask) };
+            findings.extend(self.auditor.see(&capture, &bytes, &rules));
         }
         findings
     }
 }
 
 impl Site {
-    fn read(store: &Arc<Store>, revision: u64) -> Self {
-        let revision = store.revision(revision).ok().flatten().unwrap_or_default();
+    fn read(controller: &Controller, revision: u64) -> Self {
+        let revision: Option<Revision> = controller.ask_or_default(&Question::Revision(revision));
+        let revision = revision.unwrap_or_default();
         let policy = Policy {
             internal_networks: revision.internal_networks,
             nat64_prefixes: revision.nat64_prefixes,
             ..Policy::default()
         };
         let domains = [revision.internal_domains, vec!["localhost".into()]].concat();
-        Self { classifier: Classifier::new(&policy), domains, store: Arc::clone(store) }
+        Self { classifier: Classifier::new(&policy), domains }
     }
 }
 
-impl Rules for Site {
+impl Rules for SiteNow<'_> {
     fn classify(&self, address: IpAddr) -> Class {
-        let judged = self.classifier.judged_as(address);
-        self.classifier.classify(address, self.store.is_host(judged).then_some(judged).as_slice())
+        self.site.classifier.classify(address, self.host_addresses)
     }
 
     fn is_internal(&self, name: &str) -> bool {
@@ -106,6 +114,6 @@ impl Rules for Site {
             name.strip_suffix(domain.as_str())
                 .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
         };
-        self.domains.iter().any(is_under)
+        self.site.domains.iter().any(is_under)
     }
 }

@@ -4,14 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use enforcer_common::event::{Capture, Event};
 use linux::instances::Instances;
 
-use linux::cgroup::Root;
-use linux::cgroup_search::Search;
-use loader::{Revision, Store};
+use loader::Revision;
+use policy::PodIdentity;
 use records::Origin;
+
+use crate::protocol::{Controller, Question};
 
 /// Past this many names, all are forgotten and found again as they are needed.
 const MAX_NAMES: usize = 65_536;
@@ -42,8 +42,7 @@ impl From<&Capture> for Source {
 }
 
 pub struct Names {
-    root: Root,
-    search: Search,
+    controller: Arc<Controller>,
     instances: Instances,
     cgroups: HashMap<u64, String>,
     revisions: HashMap<u64, Arc<Revision>>,
@@ -59,10 +58,9 @@ struct Known {
 }
 
 impl Names {
-    pub fn new(root: Root) -> Result<Self> {
-        let (search, cgroups, revisions, origins) = Default::default();
-        let (instances, tidied) = (Instances::new()?, Instant::now());
-        Ok(Self { root, search, instances, cgroups, revisions, origins, tidied })
+    pub fn new(controller: Arc<Controller>, instances: Instances) -> Self {
+        let (cgroups, revisions, origins) = Default::default();
+        Self { controller, instances, cgroups, revisions, origins, tidied: Instant::now() }
     }
 
     /// Call it often. A name that is needed again is found again, in the kernel or in the tree.
@@ -74,8 +72,8 @@ impl Names {
         self.origins.retain(|_, known| std::mem::take(&mut known.used));
         let sources = || self.origins.keys();
         let cgroups: HashSet<_> =
-            sources().flat_map(|it| [it.anchor, it.workload, it.cgroup]).collect();
-        let revisions: HashSet<_> = sources().map(|it| it.revision).collect();
+            sources().flat_map(|source| [source.anchor, source.workload, source.cgroup]).collect();
+        let revisions: HashSet<_> = sources().map(|source| source.revision).collect();
         self.cgroups.retain(|id, _| cgroups.contains(id));
         self.revisions.retain(|id, _| revisions.contains(id));
     }
@@ -85,25 +83,29 @@ impl Names {
         if self.cgroups.contains_key(&wanted) {
             return;
         }
-        let top = self.cgroups.get(&below).and_then(|name| self.root.get(name.as_ref()).ok());
-        for cgroup in top.map(|top| self.search.find(top, wanted)).unwrap_or_default() {
-            self.cgroups.entry(cgroup.id).or_insert_with(|| cgroup.label());
+        let Some(below) = self.cgroups.get(&below).cloned() else {
+            return;
+        };
+        let found: Vec<_> = self.controller.ask_or_default(&Question::FindCgroup { wanted, below });
+        for (id, name) in found {
+            self.cgroups.entry(id).or_insert(name);
         }
     }
 
-    pub fn revision(&mut self, store: &Store, id: u64) -> Arc<Revision> {
+    pub fn revision(&mut self, id: u64) -> Arc<Revision> {
         // Labels can be large, and only the latest few revisions are ever asked for.
         if !self.revisions.contains_key(&id) && self.revisions.len() > 1024 {
             self.revisions.clear();
         }
         let read = || {
             let unknown = || Revision { profile: "unknown".into(), ..Revision::default() };
-            Arc::new(store.revision(id).ok().flatten().unwrap_or_else(unknown))
+            let revision: Option<_> = self.controller.ask_or_default(&Question::Revision(id));
+            Arc::new(revision.unwrap_or_else(unknown))
         };
         Arc::clone(self.revisions.entry(id).or_insert_with(read))
     }
 
-    pub fn origin(&mut self, store: &Store, source: Source) -> Arc<Origin> {
+    pub fn origin(&mut self, source: Source) -> Arc<Origin> {
         if let Some(Known { origin, expiry, used }) = self.origins.get_mut(&source)
             && expiry.is_none_or(|at| Instant::now() < at)
         {
@@ -114,7 +116,10 @@ impl Names {
             self.cgroups.clear();
         }
         for id in [source.anchor, source.workload] {
-            self.cgroups.extend(store.cgroup_name(id).ok().flatten().map(|name| (id, name)));
+            if !self.cgroups.contains_key(&id) {
+                let name: Option<_> = self.controller.ask_or_default(&Question::CgroupName(id));
+                self.cgroups.extend(name.map(|name| (id, name)));
+            }
         }
         self.look_for(source.workload, source.anchor);
         self.look_for(source.cgroup, source.workload);
@@ -124,12 +129,16 @@ impl Names {
             format!("{}/#{}", name(source.anchor).unwrap_or_default(), source.workload)
         });
         let cgroup = name(source.cgroup).unwrap_or_else(|| workload.clone());
-        let (pod, container) = (store.pod(source.anchor).ok().flatten(), container(&cgroup));
+        let pod: Option<PodIdentity> = self.controller.ask_or_default(&Question::Pod(source.anchor));
+        let container = container(&cgroup);
         let in_pod = container.as_ref().filter(|_| pod.is_some());
-        let container_name = in_pod.and_then(|id| store.container_name(source.anchor, id).ok()?);
+        let container_name = in_pod.and_then(|id| {
+            let question = Question::ContainerName { pod: source.anchor, container: id.clone() };
+            self.controller.ask_or_default(&question)
+        });
         let expiry = in_pod.filter(|_| container_name.is_none()).map(|_| Instant::now() + UNNAMED);
         let origin = Arc::new(Origin {
-            profile: self.revision(store, source.revision).profile.clone(),
+            profile: self.revision(source.revision).profile.clone(),
             instance: self.instances.of(source.workload),
             unit: unit(&cgroup),
             container,
@@ -154,7 +163,7 @@ fn unit(cgroup: &str) -> Option<String> {
 
 /// The id in `docker-ID.scope`, `libpod-ID`, `cri-containerd-ID.scope`, a bare `ID` and the like.
 fn container(cgroup: &str) -> Option<String> {
-    let is_id = |word: &&str| word.len() == 64 && word.bytes().all(|it| it.is_ascii_hexdigit());
+    let is_id = |word: &&str| word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
     cgroup.split(['/', '-', '.']).find(is_id).map(str::to_owned)
 }
 

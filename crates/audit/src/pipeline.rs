@@ -1,23 +1,25 @@
 //! Moves decisions from the kernel to the sinks' queues. Nothing here waits for a sink.
 
+use std::cell::LazyCell;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-
-use super::budget::Budgets;
-use super::clock::Clock;
-use super::deduplicator::Deduplicator;
-use super::enricher::Enricher;
-use super::lookups::{DnsTotals, Lookups};
-use super::names::Source;
-use super::sink::Sink;
-use super::sink_worker::{Gauges, SinkHandle};
-use crate::dns::Finding;
-use linux::cgroup::Root;
-use loader::{Dropped, Events, Store};
+use linux::instances::Instances;
+use loader::{Captures, Dropped, Events};
 use records::{Entry, Loss};
 use tracing::warn;
+
+use crate::budget::Budgets;
+use crate::clock::Clock;
+use crate::deduplicator::Deduplicator;
+use crate::dns::Finding;
+use crate::enricher::Enricher;
+use crate::lookups::{DnsTotals, Lookups};
+use crate::names::{Names, Source};
+use crate::protocol::{Controller, Question};
+use crate::queue::Queued;
+use crate::sink_worker::{Gauges, SinkHandle};
 
 /// How often to call [`Pipeline::tick`]. The kernel does not wake the reader.
 pub const TICK: Duration = Duration::from_millis(10);
@@ -29,7 +31,7 @@ const BATCH: usize = 4096;
 const MAX_BATCHES: usize = 16;
 
 pub struct Pipeline {
-    store: Arc<Store>,
+    controller: Arc<Controller>,
     events: Events,
     enricher: Enricher,
     deduplicator: Deduplicator,
@@ -44,27 +46,25 @@ pub struct Pipeline {
 
 impl Pipeline {
     /// `budget` is in records a second for each workload, and zero lifts it.
-    pub fn start(
-        store: Arc<Store>,
-        root: Root,
-        sinks: Vec<Box<dyn Sink>>,
+    pub fn new(
+        controller: Arc<Controller>,
+        (events, captures): (Events, Captures),
+        instances: Instances,
+        sinks: Vec<SinkHandle>,
         budget: u32,
-    ) -> Result<Self> {
-        let taken = store.taken().context("cannot read the audit's accounts")?;
-        store.close_accounts_but(&sinks.iter().map(|sink| sink.kind() as u64).collect())?;
-        let start = |sink| SinkHandle::start(sink, &store, taken);
-        Ok(Self {
-            sinks: sinks.into_iter().map(start).collect::<Result<_>>()?,
-            events: Events::open(&store)?,
-            enricher: Enricher::new(Arc::clone(&store), root)?,
+    ) -> Self {
+        Self {
+            sinks,
+            events,
+            enricher: Enricher::new(Names::new(Arc::clone(&controller), instances)),
             deduplicator: Deduplicator::default(),
             budgets: Budgets::new(budget),
             alarms: Budgets::new(ALARMS_A_SECOND),
-            lookups: Lookups::open(&store)?,
+            lookups: Lookups::new(Arc::clone(&controller), captures),
             dns_totals: Arc::default(),
             settled: Instant::now(),
-            store,
-        })
+            controller,
+        }
     }
 
     pub fn gauges(&self) -> Vec<Arc<Gauges>> {
@@ -76,6 +76,7 @@ impl Pipeline {
     }
 
     pub fn tick(&mut self) {
+        self.lookups.forget_host_addresses();
         for _ in 0..MAX_BATCHES {
             let started = Clock::now().since_boot();
             let events = self.events.take(BATCH);
@@ -130,10 +131,10 @@ impl Pipeline {
         }
     }
 
-    pub fn send(&self, entries: Vec<Entry>) {
-        let entries: Vec<_> = entries.into_iter().map(Arc::new).collect();
-        if !entries.is_empty() {
-            self.sinks.iter().for_each(|sink| sink.queue.push(&entries));
+    pub fn send(&self, records: Vec<impl Into<Queued>>) {
+        let records: Vec<_> = records.into_iter().map(|record| Arc::new(record.into())).collect();
+        if !records.is_empty() {
+            self.sinks.iter().for_each(|sink| sink.push(&records));
         }
     }
 
@@ -144,7 +145,8 @@ impl Pipeline {
         let mut entries = Vec::new();
         let findings = self.lookups.auditor.expire(now);
         self.describe(findings, &mut entries);
-        self.lookups.auditor.retain(|workload| self.store.has_tally(workload));
+        let live = LazyCell::new(|| self.controller.ask::<HashSet<u64>>(&Question::Workloads));
+        self.lookups.auditor.retain(|id| live.as_ref().map_or(true, |live| live.contains(&id)));
         for (event, naming, count) in self.deduplicator.flush() {
             self.budgets.charge(event.workload);
             entries.push(self.enricher.connection(&event, naming, count, clock));
@@ -154,27 +156,24 @@ impl Pipeline {
                 entries.push(self.enricher.lost(Loss::Budget, refused, source));
             }
         }
-        let taken = self.store.take_drops(|Dropped { anchor, workload, events, captures }| {
-            let revision = self.store.revision_of(anchor);
+        let drops = self.controller.ask(&Question::TakeDrops).unwrap_or_else(|error| {
+            warn!("cannot read how many events the kernel dropped: {error}");
+            Vec::new()
+        });
+        for Dropped { anchor, workload, revision, events, captures } in drops {
             let source = Source { anchor, workload, cgroup: workload, revision };
             self.dns_totals.lock().dropped += captures;
             entries.push(self.enricher.lost(Loss::BufferFull, (events, captures), source));
-        });
-        if let Err(error) = taken {
-            warn!("cannot read how many events the kernel dropped: {error}");
         }
         self.enricher.tidy();
         self.send(entries);
     }
 
-    /// Delivers all that is waiting, unless a sink stalls for `patience`. False if a sink could not.
-    pub fn finish(mut self, patience: Option<Duration>) -> bool {
+    /// Delivers all that is waiting, however long that takes. False if a sink failed.
+    pub fn finish(mut self) -> bool {
         self.tick();
         self.settle(u64::MAX);
-        self.sinks.iter().for_each(|sink| sink.queue.close());
-        let closed = Instant::now();
-        let delivered: Vec<_> =
-            self.sinks.into_iter().map(|sink| sink.join(closed, patience)).collect();
-        !delivered.contains(&false)
+        self.sinks.iter().for_each(SinkHandle::close);
+        self.sinks.into_iter().map(SinkHandle::join).filter(|delivered| !delivered).count() == 0
     }
 }

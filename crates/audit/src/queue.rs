@@ -9,6 +9,18 @@ use records::Entry;
 /// Some seconds of a workload's whole budget, in about 8 MiB.
 const CAPACITY: usize = 32_768;
 
+pub struct Queued {
+    pub entry: Entry,
+    /// How many of the controller's messages it accounts for.
+    pub messages: u64,
+}
+
+impl From<Entry> for Queued {
+    fn from(entry: Entry) -> Self {
+        Self { entry, messages: 0 }
+    }
+}
+
 #[derive(Default)]
 pub struct Queue {
     waiting: Mutex<Waiting>,
@@ -17,26 +29,29 @@ pub struct Queue {
 
 #[derive(Default)]
 pub struct Waiting {
-    pub entries: Vec<Arc<Entry>>,
+    pub entries: Vec<Arc<Queued>>,
     /// The decisions, and the records of other types, that did not fit.
     pub missed: (u64, u64),
+    /// How many of the controller's messages were among those.
+    pub missed_messages: u64,
     shares: HashMap<u64, usize>,
     closed: bool,
 }
 
 impl Queue {
-    pub fn push(&self, entries: &[Arc<Entry>]) {
+    pub fn push<'a>(&self, entries: impl IntoIterator<Item = &'a Arc<Queued>>) {
         let mut guard = self.lock();
         let waiting = &mut *guard;
-        for entry in entries {
+        for queued in entries {
             // As in the ring buffer, a workload may hold only as much as is still free.
-            let share = waiting.shares.entry(entry.workload).or_default();
+            let share = waiting.shares.entry(queued.entry.workload).or_default();
             if *share + waiting.entries.len() < CAPACITY {
                 *share += 1;
-                waiting.entries.push(Arc::clone(entry));
+                waiting.entries.push(Arc::clone(queued));
             } else {
-                waiting.missed.0 += entry.body.decisions();
-                waiting.missed.1 += entry.body.other_records();
+                waiting.missed.0 += queued.entry.body.decisions();
+                waiting.missed.1 += queued.entry.body.other_records();
+                waiting.missed_messages += queued.messages;
             }
         }
         self.changed.notify_all();
@@ -44,16 +59,16 @@ impl Queue {
 
     /// Waits for anything to deliver. `None` once it is closed and empty.
     pub fn take(&self) -> Option<Waiting> {
-        let is_idle = |it: &mut Waiting| it.entries.is_empty() && !it.closed;
+        let is_idle = |waiting: &mut Waiting| waiting.entries.is_empty() && !waiting.closed;
         let waited = self.changed.wait_while(self.lock(), is_idle);
         let mut waiting = waited.unwrap_or_else(PoisonError::into_inner);
         let empty = Waiting { closed: waiting.closed, ..Waiting::default() };
-        Some(std::mem::replace(&mut *waiting, empty)).filter(|it| !it.entries.is_empty())
+        Some(std::mem::replace(&mut *waiting, empty)).filter(|waiting| !waiting.entries.is_empty())
     }
 
     /// Sleeps before a retry. False if it is closed, and there will be none.
     pub fn pause(&self, time: Duration) -> bool {
-        let waited = self.changed.wait_timeout_while(self.lock(), time, |it| !it.closed);
+        let waited = self.changed.wait_timeout_while(self.lock(), time, |waiting| !waiting.closed);
         !waited.unwrap_or_else(PoisonError::into_inner).0.closed
     }
 
@@ -73,8 +88,8 @@ mod tests {
     use records::Loss;
 
     /// Each stands for one decision.
-    fn entries(workload: u64, count: usize) -> Vec<Arc<Entry>> {
-        let entry = Arc::new(Entry { workload, ..Entry::lost(Loss::Budget, (1, 0), None) });
+    fn entries(workload: u64, count: usize) -> Vec<Arc<Queued>> {
+        let entry = Arc::new(Entry { workload, ..Entry::lost(Loss::Budget, (1, 0), None) }.into());
         vec![entry; count]
     }
 
@@ -85,7 +100,7 @@ mod tests {
         queue.push(&entries(2, 1));
         let waiting = queue.take().unwrap();
         assert_eq!((waiting.entries.len(), waiting.missed), (CAPACITY / 2 + 1, (1, 0)));
-        assert_eq!(waiting.entries.last().unwrap().workload, 2);
+        assert_eq!(waiting.entries.last().unwrap().entry.workload, 2);
     }
 
     #[test]

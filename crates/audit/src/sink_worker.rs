@@ -1,22 +1,23 @@
-//! One sink with its queue, its thread and its account. It numbers the records that it delivers.
+//! One sink with its queue and its thread, which numbers the records that it delivers.
+//!
+//! After each write the thread tells the controller how far it has got. So if this process dies, the
+//! next knows exactly what the sink has missed.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
-
-use super::queue::Queue;
-use super::sink::{Refused, Sink, SinkKind};
-use loader::{SinkCursor, Store};
 use records::{Body, Entry, Loss, Record};
 use tracing::{info, warn};
 
+use crate::protocol::{Controller, Progress, Question};
+use crate::queue::{Queue, Queued};
+use crate::sink::{Refused, Sink, SinkKind};
+
 const MAX_BATCH: usize = 1024;
 const FIRST_RETRY: Duration = Duration::from_millis(50);
-/// Within the 30 seconds that Kubernetes gives a pod to stop.
-const LONGEST_FINISH: Duration = Duration::from_secs(20);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 
 /// How a sink is doing, for the metrics.
@@ -30,8 +31,10 @@ pub struct Gauges {
 }
 
 pub struct SinkHandle {
-    pub queue: Arc<Queue>,
     pub gauges: Arc<Gauges>,
+    queue: Arc<Queue>,
+    /// A workload whose records this sink does not get.
+    muted: Option<u64>,
     thread: JoinHandle<bool>,
 }
 
@@ -39,34 +42,31 @@ struct SinkWorker {
     sink: Box<dyn Sink>,
     queue: Arc<Queue>,
     gauges: Arc<Gauges>,
-    store: Arc<Store>,
-    account: SinkCursor,
+    controller: Arc<Controller>,
+    progress: Progress,
     host: String,
     /// The pause after the next failure. It outlasts a batch, since a refusal leads to another.
     retry: Duration,
 }
 
 impl SinkHandle {
-    /// `taken` is how many decisions earlier readers took from the kernel.
-    pub fn start(mut sink: Box<dyn Sink>, store: &Arc<Store>, taken: u64) -> Result<Self> {
+    /// `earlier` is how far the sink had got under earlier audits, and `given` is what those had.
+    pub fn start(
+        mut sink: Box<dyn Sink>,
+        controller: Arc<Controller>,
+        earlier: Option<Progress>,
+        given: Progress,
+        muted: Option<u64>,
+    ) -> Result<Self> {
         let kind = sink.kind();
-        let pinned = store.account(kind as u64)?;
-        let mut account = pinned.unwrap_or(SinkCursor { seq: 0, decisions: taken });
-        if let Some(found) = sink.written_after(account.seq) {
-            account.seq = account.seq.max(found.seq);
-            // With no account, the log is from before a reboot or a detach, and only its numbers carry on.
-            account.decisions += if pinned.is_some() { found.decisions } else { 0 };
-        }
-        account.decisions = account.decisions.min(taken);
-        store.set_account(kind as u64, &account)?;
+        let found = sink.written_after(earlier.map_or(0, |progress| progress.seq));
+        let progress = resume(earlier, found, given);
+        controller.ask::<()>(&Question::Advance(progress))?;
 
         let queue = Arc::new(Queue::default());
-        if taken > account.decisions {
-            queue.push(&[Arc::new(Entry::lost(
-                Loss::Restart,
-                (taken - account.decisions, 0),
-                None,
-            ))]);
+        let missing = (given.decisions - progress.decisions, given.messages - progress.messages);
+        if missing != (0, 0) {
+            queue.push([&lost(Loss::Restart, missing, missing.1)]);
         }
         let (failing, written, lost) = Default::default();
         let gauges = Arc::new(Gauges { kind, failing, written, lost });
@@ -74,42 +74,55 @@ impl SinkHandle {
             sink,
             queue: Arc::clone(&queue),
             gauges: Arc::clone(&gauges),
-            store: Arc::clone(store),
-            account,
+            controller,
+            progress,
             host: nix::unistd::gethostname()?.to_string_lossy().into_owned(),
             retry: FIRST_RETRY,
         };
         let thread = thread::Builder::new().name(kind.name().into()).spawn(|| worker.run())?;
-        Ok(Self { queue, gauges, thread })
+        Ok(Self { gauges, queue, muted, thread })
     }
 
-    /// Waits for a closed queue to be delivered. False if some of it was not.
-    ///
-    /// With a `patience`, it gives up on a sink that has taken nothing for that long since `closed`,
-    /// and on any after [`LONGEST_FINISH`].
-    pub fn join(self, closed: Instant, patience: Option<Duration>) -> bool {
-        let (mut written, mut progressed) = (self.gauges.written.load(Relaxed), closed);
-        while let Some(patience) = patience
-            && !self.thread.is_finished()
-        {
-            let now = self.gauges.written.load(Relaxed);
-            if std::mem::replace(&mut written, now) != now {
-                progressed = Instant::now();
-            }
-            if progressed.elapsed() > patience || closed.elapsed() > LONGEST_FINISH {
-                return false;
-            }
-            thread::sleep(Duration::from_millis(1));
-        }
+    /// Never waits.
+    pub fn push(&self, records: &[Arc<Queued>]) {
+        self.queue.push(records.iter().filter(|queued| Some(queued.entry.workload) != self.muted));
+    }
+
+    /// No record follows.
+    pub fn close(&self) {
+        self.queue.close();
+    }
+
+    /// Waits for a closed sink to take all of its records. False if it failed to.
+    pub fn join(self) -> bool {
         self.thread.join().unwrap_or(false)
     }
+}
+
+/// Where a sink carries on from. `found` is what its log holds beyond `earlier`, as when an audit
+/// was killed just after a write.
+fn resume(earlier: Option<Progress>, found: Option<Progress>, given: Progress) -> Progress {
+    let found = found.unwrap_or_default();
+    match earlier {
+        Some(earlier) => Progress {
+            seq: earlier.seq.max(found.seq),
+            decisions: (earlier.decisions + found.decisions).min(given.decisions),
+            messages: (earlier.messages + found.messages).min(given.messages),
+        },
+        // The log is from before a reboot or a detach, so only its numbers carry on.
+        None => Progress { seq: found.seq, ..given },
+    }
+}
+
+fn lost(reason: Loss, weight: (u64, u64), messages: u64) -> Arc<Queued> {
+    Arc::new(Queued { entry: Entry::lost(reason, weight, None), messages })
 }
 
 impl SinkWorker {
     fn run(mut self) -> bool {
         while let Some(mut waiting) = self.queue.take() {
             if waiting.missed != (0, 0) {
-                waiting.entries.push(Arc::new(Entry::lost(Loss::Sink, waiting.missed, None)));
+                waiting.entries.push(lost(Loss::Sink, waiting.missed, waiting.missed_messages));
             }
             if !self.deliver(&waiting.entries) {
                 return false;
@@ -120,16 +133,16 @@ impl SinkWorker {
     }
 
     /// Retries for as long as the queue is open.
-    fn deliver(&mut self, mut entries: &[Arc<Entry>]) -> bool {
+    fn deliver(&mut self, mut entries: &[Arc<Queued>]) -> bool {
         let name = self.gauges.kind.name();
         while !entries.is_empty() {
-            let numbered = entries.iter().zip(self.account.seq + 1..).take(MAX_BATCH);
+            let numbered = entries.iter().zip(self.progress.seq + 1..).take(MAX_BATCH);
             let records: Vec<_> = numbered
-                .map(|(entry, seq)| Record {
-                    time: entry.time,
+                .map(|(queued, seq)| Record {
+                    time: queued.entry.time,
                     seq,
                     host: &self.host,
-                    body: &entry.body,
+                    body: &queued.entry.body,
                 })
                 .collect();
             match self.sink.write(&records) {
@@ -170,33 +183,57 @@ impl SinkWorker {
 
     /// Passes over a batch of which the sink refused some, and queues a `lost` record for those. If
     /// only a part was refused, the heaviest are assumed, so that a loss is never understated.
-    fn write_off(&mut self, batch: &[Arc<Entry>], rejected: usize) {
+    fn write_off(&mut self, batch: &[Arc<Queued>], rejected: usize) {
         let split = |weigh: fn(&Body) -> u64| -> (u64, u64) {
-            let mut weights: Vec<_> = batch.iter().map(|it| weigh(&it.body)).collect();
+            let mut weights: Vec<_> = batch.iter().map(|queued| weigh(&queued.entry.body)).collect();
             weights.sort_unstable();
             let (kept, lost) = weights.split_at(batch.len() - rejected);
             (kept.iter().sum(), lost.iter().sum())
         };
-        let (kept, lost) = split(Body::decisions);
-        let weight = (lost, split(Body::other_records).1);
-        self.queue.push(&[Arc::new(Entry::lost(Loss::Sink, weight, None))]);
-        self.account.seq += batch.len() as u64;
-        self.account.decisions += kept;
+        let (kept, refused) = split(Body::decisions);
+        let weight = (refused, split(Body::other_records).1);
+        let messages = batch.iter().map(|queued| queued.messages).sum();
+        self.queue.push([&lost(Loss::Sink, weight, messages)]);
+        self.progress.seq += batch.len() as u64;
+        self.progress.decisions += kept;
         self.gauges.written.fetch_add((batch.len() - rejected) as u64, Relaxed);
         self.gauges.lost.fetch_add(split(Body::lost).0, Relaxed);
-        self.store_account();
+        self.report_progress();
     }
 
-    fn settle(&mut self, written: &[Arc<Entry>]) {
-        self.account.seq += written.len() as u64;
-        self.account.decisions += written.iter().map(|it| it.body.decisions()).sum::<u64>();
+    fn settle(&mut self, written: &[Arc<Queued>]) {
+        self.progress.seq += written.len() as u64;
+        self.progress.decisions += written.iter().map(|queued| queued.entry.body.decisions()).sum::<u64>();
+        self.progress.messages += written.iter().map(|queued| queued.messages).sum::<u64>();
         self.gauges.written.fetch_add(written.len() as u64, Relaxed);
-        self.gauges.lost.fetch_add(written.iter().map(|it| it.body.lost()).sum(), Relaxed);
-        self.store_account();
+        self.gauges.lost.fetch_add(written.iter().map(|queued| queued.entry.body.lost()).sum(), Relaxed);
+        self.report_progress();
     }
 
-    fn store_account(&self) {
-        // The next write stores it again, and a stale account only overstates a loss.
-        let _ = self.store.set_account(self.gauges.kind as u64, &self.account);
+    fn report_progress(&self) {
+        // The next write reports it again, and stale progress only overstates a loss.
+        let _ = self.controller.ask::<()>(&Question::Advance(self.progress));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn progress(seq: u64, decisions: u64, messages: u64) -> Progress {
+        Progress { seq, decisions, messages }
+    }
+
+    #[test]
+    fn a_write_that_was_not_reported_is_not_declared_lost() {
+        let (earlier, found, given) = (progress(5, 4, 1), progress(8, 2, 1), progress(0, 9, 3));
+        assert_eq!(resume(Some(earlier), Some(found), given), progress(8, 6, 2));
+        assert_eq!(resume(Some(earlier), None, given), earlier);
+    }
+
+    #[test]
+    fn a_new_sink_has_lost_nothing_and_carries_on_an_older_logs_numbers() {
+        let (found, given) = (progress(8, 7, 1), progress(0, 9, 3));
+        assert_eq!(resume(None, Some(found), given), progress(8, 9, 3));
     }
 }

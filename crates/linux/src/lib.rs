@@ -13,3 +13,4 @@ pub mod seccomp;
 pub mod sockets;
 pub mod stderr;
 pub mod text;
+pub mod worker;

@@ -40,15 +40,21 @@ pub struct Desired<'a> {
 
 impl Compiled {
     pub fn new(policy: &Policy) -> Result<Self> {
+        Self::of_all(&[policy])
+    }
+
+    /// The profiles of several policies, each with its own policy's networks. The hash is the first's.
+    pub fn of_all(policies: &[&Policy]) -> Result<Self> {
         let mut needs = Needs::default();
-        let compiled = policy.profiles.iter().map(|profile| {
+        let profiles = policies.iter().flat_map(|&of| of.profiles.iter().map(move |one| (of, one)));
+        let compiled = profiles.map(|(policy, profile)| {
             let (note, contents) = compile(policy, profile)?;
             needs.add_profile(note.table, &contents)?;
             Ok((note, contents))
         });
         let (profiles, contents) = compiled.collect::<Result<_>>()?;
-        let note =
-            PolicyMetadata { hash: policy.hash.clone(), profiles, ..PolicyMetadata::default() };
+        let hash = policies.first().map(|first| first.hash.clone()).unwrap_or_default();
+        let note = PolicyMetadata { hash, profiles, ..PolicyMetadata::default() };
         needs.add_note(&note)?;
         Ok(Self { note, contents })
     }

@@ -33,11 +33,11 @@ mod tables;
 mod tallies;
 
 pub use apply::{Uncovered, keep_books};
-pub use debug::is_on as debugging;
+pub use debug::{is_on as debugging, logger as debug_logger};
 pub use desired::{Compiled, Desired, Selected};
 pub use events::{Captures, Events};
 pub use inspect::SocketStates;
-pub use ledger::{Dropped, SinkCursor};
+pub use ledger::{Dropped, SinkCursor, SinkCursors};
 pub use notes::{PolicyMetadata, Revision};
 pub use object::Size;
 pub use observe::{Covered, Observed};

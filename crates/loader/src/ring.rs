@@ -4,6 +4,7 @@
 
 use std::io;
 use std::num::NonZeroUsize;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
@@ -18,7 +19,10 @@ pub struct Positions {
 }
 
 pub fn positions(pin: &Path) -> io::Result<Positions> {
-    let ring = sys::get(pin)?;
+    positions_of(sys::get(pin)?.as_fd())
+}
+
+pub fn positions_of(ring: BorrowedFd<'_>) -> io::Result<Positions> {
     let size = NonZeroUsize::new(rustix::param::page_size()).ok_or(io::ErrorKind::Unsupported)?;
     // The reader's position starts the first page, and the writers' the second.
     let first_word = |page: usize| -> io::Result<u64> {
@@ -26,7 +30,7 @@ pub fn positions(pin: &Path) -> io::Result<Positions> {
         // SAFETY: the new mapping overlaps nothing, is read within its length, and is then unused.
         unsafe {
             let memory =
-                mmap(None, size, ProtFlags::PROT_READ, MapFlags::MAP_SHARED, &ring, offset)?;
+                mmap(None, size, ProtFlags::PROT_READ, MapFlags::MAP_SHARED, ring, offset)?;
             let word = memory.cast::<u64>().read_volatile();
             munmap(memory, size.get())?;
             Ok(word)

@@ -30,7 +30,14 @@ pub struct StateDir(PathBuf);
 
 /// Released when it is dropped, or when its process dies.
 #[derive(Debug)]
-pub struct Lock(#[expect(dead_code, reason = "the open file is the lock")] File);
+pub struct Lock(File);
+
+/// A process that is given the descriptor shares the lock.
+impl std::os::fd::AsFd for Lock {
+    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
 
 impl StateDir {
     /// The directory as it is, which may not exist.

@@ -141,8 +141,9 @@ impl Store {
         !matches!(self.maps.tallies.get(&workload), Ok(None))
     }
 
-    pub fn is_host(&self, address: std::net::IpAddr) -> bool {
-        matches!(self.maps.host.get(&address.into()), Ok(Some(_)))
+    /// The addresses in the `host` class.
+    pub fn host_addresses(&self) -> io::Result<Vec<std::net::IpAddr>> {
+        Ok(self.maps.host.keys()?.into_iter().map(|key| { key.data }.into()).collect())
     }
 
     pub fn tallies(&self) -> io::Result<Vec<(u64, Counters)>> {

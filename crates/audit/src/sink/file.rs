@@ -3,42 +3,31 @@
 //! A file only ever gains whole lines: what a full disk or a kill cuts short is taken back. Only
 //! writing ever waits for a reader, and never opening.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use rustix::fs::OFlags;
+use anyhow::{Context, Result, bail, ensure};
+use linux::descriptor::await_writable;
+use linux::text::is_printable;
+use records::{Body, Loss, Record};
 use serde::{Deserialize, Serialize};
 use serde_json::ser::{Formatter, Serializer};
 
-use super::{Sink, SinkKind};
-use linux::descriptor::{await_writable, reopen};
-use linux::log_file::Target;
-use linux::text::is_printable;
-use loader::SinkCursor;
-use records::Record;
+use super::{LogAccess, Sink, SinkKind};
+use crate::protocol::Progress;
 
 /// One write is at most this much, or one line, so that is how far back recovery needs to look.
 const MAX_WRITE_BYTES: usize = 256 << 10;
 /// How long a pipe may be full before its sink counts as failing.
 const STUCK_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often a FIFO that has had no reader is tried again.
+const READER_INTERVAL: Duration = Duration::from_millis(50);
 
-#[derive(Clone, Copy, Debug)]
-pub struct Rotation {
-    pub max_bytes: u64,
-    /// How many older files to keep, as `FILE.1` and on.
-    pub keep: u32,
-}
-
-pub struct LogFile {
-    target: Target,
-    rotation: Option<Rotation>,
-    /// Whether other processes may append to it too.
-    shared: bool,
+pub struct LogFile<Access> {
+    target: Access,
     /// Whether the last line written is incomplete.
     torn: bool,
     /// Whether the last write failed for want of a reader.
@@ -46,50 +35,18 @@ pub struct LogFile {
     lines: Vec<u8>,
 }
 
-impl LogFile {
-    /// The daemon's log, which follows its name. `-` is standard output.
-    pub fn exclusive(path: &Path, rotation: Option<Rotation>) -> Result<Self> {
-        Ok(Self { rotation, shared: false, ..Self::shared(path, None)? })
-    }
-
-    /// A log that several runs may have open. It is opened once, whatever becomes of its name.
-    /// `caller` is the user behind sudo, whose own file it may be.
-    pub fn shared(path: &Path, caller: Option<u32>) -> Result<Self> {
-        let target = Target::open(path, caller)?;
-        Ok(Self {
-            target,
-            rotation: None,
-            shared: true,
-            torn: false,
-            unread: false,
-            lines: Vec::new(),
-        })
-    }
-
-    pub fn file(&self) -> &File {
-        self.target.file()
-    }
-
-    /// Follows the path if logrotate has moved the file, and rotates it if `more` would overfill it.
-    fn make_room(&mut self, more: u64) -> Result<()> {
-        if self.shared || !self.target.is_own_file() {
-            return Ok(());
-        }
-        self.target.follow_name()?;
-        let size = self.target.file().metadata()?.len();
-        if let Some(Rotation { max_bytes, keep }) = self.rotation
-            && size > 0
-            && size + more > max_bytes
-        {
-            self.target.rotate(keep)?;
-        }
-        Ok(())
+impl<Access: LogAccess> LogFile<Access> {
+    pub fn new(target: Access) -> Self {
+        Self { target, torn: false, unread: false, lines: Vec::new() }
     }
 
     /// Fails once, so that the sink shows as failing, and at the next try waits for good.
     fn await_reader(&mut self) -> Result<()> {
         let may_wait = std::mem::replace(&mut self.unread, true);
-        self.target.connect(may_wait).context("cannot open the FIFO")?;
+        while !self.target.connect().context("cannot open the FIFO")? {
+            ensure!(may_wait, "cannot open the FIFO: nothing is reading it");
+            thread::sleep(READER_INTERVAL);
+        }
         if !await_writable(self.target.file().as_fd(), (!may_wait).then_some(STUCK_TIMEOUT)) {
             bail!("nothing is reading it");
         }
@@ -98,10 +55,10 @@ impl LogFile {
     }
 
     fn encode(&mut self, records: &[Record<'_>]) -> Result<()> {
-        let limit = match self.rotation {
+        let limit = match self.target.shape().max_bytes {
             // A pipe takes this much whole, so no other writer's bytes land within a line.
-            _ if self.target.is_stream() => libc::PIPE_BUF,
-            Some(rotation) => MAX_WRITE_BYTES.min(rotation.max_bytes as usize / 8),
+            _ if self.target.shape().is_stream => libc::PIPE_BUF,
+            Some(max_bytes) => MAX_WRITE_BYTES.min(max_bytes as usize / 8),
             None => MAX_WRITE_BYTES,
         };
         self.lines.clear();
@@ -120,30 +77,28 @@ impl LogFile {
     fn take_back(&mut self, bytes: usize) {
         let file = self.target.file();
         let shorten = || file.set_len(file.metadata()?.len().saturating_sub(bytes as u64));
-        self.torn = bytes > 0 && (!self.target.is_own_file() || self.shared || shorten().is_err());
+        self.torn = bytes > 0 && (!self.target.shape().follows_its_name() || shorten().is_err());
     }
 
-    fn tail(&self) -> io::Result<Vec<u8>> {
-        if !self.target.is_own_file() {
-            return Err(io::ErrorKind::Unsupported.into());
-        }
-        let reader = reopen(self.target.file(), OFlags::RDONLY | OFlags::NONBLOCK)?;
-        let size = reader.metadata()?.len();
-        let mut tail = vec![0; size.min(2 * MAX_WRITE_BYTES as u64) as usize];
-        let start = size - tail.len() as u64;
-        reader.read_exact_at(&mut tail, start).map(|()| tail)
+    /// The bytes before `end`, or before the end of the file, as far back as recovery looks.
+    fn tail(&self, end: Option<u64>) -> Result<Vec<u8>> {
+        let reader = self.target.reader()?;
+        let end = end.map_or_else(|| reader.metadata().map(|file| file.len()), Ok)?;
+        let mut tail = vec![0; end.min(2 * MAX_WRITE_BYTES as u64) as usize];
+        let start = end - tail.len() as u64;
+        Ok(reader.read_exact_at(&mut tail, start).map(|()| tail)?)
     }
 }
 
-impl Sink for LogFile {
+impl<Access: LogAccess> Sink for LogFile<Access> {
     fn kind(&self) -> SinkKind {
-        if self.target.is_own_file() { SinkKind::File } else { SinkKind::Stdout }
+        SinkKind::of_log(self.target.shape())
     }
 
     fn write(&mut self, records: &[Record<'_>]) -> Result<usize> {
         self.encode(records)?;
-        self.make_room(self.lines.len() as u64)?;
-        if self.target.is_stream() {
+        self.target.make_room(self.lines.len() as u64)?;
+        if self.target.shape().is_stream {
             self.await_reader()?;
         }
         let mut file = self.target.file();
@@ -170,15 +125,8 @@ impl Sink for LogFile {
         if whole == 0 { Err(failure.into()) } else { Ok(whole) }
     }
 
-    fn written_after(&mut self, after: u64) -> Option<SinkCursor> {
-        #[derive(Deserialize)]
-        struct Line {
-            seq: u64,
-            r#type: String,
-            #[serde(default)]
-            count: u64,
-        }
-        let tail = self.tail().ok()?;
+    fn written_after(&mut self, after: u64) -> Option<Progress> {
+        let mut tail = self.tail(None).ok()?;
         let unfinished = last_line(&tail);
         // Only what we began may be cut off. Anything else just gets its newline.
         const START: &[u8] = br#"{"time":""#;
@@ -187,23 +135,44 @@ impl Sink for LogFile {
         } else {
             self.torn = true;
         }
-        if self.shared {
-            return None;
+        if self.target.shape().is_shared {
+            // Other runs append too. But the controller keeps the file open for each of its audits,
+            // so the offset is where the last write of this run ended.
+            tail = self.tail(Some(self.target.file().stream_position().ok()?)).ok()?;
         }
-        let lines = tail[..tail.len() - unfinished.len()].rsplit(|&byte| byte == b'\n');
-        let mut lines =
-            lines.filter_map(|line| serde_json::from_slice::<Line>(line).ok()).peekable();
-        let seq = lines.peek()?.seq;
-        let counted = |line: &Line| matches!(&*line.r#type, "connection" | "lost");
-        let decisions =
-            lines.take_while(|it| it.seq > after).filter(counted).map(|it| it.count).sum();
-        Some(SinkCursor { seq, decisions })
+        progress_after(&tail, after)
     }
 
     fn close(&mut self) {
         // A reader that came to a FIFO late is waiting for a writer, to learn that nothing follows.
-        let _ = self.target.connect(false);
+        let _ = self.target.connect();
     }
+}
+
+/// What the whole lines at the end of `tail` account for, back to the record after `after`.
+fn progress_after(tail: &[u8], after: u64) -> Option<Progress> {
+    #[derive(Deserialize)]
+    struct Line {
+        seq: u64,
+        #[serde(flatten)]
+        body: Body,
+    }
+    let lines = tail[..tail.len() - last_line(tail).len()].rsplit(|&byte| byte == b'\n');
+    let mut lines = lines.filter_map(|line| serde_json::from_slice::<Line>(line).ok()).peekable();
+    let mut found = Progress { seq: lines.peek()?.seq, ..Progress::default() };
+    for Line { seq, body } in lines.take_while(|line| line.seq > after) {
+        found.decisions += body.decisions();
+        found.messages += match &body {
+            Body::Policy(_) | Body::Request(_) => 1,
+            Body::Lost(lost) if matches!(lost.reason, Loss::Restart) => lost.other_records,
+            _ => 0,
+        };
+        // In a shared log, the line before may be another run's.
+        if seq == after + 1 {
+            break;
+        }
+    }
+    Some(found)
 }
 
 /// JSON lets DEL, the C1 controls and marks that reorder text through as they are, and a terminal
@@ -241,10 +210,11 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use records::{Body, Change, PolicyEvent};
+    use crate::sink::{OpenLog, Rotation};
+    use records::{Change, PolicyEvent};
 
     /// Writes a record for each length of message, as a sink's thread would.
-    fn write_messages(log: &mut LogFile, lengths: &[usize]) {
+    fn write_messages(log: &mut LogFile<OpenLog>, lengths: &[usize]) {
         let body = |&length| {
             let (event, message) = (PolicyEvent::Refused, Some("x".repeat(length)));
             let change = Change { event, hash: String::new(), subject: None, message, flows: None };
@@ -271,17 +241,30 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("log");
         let mut log =
-            LogFile::exclusive(&path, Some(Rotation { max_bytes: 1000, keep: 1 })).unwrap();
+            LogFile::new(OpenLog::exclusive(&path, Some(Rotation { max_bytes: 1000, keep: 1 })).unwrap());
         write_messages(&mut log, &[MAX_WRITE_BYTES + 1, 1]);
         let lengths = |path| message_lengths(&fs::read_to_string(path).unwrap());
         assert_eq!([path.with_extension("1"), path].map(lengths), [[MAX_WRITE_BYTES + 1], [1]]);
     }
 
     #[test]
+    fn recovery_in_a_shared_log_counts_only_the_lines_of_its_own_run() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || LogFile::new(OpenLog::shared(&folder.path().join("log"), None).unwrap());
+        let (mut ours, mut theirs) = (open(), open());
+        write_messages(&mut theirs, &[1; 5]);
+        assert_eq!(ours.written_after(0), None);
+        write_messages(&mut ours, &[1; 3]);
+        write_messages(&mut theirs, &[1; 5]);
+        let found = |messages| Some(Progress { seq: 3, decisions: 0, messages });
+        assert_eq!([0, 2, 3].map(|after| ours.written_after(after)), [3, 1, 0].map(found));
+    }
+
+    #[test]
     fn lines_that_overfill_a_pipe_arrive_whole() {
         let (mut reader, writer) = io::pipe().unwrap();
         let path = format!("/proc/self/fd/{}", writer.as_raw_fd());
-        let mut log = LogFile::exclusive(path.as_ref(), None).unwrap();
+        let mut log = LogFile::new(OpenLog::exclusive(path.as_ref(), None).unwrap());
         drop(writer);
         let lengths = [1, libc::PIPE_BUF + 1, 1 << 20, 1];
         let writing = thread::spawn(move || write_messages(&mut log, &lengths));
@@ -297,7 +280,7 @@ mod tests {
         let path = folder.path().join("log");
         let torn = format!(r#"{{"time":"{}"#, "x".repeat(2 * MAX_WRITE_BYTES));
         fs::write(&path, &torn).unwrap();
-        let mut log = LogFile::exclusive(&path, None).unwrap();
+        let mut log = LogFile::new(OpenLog::exclusive(&path, None).unwrap());
         assert!(log.written_after(0).is_none());
         write_messages(&mut log, &[1]);
         let text = fs::read_to_string(path).unwrap();

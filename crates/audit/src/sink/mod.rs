@@ -3,19 +3,24 @@
 mod fields;
 mod file;
 mod journald;
+mod log_access;
 mod otlp;
 mod terminal;
 
-use anyhow::Result;
+use std::sync::Arc;
 
-pub use self::file::{LogFile, Rotation};
+use anyhow::{Context, Result};
+
+pub use self::file::LogFile;
+pub use self::log_access::{LogAccess, OpenLog, Rotation};
+use self::log_access::RemoteLog;
 pub use self::journald::Journald;
 pub use self::otlp::{Endpoint, Otlp};
 pub use self::terminal::Terminal;
-use loader::SinkCursor;
 use records::Record;
+use crate::protocol::{Controller, LogShape, Progress, SinkSetup};
 
-/// The numbers key the pinned accounts, so they never change.
+/// The numbers key the pinned cursors, so they never change.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum SinkKind {
     File = 1,
@@ -26,6 +31,10 @@ pub enum SinkKind {
 }
 
 impl SinkKind {
+    pub(crate) fn of_log(shape: LogShape) -> Self {
+        if shape.is_own_file { Self::File } else { Self::Stdout }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::File => "file",
@@ -61,11 +70,25 @@ pub trait Sink: Send {
     fn write(&mut self, records: &[Record<'_>]) -> Result<usize>;
 
     /// What the destination already holds after the record `seq`: its last number, and the
-    /// decisions since. A sink that can tell makes the count exact across a kill.
-    fn written_after(&mut self, _seq: u64) -> Option<SinkCursor> {
+    /// decisions and messages since. A sink that can tell makes the count exact across a kill.
+    fn written_after(&mut self, _seq: u64) -> Option<Progress> {
         None
     }
 
     /// Called after the last record.
     fn close(&mut self) {}
+}
+
+/// Makes a sink. This is done before the process is confined, so a sink may read files here.
+pub(crate) fn open(setup: SinkSetup, controller: &Arc<Controller>) -> Result<Box<dyn Sink>> {
+    let controller = Arc::clone(controller);
+    Ok(match setup {
+        SinkSetup::Log(shape) => Box::new(LogFile::new(RemoteLog::open(controller, shape)?)),
+        SinkSetup::Terminal => Box::new(Terminal::default()),
+        SinkSetup::Journald => Box::new(Journald::new()?),
+        SinkSetup::Otlp(flag) => {
+            let endpoint = Endpoint::find(flag.as_deref(), |name| std::env::var(name).ok())?;
+            Box::new(Otlp::new(endpoint.context("no OTLP receiver is named")?, controller)?)
+        }
+    })
 }

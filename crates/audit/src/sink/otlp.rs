@@ -5,6 +5,7 @@
 
 mod endpoint;
 mod message;
+mod resolver;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,9 +17,12 @@ use prost::Message;
 use ureq::Agent;
 use ureq::http::header::{CONTENT_TYPE, RETRY_AFTER};
 use ureq::http::{HeaderValue, Request, Response};
+use ureq::unversioned::transport::DefaultConnector;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 pub use self::endpoint::Endpoint;
+use self::resolver::ByController;
+use crate::protocol::Controller;
 use super::{Refused, Sink, SinkKind};
 use linux::text::printable;
 use records::{Body, Record};
@@ -45,7 +49,7 @@ struct Status {
 }
 
 impl Otlp {
-    pub fn new(endpoint: Endpoint) -> Result<Self> {
+    pub(crate) fn new(endpoint: Endpoint, controller: Arc<Controller>) -> Result<Self> {
         let roots = if endpoint.is_secure() { system_roots()? } else { Vec::new() };
         #[expect(
             deprecated,
@@ -62,7 +66,8 @@ impl Otlp {
             .http_status_as_error(false)
             .timeout_global(Some(TIMEOUT))
             .user_agent(concat!("enforcer/", env!("CARGO_PKG_VERSION")));
-        let agent = config.build().into();
+        let (connector, resolver) = (DefaultConnector::new(), ByController(controller));
+        let agent = Agent::with_parts(config.build(), connector, resolver);
         Ok(Self { agent, endpoint, batch: MAX_BATCH, quiet_until: Instant::now() })
     }
 

@@ -54,7 +54,7 @@ impl Target {
         let place = (kind.is_file() && !by_link).then_some(Place { path, folder, name });
         let mut target =
             Self { file: handle, connected: created, is_stream: !kind.is_file(), place };
-        match target.connect(false) {
+        match target.connect() {
             Err(error) if !(kind.is_fifo() && error.kind() == io::ErrorKind::NotConnected) => {
                 Err(error.into())
             }
@@ -62,10 +62,11 @@ impl Target {
         }
     }
 
-    /// Opens the handle for writing, if that is still to do. A FIFO needs a reader first.
-    pub fn connect(&mut self, may_wait: bool) -> io::Result<()> {
+    /// Opens the handle for writing, if that is still to do. A FIFO with no reader gives
+    /// [`io::ErrorKind::NotConnected`].
+    pub fn connect(&mut self) -> io::Result<()> {
         if !self.connected {
-            let flags = if may_wait { APPEND } else { APPEND | OFlags::NONBLOCK };
+            let flags = APPEND | OFlags::NONBLOCK;
             self.file = reopen(&self.file, flags).map_err(|error| match error.raw_os_error() {
                 Some(libc::ENXIO) => {
                     io::Error::new(io::ErrorKind::NotConnected, "nothing is reading it")

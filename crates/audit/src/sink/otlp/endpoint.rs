@@ -48,6 +48,11 @@ impl Endpoint {
         Ok(Some(Self { url, headers: headers.transpose()?.unwrap_or_default() }))
     }
 
+    /// Looks the receiver's name up.
+    pub(crate) fn addresses(&self) -> std::io::Result<Vec<std::net::SocketAddr>> {
+        self.url.socket_addrs(|| None)
+    }
+
     pub(super) fn is_secure(&self) -> bool {
         self.url.scheme() == "https"
     }

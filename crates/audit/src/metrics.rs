@@ -15,16 +15,17 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::health::{Census, Health};
-use audit::dns::RebindingKind;
-use audit::{DnsTotals, Gauges, Pipeline};
-use loader::Store;
+use records::RebindingKind;
+
+use crate::health::{Census, State};
+use crate::lookups::DnsTotals;
+use crate::pipeline::Pipeline;
+use crate::protocol::Counted;
+use crate::sink_worker::Gauges;
 
 type Labels = Vec<(&'static str, String)>;
 
 pub struct Source {
-    store: Arc<Store>,
-    health: Arc<Health>,
     sinks: Vec<Arc<Gauges>>,
     dns: Arc<DnsTotals>,
 }
@@ -54,64 +55,60 @@ fn one(value: impl Into<u64>) -> [(Labels, u64); 1] {
 }
 
 impl Source {
-    pub fn new(store: &Arc<Store>, health: &Arc<Health>, audit: &Pipeline) -> Self {
-        let (sinks, dns) = (audit.gauges(), audit.dns_totals());
-        Self { store: Arc::clone(store), health: Arc::clone(health), sinks, dns }
+    pub fn new(pipeline: &Pipeline) -> Self {
+        Self { sinks: pipeline.gauges(), dns: pipeline.dns_totals() }
     }
 
-    pub fn render(&self) -> Result<String> {
-        let (mut page, state) = (Page(Registry::with_prefix("enforcer")), self.health.read());
-        let policy = self.store.policy()?.unwrap_or_default();
+    pub fn render(&self, state: &State, kernel: &Counted) -> Result<String> {
+        let mut page = Page(Registry::with_prefix("enforcer"));
         let mut census: BTreeMap<_, _> =
-            policy.profiles.iter().map(|it| (it.name.as_str(), Census::default())).collect();
-        census.extend(state.workloads.iter().map(|it| (it.profile.as_str(), it.clone())));
+            kernel.profiles.iter().map(|name| (name.as_str(), Census::default())).collect();
+        census.extend(state.workloads.iter().map(|count| (count.profile.as_str(), count.clone())));
 
-        let mut decisions = Vec::new();
-        for &profile in census.keys() {
-            decisions.extend(self.store.totals(profile)?.iter().flat_map(|it| series(profile, it)));
-        }
+        let decisions = kernel.totals.iter().flat_map(|(profile, totals)| series(profile, totals));
         page.counter("decisions", "Attempts that the kernel judged", decisions);
 
         let by_profile = |of: fn(&Census) -> u64| {
-            census.iter().map(move |(&name, it)| (vec![("profile", name.to_owned())], of(it)))
+            census.iter().map(move |(&name, count)| (vec![("profile", name.to_owned())], of(count)))
         };
-        page.gauge("workloads", "Covered workloads", by_profile(|it| it.all));
+        page.gauge("workloads", "Covered workloads", by_profile(|count| count.all));
         page.gauge(
             "audit_workloads",
             "Workloads that are denied nothing",
-            by_profile(|it| it.audit),
+            by_profile(|count| count.audit),
         );
         page.gauge(
             "quarantined_workloads",
             "Workloads that are cut off",
-            by_profile(|it| it.quarantined),
+            by_profile(|count| count.quarantined),
         );
         page.gauge(
             "retained_workloads",
             "Workloads on a policy that no longer selects them",
-            by_profile(|it| it.retained),
+            by_profile(|count| count.retained),
         );
         page.gauge(
             "uncovered_cgroups",
             "Selected cgroups that are open",
             one(state.uncovered as u64),
         );
-        let unmatched = policy.profiles.iter().map(|profile| {
-            let count = state.unmatched.iter().filter(|name| **name == profile.name).count();
-            (vec![("profile", profile.name.clone())], count as u64)
+        let unmatched = kernel.profiles.iter().map(|profile| {
+            let count = state.unmatched.iter().filter(|name| *name == profile).count();
+            (vec![("profile", profile.clone())], count as u64)
         });
         page.gauge("unmatched_selectors", "Patterns that match no cgroup", unmatched);
         page.gauge("healthy", "Whether /healthz passes", one(state.problems().is_empty()));
-        let proven_at = state.proven_at.map_or(0, |it| it.as_second().unsigned_abs());
+        let proven_at = state.proven_at.map_or(0, |time| time.as_second().unsigned_abs());
         page.gauge(
             "last_proof_timestamp_seconds",
             "When every workload was last proven",
             one(proven_at),
         );
         page.counter("repairs", "Cgroups whose missing links were restored", one(state.repairs));
+        page.counter("audit_restarts", "Restarts of the audit process", one(kernel.audit_restarts));
 
         let about =
-            vec![("hash", policy.hash.clone()), ("version", env!("CARGO_PKG_VERSION").into())];
+            vec![("hash", kernel.hash.clone()), ("version", env!("CARGO_PKG_VERSION").into())];
         page.gauge("policy_info", "The policy in force", [(about, 1)]);
         page.gauge(
             "policy_stale",
@@ -121,18 +118,18 @@ impl Source {
         page.counter("policy_refusals", "Refused loads of the policy file", one(state.refusals));
 
         let by_sink = |of: fn(&Gauges) -> u64| {
-            self.sinks.iter().map(move |it| (vec![("sink", it.kind.name().to_owned())], of(it)))
+            self.sinks.iter().map(move |sink| (vec![("sink", sink.kind.name().to_owned())], of(sink)))
         };
-        page.counter("records", "Records that a sink took", by_sink(|it| it.written.load(Relaxed)));
+        page.counter("records", "Records that a sink took", by_sink(|sink| sink.written.load(Relaxed)));
         page.counter(
             "lost",
             "Decisions and records that a sink was told are lost",
-            by_sink(|it| it.lost.load(Relaxed)),
+            by_sink(|sink| sink.lost.load(Relaxed)),
         );
         page.gauge(
             "sink_failing",
             "Whether a sink's last write failed",
-            by_sink(|it| it.failing.load(Relaxed).into()),
+            by_sink(|sink| sink.failing.load(Relaxed).into()),
         );
 
         self.dns(&mut page, census.keys().copied());
@@ -169,7 +166,7 @@ impl Source {
 }
 
 /// Every series that can occur, zeros included, so that a first denial shows as an increase.
-fn series(profile: &str, totals: &Totals) -> Vec<(Labels, u64)> {
+fn series(profile: &str, totals: &[u64]) -> Vec<(Labels, u64)> {
     let mut pairs: Vec<_> = [false, true]
         .into_iter()
         .flat_map(|audit| {
@@ -182,7 +179,7 @@ fn series(profile: &str, totals: &Totals) -> Vec<(Labels, u64)> {
         let labels = [("profile", profile), ("verdict", verdict.name()), ("reason", reason.name())];
         (
             labels.map(|(key, value)| (key, value.to_owned())).into(),
-            totals.0[Totals::index(reason, verdict)],
+            totals[Totals::index(reason, verdict)],
         )
     };
     pairs.into_iter().map(labelled).collect()

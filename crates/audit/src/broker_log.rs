@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::TICK;
-use super::sink::{LogFile, Sink};
+use crate::pipeline::TICK;
+use crate::sink::{LogFile, OpenLog, Sink};
 use records::{Body, Entry, Record, Request};
 use tracing::warn;
 
@@ -24,7 +24,8 @@ type Log = Arc<dyn Fn(records::Decision) + Send + Sync>;
 pub struct RequestLog(Receiver<()>);
 
 impl RequestLog {
-    pub fn start(mut file: LogFile) -> Result<(Log, Self)> {
+    pub fn start(log: OpenLog) -> Result<(Log, Self)> {
+        let mut file = LogFile::new(log);
         let (sender, entries) = mpsc::sync_channel::<Entry>(WAITING);
         let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
         let mut seq = file.written_after(0).map_or(0, |found| found.seq);
@@ -38,7 +39,7 @@ impl RequestLog {
                     [first].into_iter().chain(entries.try_iter().take(WAITING)).collect();
                 let numbered = batch.iter().zip(seq + 1..);
                 let records: Vec<_> = numbered
-                    .map(|(it, seq)| Record { time: it.time, seq, host: &host, body: &it.body })
+                    .map(|(entry, seq)| Record { time: entry.time, seq, host: &host, body: &entry.body })
                     .collect();
                 deliver(&mut file, &records);
                 seq += records.len() as u64;
@@ -54,7 +55,7 @@ impl RequestLog {
     }
 
     /// For a broker whose records `run` logs. `send` passes each on, and may block.
-    pub fn through(send: fn(records::Decision)) -> (Log, Self) {
+    pub fn through(send: impl Fn(records::Decision) + Send + Sync + 'static) -> (Log, Self) {
         let (unfinished, finished) = mpsc::channel();
         let log = move |decision| {
             let _unfinished = &unfinished;
@@ -71,7 +72,7 @@ impl RequestLog {
     }
 }
 
-fn deliver(file: &mut LogFile, mut records: &[Record<'_>]) {
+fn deliver(file: &mut LogFile<OpenLog>, mut records: &[Record<'_>]) {
     let mut warned = false;
     while !records.is_empty() {
         match file.write(records) {

@@ -1,12 +1,10 @@
 //! Serves `/metrics`, `/healthz` and `/readyz`, on a thread of its own.
 
 use std::convert::Infallible;
-use std::io::ErrorKind;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -15,10 +13,10 @@ use hyper_util::rt::TokioIo;
 use nix::sys::resource::{Resource, getrlimit};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
-use tracing::warn;
 
-use super::health::Health;
-use super::metrics::Source;
+use crate::health::State;
+use crate::metrics::Source;
+use crate::protocol::{Controller, Question};
 
 /// Past this many, the oldest connection is closed, so idle ones cannot lock a health probe out.
 const MAX_CONNECTIONS: u64 = 64;
@@ -29,46 +27,28 @@ const RETRY: Duration = Duration::from_millis(250);
 const TEXT: &str = "text/plain; charset=utf-8";
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// Any local user can take a port, so a taken one must not keep the daemon from enforcing.
-pub struct Listener {
-    address: SocketAddr,
-    bound: Option<std::net::TcpListener>,
-}
+/// A status, a content type and a body.
+type Reply = (StatusCode, &'static str, String);
 
-impl Listener {
-    pub fn bind(address: SocketAddr) -> Result<Self> {
-        let bound = match std::net::TcpListener::bind(address) {
-            Err(error) if error.kind() == ErrorKind::AddrInUse => {
-                warn!("cannot listen on {address} yet, and will keep trying: {error}");
-                None
-            }
-            bound => Some(bound.with_context(|| format!("cannot listen on {address}"))?),
-        };
-        Ok(Self { address, bound })
-    }
-
-    async fn open(self) -> TcpListener {
-        let adopt = |it: std::net::TcpListener| {
-            it.set_nonblocking(true).and_then(|()| TcpListener::from_std(it))
-        };
-        let mut listener = self.bound.and_then(|it| adopt(it).ok());
-        loop {
-            if let Some(listener) = listener {
-                return listener;
-            }
-            tokio::time::sleep(RETRY).await;
-            listener = TcpListener::bind(self.address).await.ok();
+/// Waits until the controller has the port, which another process may be holding.
+async fn listener(controller: &Controller) -> TcpListener {
+    loop {
+        if let Ok(((), Some(socket))) = controller.ask_with_file(&Question::Listener)
+            && let Ok(listener) = TcpListener::from_std(socket.into())
+        {
+            return listener;
         }
+        tokio::time::sleep(RETRY).await;
     }
 }
 
-pub fn serve(listener: Listener, metrics: Source, health: Arc<Health>) -> Result<()> {
+pub fn serve(controller: Arc<Controller>, metrics: Source) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let routes = Arc::new((metrics, health));
+    let routes = Arc::new((metrics, controller));
     let (descriptors, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
     let max_connections = (descriptors / DESCRIPTOR_SHARE).clamp(1, MAX_CONNECTIONS) as usize;
     let accept = async move {
-        let listener = listener.open().await;
+        let listener = listener(&routes.1).await;
         let (mut tasks, mut oldest_first) = (JoinSet::new(), std::collections::VecDeque::new());
         loop {
             let Ok((stream, _)) = listener.accept().await else {
@@ -97,20 +77,24 @@ pub fn serve(listener: Listener, metrics: Source, health: Arc<Health>) -> Result
     Ok(())
 }
 
-fn respond(path: &str, metrics: &Source, health: &Health) -> Response<String> {
-    let state = health.read();
-    let (status, kind, body) = match path {
-        "/metrics" => match metrics.render() {
-            Ok(text) => (StatusCode::OK, METRICS, text),
-            Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{error:#}\n")),
-        },
+fn route(path: &str, metrics: &Source, controller: &Controller) -> Result<Reply> {
+    let state: State = controller.ask(&Question::Health)?;
+    Ok(match path {
+        "/metrics" => {
+            (StatusCode::OK, METRICS, metrics.render(&state, &controller.ask(&Question::Counted)?)?)
+        }
         "/readyz" if state.ready => (StatusCode::OK, TEXT, "ok\n".into()),
         "/healthz" if state.problems().is_empty() => (StatusCode::OK, TEXT, "ok\n".into()),
         "/readyz" | "/healthz" => {
             (StatusCode::SERVICE_UNAVAILABLE, TEXT, state.problems().join("\n") + "\n")
         }
         _ => (StatusCode::NOT_FOUND, TEXT, "try /metrics, /healthz or /readyz\n".into()),
-    };
+    })
+}
+
+fn respond(path: &str, metrics: &Source, controller: &Controller) -> Response<String> {
+    let failure = |error| (StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{error:#}\n"));
+    let (status, kind, body) = route(path, metrics, controller).unwrap_or_else(failure);
     let mut response = Response::new(body);
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));

@@ -1,0 +1,201 @@
+//! Answers the audit's questions. The audit may have been taken over, so each answer gives it no
+//! more than its records need, and it can write nothing here but its own sinks' progress.
+//!
+//! Each thread of the audit is answered by a thread of its own, so a log on a frozen file system
+//! holds up no other sink.
+
+use std::collections::BTreeSet;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Component, Path};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::io;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use linux::cgroup::Root;
+use linux::cgroup_search::Search;
+use linux::worker::Channel;
+use loader::{Dropped, SinkCursor, SinkCursors, Store};
+use serde::Serialize;
+
+use super::{Destination, Metrics};
+use crate::protocol::{Counted, MAX_QUESTION_BYTES, Progress, Question, SinkSetup};
+use crate::sink::LogAccess;
+
+pub struct Answers {
+    pub store: Arc<Store>,
+    pub cursors: SinkCursors,
+    pub restarts: AtomicU64,
+    /// Both of these only show that the audit is getting on.
+    pub pipeline_questions: AtomicU64,
+    pub writes: AtomicU64,
+    root: Root,
+    sinks: Vec<Mutex<SinkState>>,
+    metrics: Option<Metrics>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+struct SinkState {
+    destination: Destination,
+    /// The part of its [`Progress`] that ends with this controller, and so is not pinned.
+    messages: u64,
+}
+
+/// Which of the audit's threads is at the other end of a channel.
+#[derive(Clone, Copy)]
+pub enum Asker {
+    Pipeline,
+    Sink(usize),
+    Metrics,
+}
+
+impl Answers {
+    pub fn new(
+        store: &Arc<Store>,
+        root: &Root,
+        sinks: Vec<Destination>,
+        metrics: Option<Metrics>,
+    ) -> Result<Self> {
+        let cursors = SinkCursors::open(store.dir())?;
+        cursors.keep_only(&sinks.iter().map(|sink| sink.kind() as u64).collect())?;
+        let sinks = sinks.into_iter().map(|destination| SinkState { destination, messages: 0 });
+        let (restarts, pipeline_questions, writes, threads) = Default::default();
+        let (store, root, sinks) = (Arc::clone(store), root.clone(), sinks.map(Mutex::new).collect());
+        Ok(Self { store, cursors, restarts, pipeline_questions, writes, root, sinks, metrics, threads })
+    }
+
+    pub fn has_metrics(&self) -> bool {
+        self.metrics.is_some()
+    }
+
+    /// Each sink, and how far it has got.
+    pub fn sinks(&self) -> Result<Vec<(SinkSetup, Option<Progress>)>> {
+        let describe = |sink| {
+            let SinkState { destination, messages } = &*lock(sink);
+            let progress = |SinkCursor { seq, decisions }| Progress { seq, decisions, messages: *messages };
+            Ok((destination.setup(), self.cursors.get(destination.kind() as u64)?.map(progress)))
+        };
+        self.sinks.iter().map(describe).collect()
+    }
+
+    /// Starts a thread that answers on a new channel, and gives the other end.
+    pub fn serve(self: &Arc<Self>, asker: Asker) -> Result<Channel> {
+        let ((channel, other_end), answers) = (Channel::pair()?, Arc::clone(self));
+        let mut search = Search::default();
+        let mut answer_one = move || {
+            let question = channel.receive(MAX_QUESTION_BYTES)?;
+            match asker {
+                Asker::Pipeline => answers.answer_pipeline(&channel, question, &mut search),
+                Asker::Sink(index) => answers.answer_sink(&channel, question, index),
+                Asker::Metrics => answers.answer_metrics(&channel, &question),
+            }
+        };
+        let answer_all = move || while answer_one().is_ok() {};
+        lock(&self.threads).push(thread::Builder::new().name("answers".into()).spawn(answer_all)?);
+        Ok(other_end)
+    }
+
+    /// Call it once the audit is dead. After it, no progress or count is still being written.
+    pub fn await_last_answers(&self) {
+        lock(&self.threads).drain(..).for_each(|thread| drop(thread.join()));
+    }
+
+    fn answer_pipeline(&self, to: &Channel, question: Question, search: &mut Search) -> io::Result<()> {
+        self.pipeline_questions.fetch_add(1, Relaxed);
+        let store = &self.store;
+        match question {
+            Question::Revision(id) => reply(to, store.revision(id)),
+            Question::CgroupName(id) => reply(to, store.cgroup_name(id)),
+            Question::FindCgroup { wanted, below } => reply(to, self.find(search, wanted, &below)),
+            Question::Pod(id) => reply(to, store.pod(id)),
+            Question::ContainerName { pod, container } => reply(to, store.container_name(pod, &container)),
+            Question::HostAddresses => reply(to, store.host_addresses()),
+            Question::Workloads => {
+                reply(to, store.tallies().map(|all| Vec::from_iter(all.into_iter().map(|(id, _)| id))))
+            }
+            Question::TakeDrops => reply(to, self.take_drops()),
+            _ => refuse(to),
+        }
+    }
+
+    fn find(&self, search: &mut Search, wanted: u64, below: &str) -> Result<Vec<(u64, String)>> {
+        let below = Path::new(below);
+        ensure!(below.components().all(|part| part != Component::ParentDir), "that is no cgroup");
+        let found = search.find(self.root.get(below)?, wanted);
+        Ok(found.iter().map(|cgroup| (cgroup.id, cgroup.label())).collect())
+    }
+
+    /// What was taken before an error counts as reported, so it must reach the audit.
+    fn take_drops(&self) -> io::Result<Vec<Dropped>> {
+        let mut drops = Vec::new();
+        match self.cursors.take_drops(|dropped| drops.push(dropped)) {
+            Err(error) if drops.is_empty() => Err(error),
+            _ => Ok(drops),
+        }
+    }
+
+    fn answer_sink(&self, to: &Channel, question: Question, index: usize) -> io::Result<()> {
+        let SinkState { destination, messages } = &mut *lock(&self.sinks[index]);
+        match (question, destination) {
+            (Question::Advance(progress), destination) => {
+                self.writes.fetch_add(1, Relaxed);
+                *messages = progress.messages;
+                let cursor = SinkCursor { seq: progress.seq, decisions: progress.decisions };
+                reply(to, self.cursors.set(destination.kind() as u64, &cursor))
+            }
+            (Question::Log, Destination::Log(log)) => reply_with_file(to, Ok(log.file().as_fd())),
+            (Question::Connect, Destination::Log(log)) => reply(to, log.connect()),
+            (Question::MakeRoom(more), Destination::Log(log)) => {
+                reply_with_file(to, log.make_room(more).map(|()| log.file().as_fd()))
+            }
+            (Question::ReadLog, Destination::Log(log)) => match log.reader() {
+                Ok(reader) => reply_with_file(to, Ok(reader.as_fd())),
+                Err(error) => reply_with_file(to, Err(error)),
+            },
+            (Question::Resolve, Destination::Otlp { endpoint, .. }) => reply(to, endpoint.addresses()),
+            _ => refuse(to),
+        }
+    }
+
+    fn answer_metrics(&self, to: &Channel, question: &Question) -> io::Result<()> {
+        match (question, &self.metrics) {
+            (Question::Health, Some(metrics)) => reply(to, anyhow::Ok((metrics.health)())),
+            (Question::Counted, Some(metrics)) => reply(to, self.counted(metrics)),
+            (Question::Listener, Some(metrics)) => {
+                reply_with_file(to, metrics.listener.get().map(AsFd::as_fd).context("cannot listen"))
+            }
+            _ => refuse(to),
+        }
+    }
+
+    fn counted(&self, metrics: &Metrics) -> Result<Counted> {
+        let policy = self.store.policy()?.unwrap_or_default();
+        let profiles: Vec<_> = policy.profiles.into_iter().map(|profile| profile.name).collect();
+        let in_use = (metrics.health)().workloads.into_iter().map(|census| census.profile);
+        let mut totals = Vec::new();
+        for profile in in_use.chain(profiles.clone()).collect::<BTreeSet<_>>() {
+            totals.extend(self.store.totals(&profile)?.map(|words| (profile, words.0.to_vec())));
+        }
+        Ok(Counted { hash: policy.hash, profiles, totals, audit_restarts: self.restarts.load(Relaxed) })
+    }
+}
+
+fn reply(to: &Channel, answer: Result<impl Serialize, impl Into<anyhow::Error>>) -> io::Result<()> {
+    to.send(&answer.map_err(|error| format!("{:#}", error.into())))
+}
+
+fn reply_with_file(to: &Channel, file: Result<BorrowedFd<'_>>) -> io::Result<()> {
+    match file {
+        Ok(file) => to.send_with(&Ok::<(), String>(()), &[file]),
+        Err(error) => reply(to, Err::<(), _>(error)),
+    }
+}
+
+fn refuse(to: &Channel) -> io::Result<()> {
+    reply(to, Err::<(), _>(anyhow!("that question is not for this channel")))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,123 @@
+//! The audit process, from its set-up to its last record.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+
+use anyhow::{Context, Result, bail};
+use linux::instances::Instances;
+use linux::worker::{self, Access, Channel};
+use loader::{Captures, Events};
+use records::{Body, Decision, Entry, Loss, Request};
+use tracing::warn;
+
+use crate::pipeline::{Pipeline, TICK};
+use crate::protocol::{Caller, Controller, Message, Setup, SinkSetup};
+use crate::queue::Queued;
+use crate::sink::{self, SinkKind};
+use crate::sink_worker::SinkHandle;
+use crate::{http, metrics};
+
+/// Messages for each tick. Past it the controller queues them, and then the broker waits.
+const MAX_BATCH: usize = 256;
+
+struct Audit {
+    pipeline: Pipeline,
+    caller: Option<Caller>,
+    instances: Instances,
+    /// Keeps the next daemon's audit from starting before this one is dead.
+    _lock: OwnedFd,
+}
+
+/// The whole life of `enforcer worker audit`.
+pub fn serve(channel: &Channel) -> Result<()> {
+    let (setup, files) = channel.receive_trusted()?;
+    let audit = Audit::start(setup, files);
+    channel.send(&audit.as_ref().map(drop).map_err(|error| format!("{error:#}")))?;
+    // If it has failed, the controller says why.
+    let Ok(mut audit) = audit else { return Ok(()) };
+
+    let (sender, inbox) = mpsc::sync_channel(MAX_BATCH);
+    let incoming = channel.try_clone()?;
+    thread::Builder::new().name("inbox".into()).spawn(move || {
+        while incoming.receive(usize::MAX).is_ok_and(|message| sender.send(message).is_ok()) {}
+    })?;
+    audit.run(&inbox)?;
+    Ok(channel.send(&audit.pipeline.finish())?)
+}
+
+impl Audit {
+    fn start(setup: Setup, files: Vec<OwnedFd>) -> Result<Self> {
+        let mut files = files.into_iter();
+        let mut file = || files.next().context("cannot start the audit: too many open files");
+        let (lock, events, captures) = (file()?, Events::open(file()?)?, Captures::open(file()?)?);
+        let mut controller = || anyhow::Ok(Arc::new(Controller(file()?.into())));
+        let (for_pipeline, instances) = (controller()?, Instances::new()?);
+        let network = setup.sinks.iter().any(|(sink, _)| matches!(sink, SinkSetup::Otlp(_)));
+        let mut opened = Vec::new();
+        for (sink, progress) in setup.sinks {
+            let controller = controller()?;
+            opened.push((sink::open(sink, &controller)?, controller, progress));
+        }
+
+        // Up to here, nothing has been read that a workload could influence.
+        worker::confine(Access { network, ..Access::default() })?;
+
+        let mut sinks = Vec::new();
+        for (sink, controller, progress) in opened {
+            let printing = setup.caller.as_ref().filter(|_| sink.kind() == SinkKind::Terminal);
+            let muted = printing.map(|caller| caller.broker_cgroup);
+            sinks.push(SinkHandle::start(sink, controller, progress, setup.given, muted)?);
+        }
+        let pipeline =
+            Pipeline::new(for_pipeline, (events, captures), instances.clone(), sinks, setup.budget);
+        if setup.has_metrics {
+            http::serve(controller()?, metrics::Source::new(&pipeline))?;
+        }
+        Ok(Self { pipeline, caller: setup.caller, instances, _lock: lock })
+    }
+
+    /// Returns when the controller says to finish.
+    fn run(&mut self, inbox: &Receiver<Message>) -> Result<()> {
+        let mut is_finishing = false;
+        while !is_finishing {
+            let first = inbox.recv_timeout(TICK);
+            if matches!(first, Err(RecvTimeoutError::Disconnected)) {
+                bail!("the audit has lost its controller");
+            }
+            let mut records = Vec::new();
+            for message in first.into_iter().chain(inbox.try_iter()).take(MAX_BATCH) {
+                match message {
+                    Message::Record(entry) => records.push(Queued { entry: *entry, messages: 1 }),
+                    Message::BrokerRecord(json) => records.push(self.request(&json)),
+                    Message::Missed(count) => records.push(lost(count)),
+                    Message::Finish => is_finishing = true,
+                }
+            }
+            // The decisions that were made before these records come first.
+            self.pipeline.tick();
+            self.pipeline.send(records);
+        }
+        Ok(())
+    }
+
+    /// Who made a request is the controller's word, and never the broker's.
+    fn request(&self, json: &str) -> Queued {
+        let (Ok(decision), Some(caller)) = (serde_json::from_str(json), &self.caller) else {
+            warn!("the broker sent a record that cannot be read");
+            return lost(1);
+        };
+        let request = Request {
+            decision: Decision { instance: Some(self.instances.of(caller.cgroup)), ..decision },
+            profile: Some(caller.profile.clone()),
+            workload: Some(caller.workload.clone()),
+        };
+        let entry = Entry::now(Body::Request(Box::new(request)));
+        Queued { entry: Entry { workload: caller.cgroup, ..entry }, messages: 1 }
+    }
+}
+
+fn lost(messages: u64) -> Queued {
+    Queued { entry: Entry::lost(Loss::Sink, (0, messages), None), messages }
+}

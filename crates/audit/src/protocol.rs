@@ -1,0 +1,163 @@
+//! All that passes between the controller and the audit process.
+//!
+//! The controller sends a [`Setup`] and then [`Message`]s, and gets two answers: whether the audit
+//! has started, and at the end whether it delivered everything. Besides that, each thread of the
+//! audit has a channel of its own for questions. No question can change a verdict.
+
+use std::os::fd::OwnedFd;
+
+use anyhow::{Result, anyhow};
+use linux::worker::Channel;
+use records::Entry;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// The longest question is one with a cgroup's path, in which any byte may need an escape.
+pub const MAX_QUESTION_BYTES: usize = 32 << 10;
+
+/// It comes with [`loader::SinkCursors::descriptors`], and then a channel for the pipeline, one for
+/// each sink, and one for the metrics server if there is one.
+#[derive(Deserialize, Serialize)]
+pub struct Setup {
+    /// Each with how far it had got under earlier audits, if there were any.
+    pub sinks: Vec<(SinkSetup, Option<Progress>)>,
+    /// Records a second for each workload. Zero lifts the limit.
+    pub budget: u32,
+    pub has_metrics: bool,
+    pub caller: Option<Caller>,
+    /// What earlier audits were given. Each sink has written that, or must now declare it lost.
+    pub given: Progress,
+}
+
+#[derive(Deserialize, Serialize)]
+pub enum SinkSetup {
+    Log(LogShape),
+    Terminal,
+    Journald,
+    /// With the value of `--otlp`.
+    Otlp(Option<String>),
+}
+
+/// What a log's writer must know of it.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub struct LogShape {
+    /// A pipe, a socket or a device.
+    pub is_stream: bool,
+    /// A regular file that was named directly.
+    pub is_own_file: bool,
+    /// Whether other processes may append to it too.
+    pub is_shared: bool,
+    /// The size at which it is rotated.
+    pub max_bytes: Option<u64>,
+}
+
+impl LogShape {
+    pub fn follows_its_name(self) -> bool {
+        self.is_own_file && !self.is_shared
+    }
+}
+
+/// The command that a run's broker serves. The broker's decisions become its records.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Caller {
+    pub profile: String,
+    pub workload: String,
+    pub cgroup: u64,
+    /// The broker's own cgroup, whose denials are logged but not printed.
+    pub broker_cgroup: u64,
+}
+
+/// How much a sink has written or declared lost.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+pub struct Progress {
+    /// The number of its last record.
+    pub seq: u64,
+    /// Of the kernel's decisions.
+    pub decisions: u64,
+    /// Of the records that came in a [`Message`].
+    pub messages: u64,
+}
+
+#[derive(Deserialize, Serialize)]
+pub enum Message {
+    Record(Box<Entry>),
+    /// A record of the broker, as JSON that the controller has not parsed.
+    BrokerRecord(String),
+    /// This many records found no room in the controller.
+    Missed(u64),
+    /// Deliver what is left, answer whether that worked, and end.
+    Finish,
+}
+
+/// The comment on each gives the type of its answer.
+#[derive(Deserialize, Serialize)]
+pub enum Question {
+    /// `Option<Revision>`
+    Revision(u64),
+    /// `Option<String>`: the name that is pinned for a cgroup.
+    CgroupName(u64),
+    /// `Vec<(u64, String)>`: the cgroup and its siblings, if a search finds it.
+    FindCgroup { wanted: u64, below: String },
+    /// `Option<PodIdentity>`
+    Pod(u64),
+    /// `Option<String>`
+    ContainerName { pod: u64, container: String },
+    /// `Vec<IpAddr>`
+    HostAddresses,
+    /// `Vec<u64>`: the workloads that have not ended.
+    Workloads,
+    /// `Vec<Dropped>`: what the kernel has dropped since this was last asked.
+    TakeDrops,
+    /// `health::State`
+    Health,
+    /// [`Counted`]
+    Counted,
+    /// `()`, with the metrics listener if it is bound.
+    Listener,
+    /// `()`. This and the rest are about the sink whose channel they come on.
+    Advance(Progress),
+    /// `()`, with the log.
+    Log,
+    /// `bool`: whether the log can be written, as a FIFO with no reader cannot.
+    Connect,
+    /// `()`, with the log, which may be a new file so that this many bytes fit.
+    MakeRoom(u64),
+    /// `()`, with the log open for reading.
+    ReadLog,
+    /// `Vec<SocketAddr>`: where the OTLP receiver is.
+    Resolve,
+}
+
+/// The kernel's part of the metrics.
+#[derive(Deserialize, Serialize)]
+pub struct Counted {
+    pub hash: String,
+    /// Those of the policy in force.
+    pub profiles: Vec<String>,
+    /// The words of each profile's `Totals`. Retained workloads keep their profile here.
+    pub totals: Vec<(String, Vec<u64>)>,
+    pub audit_restarts: u64,
+}
+
+/// One thread's way to ask the controller.
+pub struct Controller(pub Channel);
+
+impl Controller {
+    pub fn ask<T: DeserializeOwned>(&self, question: &Question) -> Result<T> {
+        Ok(self.ask_with_file(question)?.0)
+    }
+
+    pub fn ask_with_file<T: DeserializeOwned>(
+        &self,
+        question: &Question,
+    ) -> Result<(T, Option<OwnedFd>)> {
+        self.0.send(question)?;
+        let (answer, mut files) = self.0.receive_trusted::<Result<T, String>>()?;
+        Ok((answer.map_err(|cause| anyhow!(cause))?, files.pop()))
+    }
+
+    /// For a detail that a record can do without.
+    pub fn ask_or_default<T: DeserializeOwned + Default>(&self, question: &Question) -> T {
+        self.ask(question).unwrap_or_default()
+    }
+}

@@ -1,0 +1,148 @@
+//! Worker processes: children of the controller that read hostile bytes, and hold no privilege.
+//!
+//! A worker is this same program, started as `enforcer worker ROLE`. Its standard input is a
+//! [`Channel`] to the controller, and whatever it prints goes through the controller too. It reads
+//! its set-up, calls [`confine`], and only then looks at anything that a workload could influence.
+
+mod channel;
+mod confinement;
+
+use std::ffi::OsStr;
+use std::io::{self, BufRead, BufReader, PipeReader, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+pub use self::channel::Channel;
+pub use self::confinement::{Access, confine, empty_bounding_set};
+use crate::stderr;
+use crate::text::printable;
+
+/// The rest of a longer line that a worker prints is dropped.
+const MAX_LINE_BYTES: u64 = 4096;
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+/// The controller's handle on a worker. Dropping it kills the worker.
+pub struct Worker {
+    pub channel: Channel,
+    process: Child,
+    /// What it prints, until [`Self::relay_output`] gives that to a thread.
+    output: Option<PipeReader>,
+    relay: Option<JoinHandle<()>>,
+}
+
+impl Worker {
+    /// Starts a worker with those of our variables that `is_passed_on` accepts. It starts no thread.
+    ///
+    /// A worker that has called [`confine`] is killed when the calling thread ends.
+    pub fn spawn(role: &str, is_passed_on: impl Fn(&str) -> bool) -> io::Result<Self> {
+        let ((channel, its_channel), (output, its_output)) = (Channel::pair()?, io::pipe()?);
+        let wanted =
+            |name: &OsStr| name.to_str().is_some_and(|n| n == "RUST_BACKTRACE" || is_passed_on(n));
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("enforcer").args(["worker", role]);
+        command.env_clear().envs(std::env::vars_os().filter(|(name, _)| wanted(name)));
+        // Ctrl-C is for the controller or its command, which need their workers in order to end well.
+        command.process_group(0);
+        command.stdin(OwnedFd::from(its_channel)).stdout(its_output.try_clone()?).stderr(its_output);
+        Ok(Self { channel, process: command.spawn()?, output: Some(output), relay: None })
+    }
+
+    /// Starts the thread that passes on what the worker prints.
+    pub fn relay_output(&mut self) -> io::Result<()> {
+        if let Some(output) = self.output.take() {
+            self.relay = Some(thread::Builder::new().name("relay".into()).spawn(|| relay(output))?);
+        }
+        Ok(())
+    }
+
+    /// Waits for the worker to end, and for its last messages.
+    pub fn wait(&mut self) -> io::Result<ExitStatus> {
+        self.output.take().map(relay);
+        let status = self.process.wait();
+        self.relay.take().map(JoinHandle::join);
+        status
+    }
+
+    /// Kills the worker if it has not ended, and says how it did end.
+    pub fn end(&mut self) -> String {
+        let _ = self.process.kill();
+        self.wait().map_or_else(|error| error.to_string(), |status| status.to_string())
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // Waiting could hang, on a worker that is writing to a frozen file system.
+        let _ = self.process.kill();
+    }
+}
+
+fn relay(output: PipeReader) {
+    lines(BufReader::new(output)).for_each(|line| stderr::write(&line));
+}
+
+/// A worker may have been taken over, so its lines are bounded and cannot act on a terminal.
+fn lines(mut output: impl BufRead) -> impl Iterator<Item = String> {
+    std::iter::from_fn(move || {
+        let mut line = Vec::new();
+        output.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).ok().filter(|n| *n > 0)?;
+        if line.pop_if(|last| *last == b'\n').is_none() {
+            output.skip_until(b'\n').ok()?;
+        }
+        Some(format!("{}\n", printable(&String::from_utf8_lossy(&line))))
+    })
+}
+
+/// A worker's first act: closes the descriptors that it inherited, and gives its channel.
+#[expect(unsafe_code, reason = "no crate in use wraps close_range")]
+pub fn connect(role: &str) -> Result<Channel> {
+    // SAFETY: nothing in this process has opened a descriptor yet, so none is owned.
+    let closed = unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+    nix::errno::Errno::result(closed).context("cannot close inherited descriptors")?;
+    rustix::thread::set_name(&std::ffi::CString::new(format!("enforcer-{role}"))?)?;
+    let input = io::stdin().as_fd().try_clone_to_owned()?;
+    rustix::net::sockopt::socket_type(&input)
+        .context("cannot start a worker by hand\nhelp: the daemon and `run` start their own")?;
+    Ok(input.into())
+}
+
+/// The pauses between restarts of a worker. They grow for as long as it keeps dying young.
+pub struct Backoff {
+    next: Duration,
+    restarted: Instant,
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self { next: FIRST_PAUSE, restarted: Instant::now() }
+    }
+}
+
+impl Backoff {
+    pub fn pause(&mut self) {
+        if self.restarted.elapsed() > LONGEST_PAUSE {
+            self.next = FIRST_PAUSE;
+        }
+        thread::sleep(self.next);
+        (self.next, self.restarted) = ((2 * self.next).min(LONGEST_PAUSE), Instant::now());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_past_the_limit_or_of_any_bytes_stays_text_and_hides_no_later_line() {
+        let long = "x".repeat(MAX_LINE_BYTES as usize);
+        let output = [format!("{long}y\n").as_bytes(), b"\xff\x1b[2J\n", b"last"].concat();
+        let expected = [long + "\n", "\u{fffd}\\u{1b}[2J\n".into(), "last\n".into()];
+        assert_eq!(lines(&output[..]).collect::<Vec<_>>(), expected);
+    }
+}
