@@ -49,7 +49,7 @@ pub struct Capture {
     pub socket: u64,
     /// The DNS server that the process asked for last, before any rewrite.
     pub server: Destination,
-    /// That process, or zero for a socket older than the attach.
+    /// The process that asked, or zero for a socket older than the attach.
     pub pid: u32,
     /// The packet's length. The entry is padded beyond it.
     pub length: u32,

@@ -20,15 +20,16 @@ pub const MAX_WORKLOADS: usize = 16384;
 #[deprecated = "the programs find an anchor at any depth"]
 pub const MAX_DEPTH: u32 = 16;
 /// How many nested anchors can cache their verdicts on one socket. Any more judge every packet.
-pub const LANES: usize = 4;
-/// The lane of an anchor that has none.
-pub const NO_LANE: u32 = LANES as u32;
+pub const NESTING_SLOTS: usize = 4;
+/// Stands in [`Anchor::lane`] for an anchor that has no nesting slot.
+pub const NO_NESTING_SLOT: u32 = NESTING_SLOTS as u32;
 
 /// The slots of the `CONTROL` array.
 pub mod control {
-    /// Rises with each change of verdicts. Its low bit picks the side of every anchor.
+    /// Rises whenever verdicts may change, which invalidates all cached ones. Its low bit picks
+    /// which of an anchor's two bindings is in force.
     pub const GENERATION: u32 = 0;
-    /// Non-zero while any workload is quarantined, so that nobody pays for the look-up otherwise.
+    /// Non-zero while any workload is quarantined. The programs skip the look-up while it is zero.
     pub const ANY_QUARANTINE: u32 = 1;
     pub const SLOTS: usize = 2;
 }
@@ -38,16 +39,16 @@ pub mod control {
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Pod, Zeroable)]
 pub struct Binding {
     pub table: TableId,
-    /// Names the note that holds the profile's name, its labels and the policy's hash.
+    /// The id of the metadata entry that holds the profile's name, its labels and the policy's hash.
     pub revision: u64,
-    /// Keys the profile's [`Totals`]. It follows the name, so that they outlast a reload.
+    /// The key of the profile's [`Totals`]. It is a digest of the name, so totals outlast a reload.
     pub profile: u32,
     pub flags: u32,
     pub shortcut: Shortcut,
 }
 
-/// What `judge` said of a profile's first broker, for which nearly all of its traffic is bound,
-/// kept where the programs need no look-up. It is IPv4 and TCP. A zero port means that there is none.
+/// The precomputed verdict on a profile's first broker. Nearly all traffic goes there, and this saves
+/// it the map look-ups. The broker is IPv4 and TCP. A zero port means that there is no shortcut.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Pod, Zeroable)]
 pub struct Shortcut {
@@ -84,7 +85,8 @@ impl Binding {
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Pod, Zeroable)]
 pub struct Anchor {
     pub cgroup: u64,
-    /// Its place in [`SocketState::marks`], which no anchor above or below it shares, or [`NO_LANE`].
+    /// The anchor's nesting slot: an index into [`SocketState::marks`] that no anchor above or
+    /// below it shares, or [`NO_NESTING_SLOT`].
     pub lane: u32,
     /// Non-zero once every link is in place.
     pub ready: u32,
@@ -108,7 +110,7 @@ pub struct Counters {
     /// Events that found no room in the ring buffer.
     pub dropped: u64,
     pub events: Backlog,
-    /// The same two for DNS packets.
+    /// DNS packets that found no room in their ring buffer.
     pub dropped_captures: u64,
     pub captures: Backlog,
 }
@@ -135,7 +137,7 @@ impl Totals {
     }
 }
 
-/// What the programs remember of a socket. A connection to a broker needs none.
+/// The socket storage of the programs. A connection to a broker needs none.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct SocketState {
@@ -146,7 +148,8 @@ pub struct SocketState {
     pub flags: u32,
     /// The process that last addressed a DNS server with it.
     pub asker: u32,
-    pub marks: [CachedVerdict; LANES],
+    /// One cached verdict for each nesting slot.
+    pub marks: [CachedVerdict; NESTING_SLOTS],
 }
 
 impl SocketState {
@@ -164,7 +167,7 @@ impl SocketState {
     pub const RETARGETED: u32 = 1 << 4;
 }
 
-/// One anchor's notes on a socket. The `u32` generations are stale after any change of policy.
+/// One anchor's cached verdict on a socket. The `u32` generations are stale after any change of policy.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct CachedVerdict {
@@ -183,7 +186,7 @@ pub struct CachedVerdict {
 impl CachedVerdict {
     /// The peer was found to be the workload's own.
     pub const OWN_PEER: u32 = 1;
-    /// The accepted connection has its record.
+    /// An event has been sent for this accepted connection.
     pub const ANNOUNCED: u32 = 1 << 1;
 
     #[inline(always)]
@@ -198,7 +201,7 @@ impl CachedVerdict {
 }
 
 #[deprecated = "use `ProofAnswer`"]
-pub type ProofAnswers = [u8; LANES];
+pub type ProofAnswers = [u8; NESTING_SLOTS];
 
 /// What one anchor decided about an attempt of `verify`.
 #[repr(C)]
@@ -242,3 +245,9 @@ pub type Mark = CachedVerdict;
 
 #[deprecated = "renamed to `Counters`"]
 pub type Tally = Counters;
+
+#[deprecated = "renamed to `NESTING_SLOTS`"]
+pub const LANES: usize = NESTING_SLOTS;
+
+#[deprecated = "renamed to `NO_NESTING_SLOT`"]
+pub const NO_LANE: u32 = NO_NESTING_SLOT;

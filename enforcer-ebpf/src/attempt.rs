@@ -20,19 +20,21 @@ pub fn create(socket: NewSocket) -> bool {
     };
     let workload = scope.workload(Process);
     let reason = if workload.quarantined { Reason::QUARANTINE } else { Reason::SOCKET_TYPE };
-    let kind = Destination::new(Address::zeroed(), socket.protocol() as u16, 0);
-    report::decision(&scope, Process, workload.id, &kind, &Decision::because(reason));
+    let socket_type = Destination::new(Address::zeroed(), socket.protocol() as u16, 0);
+    report::decision(&scope, Process, workload.id, &socket_type, &Decision::because(reason));
     scope.verdict(reason) != Verdict::DENY
 }
 
-/// Notes who owns a socket, for `own_loopback`. This waits for the bind because an MPTCP listener
+/// Records which workload owns a socket, for `own_loopback`. This waits for the bind because an MPTCP listener
 /// binds an inner socket, whose creation no hook sees.
 #[inline(always)]
 pub fn bound(socket: NewSocket) {
     if let Some(scope) = Scope::current()
-        && let Some(mark) = socket.remember().and_then(|memory| scope.mark_mut(memory))
+        && let Some(cached) = socket
+            .socket_state_or_create()
+            .and_then(|socket_state| scope.cached_verdict_mut(socket_state))
     {
-        mark.owner = scope.workload(Process).id;
+        cached.owner = scope.workload(Process).id;
     }
 }
 
@@ -53,35 +55,35 @@ pub fn connect(call: Call, asked: &Destination) -> bool {
     };
 
     let socket = call.socket();
-    // An entry of `RECENT` has no epoch, so only an anchor in its first can rely on one.
+    // Entries of `RECENT` carry no epoch, so only an anchor that is still in epoch zero uses them.
     if reason == Reason::BROKER
         && scope.epoch == 0
-        && socket.memory().is_none()
+        && socket.socket_state().is_none()
         && maps::RECENT.insert(call.cookie(), asked, 0).is_ok()
     {
         return true;
     }
-    // With nothing remembered, not even an earlier broker, the backstop judges the socket's peer.
-    let Some(memory) = socket.remember() else {
+    // With no socket state and no entry in `RECENT`, the backstop judges the socket's peer.
+    let Some(socket_state) = socket.socket_state_or_create() else {
         let _ = maps::RECENT.remove(call.cookie());
         return true;
     };
     if asked.protocol == UDP {
-        note_other_targets(memory, asked, socket.state() == ESTABLISHED);
+        flag_retargeting(socket_state, asked, socket.state() == ESTABLISHED);
     }
-    memory.connected = *asked;
-    if memory.flags & SocketState::RECONNECTED != 0 {
-        memory.connected.protocol = 0;
+    socket_state.connected = *asked;
+    if socket_state.flags & SocketState::RECONNECTED != 0 {
+        socket_state.connected.protocol = 0;
     }
-    memory.sent.protocol = 0;
-    memory.flags &= !SocketState::ACCEPTED;
-    capture::aim(memory, asked, reason, Process.pid());
-    let retargeted = memory.flags & SocketState::RETARGETED != 0;
-    if let Some(mark) = scope.mark_mut(memory) {
+    socket_state.sent.protocol = 0;
+    socket_state.flags &= !SocketState::ACCEPTED;
+    capture::flag_dns_socket(socket_state, asked, reason, Process.pid());
+    let retargeted = socket_state.flags & SocketState::RETARGETED != 0;
+    if let Some(cached) = scope.cached_verdict_mut(socket_state) {
         let settled = asked.protocol == TCP && reason != Reason::OWN_LOOPBACK;
         let all_judged =
-            !retargeted || mark.passed == scope.generation && mark.sent == scope.generation;
-        *mark = CachedVerdict {
+            !retargeted || cached.passed == scope.generation && cached.sent == scope.generation;
+        *cached = CachedVerdict {
             passed: if settled { scope.generation } else { 0 },
             sent: if all_judged { scope.generation } else { 0 },
             reported: if reason.allows() { 0 } else { scope.generation },
@@ -92,14 +94,15 @@ pub fn connect(call: Call, asked: &Destination) -> bool {
 }
 
 /// A UDP `connect` runs after its hook and outside its lock. It can fail and leave the old peer,
-/// or lose a race with another, so a second address must not vouch for the socket.
+/// or lose a race with another, so after a second address the socket's peer is judged instead.
 #[inline(always)]
-fn note_other_targets(memory: &mut SocketState, asked: &Destination, connected: bool) {
-    if (connected || memory.connected.protocol != 0) && !memory.connected.equals(asked) {
-        memory.flags |= SocketState::RECONNECTED | SocketState::RETARGETED;
+fn flag_retargeting(socket_state: &mut SocketState, asked: &Destination, connected: bool) {
+    if (connected || socket_state.connected.protocol != 0) && !socket_state.connected.equals(asked)
+    {
+        socket_state.flags |= SocketState::RECONNECTED | SocketState::RETARGETED;
     }
-    if memory.sent.protocol != 0 {
-        memory.flags |= SocketState::RETARGETED;
+    if socket_state.sent.protocol != 0 {
+        socket_state.flags |= SocketState::RETARGETED;
     }
 }
 
@@ -119,21 +122,21 @@ pub fn send(call: Call, asked: &Destination) -> bool {
     let Some((workload, reason)) = decide(&scope, call, asked) else {
         return false;
     };
-    let Some(memory) = socket.remember() else {
+    let Some(socket_state) = socket.socket_state_or_create() else {
         return true;
     };
     if connected {
-        memory.flags |= SocketState::RETARGETED;
+        socket_state.flags |= SocketState::RETARGETED;
     } else {
-        memory.sent = *asked;
-        capture::aim(memory, asked, reason, Process.pid());
+        socket_state.sent = *asked;
+        capture::flag_dns_socket(socket_state, asked, reason, Process.pid());
     }
-    if let Some(mark) = scope.mark_mut(memory) {
+    if let Some(cached) = scope.cached_verdict_mut(socket_state) {
         // Another workload could take the port before the datagram leaves.
-        mark.sent = if reason == Reason::OWN_LOOPBACK { 0 } else { scope.generation };
+        cached.sent = if reason == Reason::OWN_LOOPBACK { 0 } else { scope.generation };
         if !connected {
-            let (sent, reported) = (mark.sent, mark.reported);
-            *mark = CachedVerdict {
+            let (sent, reported) = (cached.sent, cached.reported);
+            *cached = CachedVerdict {
                 passed: sent,
                 sent,
                 reported,

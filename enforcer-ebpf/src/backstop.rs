@@ -53,7 +53,10 @@ impl Flow for Outgoing {
 #[inline(always)]
 pub fn incoming(packet: Packet) -> bool {
     if !packet.is_for_listener() {
-        if packet.memory().is_some_and(|memory| memory.flags & SocketState::WATCHED != 0) {
+        if packet
+            .socket_state()
+            .is_some_and(|socket_state| socket_state.flags & SocketState::WATCHED != 0)
+        {
             global::capture(packet, false);
         }
         return true;
@@ -65,12 +68,12 @@ pub fn incoming(packet: Packet) -> bool {
     let Some(scope) = Scope::current().filter(|scope| scope.anchor != 0) else {
         return true;
     };
-    if let Some(memory) = socket.remember() {
+    if let Some(socket_state) = socket.socket_state_or_create() {
         // The socket may have been a client before it listened. Nothing of that may be inherited.
-        memory.connected.protocol = 0;
-        memory.flags = SocketState::ACCEPTED;
-        if let Some(mark) = scope.mark_mut(memory) {
-            *mark = CachedVerdict::blank(mark.owner, scope.epoch);
+        socket_state.connected.protocol = 0;
+        socket_state.flags = SocketState::ACCEPTED;
+        if let Some(cached) = scope.cached_verdict_mut(socket_state) {
+            *cached = CachedVerdict::blank(cached.owner, scope.epoch);
         }
     }
     may_answer(&scope, packet, socket)
@@ -106,13 +109,17 @@ pub fn outgoing(packet: Packet) -> bool {
     // A reset tells the other end that a flow is over, so that it does not wait.
     let passes = plain && socket.transport() == TCP && packet.is_bare_reset()
         || global::rejudge(packet, &scope, plain);
-    if passes && socket.memory().is_some_and(|memory| memory.flags & SocketState::QUERYING != 0) {
+    if passes
+        && socket
+            .socket_state()
+            .is_some_and(|socket_state| socket_state.flags & SocketState::QUERYING != 0)
+    {
         global::capture(packet, true);
     }
     passes
 }
 
-/// False if the packet needs a verdict.
+/// Passes a packet on its flow's cached verdict. Returns false if the packet must be judged.
 #[inline(always)]
 pub fn pass_if_settled(packet: Packet) -> bool {
     let Some(scope) = Scope::current() else {
@@ -121,11 +128,12 @@ pub fn pass_if_settled(packet: Packet) -> bool {
     let Some(socket) = packet.socket() else {
         return false;
     };
-    let (plain, memory) = (packet.is_plain(), socket.memory());
-    let querying = memory.as_ref().is_some_and(|it| it.flags & SocketState::QUERYING != 0);
+    let (plain, socket_state) = (packet.is_plain(), socket.socket_state());
+    let querying =
+        socket_state.as_ref().is_some_and(|state| state.flags & SocketState::QUERYING != 0);
     let passes = plain
         && !scope.is_quarantined(packet)
-        && is_settled(&scope, Outgoing { packet, socket }, memory.as_deref());
+        && is_settled(&scope, Outgoing { packet, socket }, socket_state.as_deref());
     if passes && querying {
         global::capture(packet, true);
     }
@@ -134,35 +142,36 @@ pub fn pass_if_settled(packet: Packet) -> bool {
 
 /// The path of nearly every packet: `judge` has let its flow through in this generation.
 #[inline(always)]
-fn is_settled(scope: &Scope, flow: Outgoing, memory: Option<&SocketState>) -> bool {
+fn is_settled(scope: &Scope, flow: Outgoing, socket_state: Option<&SocketState>) -> bool {
     let state = flow.state();
-    let Some(memory) = memory else {
+    let Some(socket_state) = socket_state else {
         // The first packet shows whether another hook has rewritten what was asked for.
         let peer = flow.peer();
         return state != LISTEN
             && scope.is_broker(&peer)
-            && (state != SYN_SENT || flow.recent_broker().is_none_or(|it| it.equals(&peer)));
+            && (state != SYN_SENT
+                || flow.recent_broker().is_none_or(|broker| broker.equals(&peer)));
     };
-    let Some(mark) = scope.mark(memory) else {
+    let Some(cached) = scope.cached_verdict(socket_state) else {
         return false;
     };
     if has_one_peer(flow.socket.transport(), state) {
-        mark.passed == scope.generation
+        cached.passed == scope.generation
     } else {
-        memory.sent.protocol != 0 && mark.sent == scope.generation
+        socket_state.sent.protocol != 0 && cached.sent == scope.generation
     }
 }
 
 #[inline(always)]
 pub fn rejudge(scope: &Scope, flow: Outgoing, plain: bool) -> bool {
     let packet = flow.packet;
-    let Some(memory) = flow.socket.remember() else {
+    let Some(socket_state) = flow.socket.socket_state_or_create() else {
         return scope.binding.has(Binding::AUDIT) && !scope.is_quarantined(packet);
     };
     let mut asked = Destination::zeroed();
-    global::recall(packet, scope, memory, &mut asked);
+    global::recall(packet, scope, socket_state, &mut asked);
     let workload = scope.workload(packet);
-    let facts = scope.facts(&flow, memory, workload, &asked);
+    let facts = scope.facts(&flow, socket_state, workload, &asked);
     let mut decision = scope.judge(&asked, facts);
     if !plain && decision.reason.allows() {
         decision = Decision { class: decision.class, ..Decision::because(Reason::IP_OPTIONS) };
@@ -176,27 +185,33 @@ pub fn rejudge(scope: &Scope, flow: Outgoing, plain: bool) -> bool {
         plain: plain.into(),
         padding: 0,
     };
-    if global::settle(packet, scope, memory, &outcome) {
+    if global::settle(packet, scope, socket_state, &outcome) {
         report::decision(scope, packet, workload.id, &asked, &decision);
     }
-    // A socket older than the attach has passed no hook that could have noticed this.
-    if has_one_peer(asked.protocol, flow.state()) && memory.flags & SocketState::ACCEPTED == 0 {
-        capture::aim(memory, &asked, decision.reason, memory.asker);
+    // A DNS socket that is older than the attach has passed no connect hook, so it is flagged here.
+    if has_one_peer(asked.protocol, flow.state()) && socket_state.flags & SocketState::ACCEPTED == 0
+    {
+        capture::flag_dns_socket(socket_state, &asked, decision.reason, socket_state.asker);
     }
     verdict != Verdict::DENY
 }
 
 /// Finds the address that the process asked for.
 #[inline(always)]
-pub fn recall(scope: &Scope, flow: Outgoing, memory: &mut SocketState, asked: &mut Destination) {
-    // Moved to the socket, where the cache of recent brokers cannot lose it.
-    if memory.connected.protocol == 0
-        && memory.flags == 0
+pub fn recall(
+    scope: &Scope,
+    flow: Outgoing,
+    socket_state: &mut SocketState,
+    asked: &mut Destination,
+) {
+    // `RECENT` may evict its entry, so the broker is copied into the socket's state.
+    if socket_state.connected.protocol == 0
+        && socket_state.flags == 0
         && let Some(broker) = flow.recent_broker()
     {
-        memory.connected = broker;
+        socket_state.connected = broker;
     }
-    *asked = scope.asked(&flow, memory);
+    *asked = scope.asked(&flow, socket_state);
 }
 
 /// What [`rejudge`] found.
@@ -211,35 +226,41 @@ pub struct Outcome {
     padding: u32,
 }
 
-/// Caches a verdict where it holds for the flow's later packets too. True if it needs a record.
+/// Caches a verdict if it also holds for the flow's later packets. Returns whether to record it.
 #[inline(always)]
-pub fn settle(scope: &Scope, state: u32, memory: &mut SocketState, outcome: &Outcome) -> bool {
+pub fn settle(
+    scope: &Scope,
+    state: u32,
+    socket_state: &mut SocketState,
+    outcome: &Outcome,
+) -> bool {
     let verdict = scope.verdict(outcome.reason);
-    let (accepted, left_over) = (scope.is_accepted(memory), scope.may_be_left_over(memory));
-    // The accepted socket will speak for a handshake that goes through. With no lane there is no
-    // telling a flow's first packet from the rest.
-    let Some(mark) = scope.mark_mut(memory).filter(|_| state != LISTEN) else {
+    let (accepted, left_over) =
+        (scope.is_accepted(socket_state), scope.may_be_left_over(socket_state));
+    // Only denials are recorded for a listener, since an allowed handshake is recorded on the accepted
+    // socket. The same goes with no nesting slot, where a flow's first packet looks like the rest.
+    let Some(cached) = scope.cached_verdict_mut(socket_state).filter(|_| state != LISTEN) else {
         return verdict == Verdict::DENY;
     };
-    let is_news = if verdict == Verdict::ALLOW {
-        let announced = mark.flags & CachedVerdict::ANNOUNCED != 0;
-        mark.flags |= CachedVerdict::ANNOUNCED;
+    let needs_record = if verdict == Verdict::ALLOW {
+        let announced = cached.flags & CachedVerdict::ANNOUNCED != 0;
+        cached.flags |= CachedVerdict::ANNOUNCED;
         accepted && !announced
     } else {
         // Once for a flow, or each retransmission would count as an attempt.
-        core::mem::replace(&mut mark.reported, scope.generation) != scope.generation
+        core::mem::replace(&mut cached.reported, scope.generation) != scope.generation
     };
     let own_listener = outcome.own_listener != 0;
     if own_listener {
-        mark.owner = outcome.workload;
-        mark.flags |= CachedVerdict::OWN_PEER;
+        cached.owner = outcome.workload;
+        cached.flags |= CachedVerdict::OWN_PEER;
     }
     if has_one_peer(outcome.protocol, state) {
-        mark.sent = scope.generation;
+        cached.sent = scope.generation;
         let lasts = !left_over && (has_fixed_peer(outcome.protocol, state) || !own_listener);
         if lasts && outcome.plain != 0 && verdict != Verdict::DENY {
-            mark.passed = scope.generation;
+            cached.passed = scope.generation;
         }
     }
-    is_news
+    needs_record
 }

@@ -21,13 +21,13 @@ struct Entry<const SIZE: usize> {
     bytes: MaybeUninit<[u8; SIZE]>,
 }
 
-/// Notes whether a socket is now talking to a DNS server.
+/// Sets or clears the flags that say that a socket is talking to a DNS server.
 #[inline(always)]
-pub fn aim(memory: &mut SocketState, to: &Destination, reason: Reason, pid: u32) {
-    memory.flags &= !SocketState::QUERYING;
+pub fn flag_dns_socket(socket_state: &mut SocketState, to: &Destination, reason: Reason, pid: u32) {
+    socket_state.flags &= !SocketState::QUERYING;
     if to.port == DNS_PORT || reason == Reason::RESOLVER {
-        memory.flags |= SocketState::QUERYING | SocketState::WATCHED;
-        memory.asker = pid;
+        socket_state.flags |= SocketState::QUERYING | SocketState::WATCHED;
+        socket_state.asker = pid;
     }
 }
 
@@ -35,9 +35,10 @@ pub fn aim(memory: &mut SocketState, to: &Destination, reason: Reason, pid: u32)
 pub fn copy_out(packet: Packet, outgoing: bool) -> Option<()> {
     let (scope, socket) = (Scope::current()?, packet.socket()?);
     let workload = scope.workload(packet).id;
-    let tally = maps::tally(workload, scope.anchor)?;
-    let memory = socket.memory()?;
-    let asked = if memory.sent.protocol != 0 { memory.sent } else { memory.connected };
+    let counters = maps::counters(workload, scope.anchor)?;
+    let socket_state = socket.socket_state()?;
+    let asked =
+        if socket_state.sent.protocol != 0 { socket_state.sent } else { socket_state.connected };
     let header = Capture {
         time: now(),
         anchor: scope.anchor,
@@ -46,29 +47,33 @@ pub fn copy_out(packet: Packet, outgoing: bool) -> Option<()> {
         revision: scope.binding.revision,
         socket: packet.cookie(),
         server: if asked.protocol != 0 { asked } else { socket.peer() },
-        pid: memory.asker,
+        pid: socket_state.asker,
         length: packet.length(),
         outgoing: outgoing.into(),
         recorded: scope.binding.has(Binding::RECORD_ALLOWED).into(),
     };
     // A reservation has a constant size, so a packet takes the least of a few that holds it.
     let queued = match header.length {
-        ..=256 => queue::<256>(packet, &header, tally),
-        257..=1536 => queue::<1536>(packet, &header, tally),
-        1537..=8192 => queue::<8192>(packet, &header, tally),
-        _ => queue::<65600>(packet, &header, tally),
+        ..=256 => queue::<256>(packet, &header, counters),
+        257..=1536 => queue::<1536>(packet, &header, counters),
+        1537..=8192 => queue::<8192>(packet, &header, counters),
+        _ => queue::<65600>(packet, &header, counters),
     };
     if queued.is_none() {
-        maps::add(&mut tally.dropped_captures, 1);
+        maps::add(&mut counters.dropped_captures, 1);
     }
     queued
 }
 
 #[inline(always)]
-fn queue<const SIZE: usize>(packet: Packet, header: &Capture, tally: &mut Counters) -> Option<()> {
+fn queue<const SIZE: usize>(
+    packet: Packet,
+    header: &Capture,
+    counters: &mut Counters,
+) -> Option<()> {
     let bytes = size_of::<Entry<SIZE>>() as u64 + RING_HEADER_BYTES;
     report::admit(
-        &mut tally.captures,
+        &mut counters.captures,
         &mut maps::anchor().captures,
         maps::ring_positions(&CAPTURES),
         bytes,

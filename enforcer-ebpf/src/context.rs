@@ -67,7 +67,7 @@ impl Process {
     }
 
     #[inline(always)]
-    pub fn sign(self, event: &mut Event) {
+    pub fn add_process(self, event: &mut Event) {
         event.pid = self.pid();
         event.uid = bpf_get_current_uid_gid() as u32;
         // SAFETY: the size is that of the buffer.
@@ -157,8 +157,8 @@ impl NewSocket {
     }
 
     #[inline(always)]
-    pub fn remember(self) -> Option<&'static mut SocketState> {
+    pub fn socket_state_or_create(self) -> Option<&'static mut SocketState> {
         // SAFETY: this is the context of a `cgroup/sock` program.
-        unsafe { maps::memory(self.0.cast(), true) }
+        unsafe { maps::socket_state(self.0.cast(), true) }
     }
 }

@@ -1,11 +1,11 @@
 //! The functions that the verifier checks once, on their own.
 //!
-//! It walks any other function again for each way of reaching it, which on Linux 6.1 runs past its
+//! The verifier walks any other function again for each way of reaching it, which on Linux 6.1 runs past its
 //! limit of a million steps. An exported function takes only numbers, the context, and pointers
 //! that may be null, and returns a number; each has a typed wrapper here.
 //!
 //! Linux 5.15 refuses a pointer to a value that has padding, since no instruction wrote those bytes.
-//! So each pointer is made by [`whole`], which takes no such type.
+//! So each pointer is made by [`unpadded`], which takes no such type.
 
 #![expect(unsafe_code, reason = "the functions are exported, and take raw pointers")]
 
@@ -23,7 +23,7 @@ use crate::report::{Report, deliver};
 use crate::scope::Scope;
 
 #[inline(always)]
-fn whole<T: Pod>(value: &T) -> *const T {
+fn unpadded<T: Pod>(value: &T) -> *const T {
     value
 }
 
@@ -32,7 +32,7 @@ pub fn judge(table: TableId, to: &Destination, facts: Facts) -> Decision {
     let Facts { quarantined, reply, own_listener } = facts;
     // SAFETY: a reference is a valid pointer.
     bytemuck::cast(unsafe {
-        judge_raw(table, whole(to), quarantined.into(), reply.into(), own_listener.into())
+        judge_raw(table, unpadded(to), quarantined.into(), reply.into(), own_listener.into())
     })
 }
 
@@ -57,31 +57,34 @@ unsafe extern "C" fn judge_raw(
 #[inline(always)]
 pub fn report_process(report: &Report) {
     // SAFETY: a reference is a valid pointer.
-    unsafe { report_process_raw(whole(report)) };
+    unsafe { report_process_raw(unpadded(report)) };
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
 unsafe extern "C" fn report_process_raw(report: *const Report) -> u64 {
     // SAFETY: the pointer is null or valid.
-    unsafe { report.as_ref() }.map(|it| deliver(it, |event| Process.sign(event))).is_some().into()
+    unsafe { report.as_ref() }
+        .map(|report| deliver(report, |event| Process.add_process(event)))
+        .is_some()
+        .into()
 }
 
 #[inline(always)]
 pub fn report_packet(report: &Report) {
     // SAFETY: a reference is a valid pointer.
-    unsafe { report_packet_raw(whole(report)) };
+    unsafe { report_packet_raw(unpadded(report)) };
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
 unsafe extern "C" fn report_packet_raw(report: *const Report) -> u64 {
     // SAFETY: the pointer is null or valid.
-    unsafe { report.as_ref() }.map(|it| deliver(it, |_| ())).is_some().into()
+    unsafe { report.as_ref() }.map(|report| deliver(report, |_| ())).is_some().into()
 }
 
-/// It is here so that its stack does not count beneath `rejudge`. A chain of calls may take 512 bytes,
-/// and Linux 5.15 and 6.1 round each frame up to 32.
+/// This is a global function to keep its stack frame out of `rejudge`'s chain of calls. A chain may
+/// take 512 bytes, and Linux 5.15 and 6.1 round each frame up to 32.
 #[inline(always)]
 pub fn pass_if_settled(packet: Packet) -> bool {
     // SAFETY: a packet holds the program's context.
@@ -98,7 +101,7 @@ unsafe extern "C" fn pass_if_settled_raw(context: *mut __sk_buff) -> u64 {
 #[inline(always)]
 pub fn rejudge(packet: Packet, scope: &Scope, plain: bool) -> bool {
     // SAFETY: a packet holds the program's context, and a reference is a valid pointer.
-    unsafe { rejudge_raw(packet.context(), whole(scope), plain.into()) != 0 }
+    unsafe { rejudge_raw(packet.context(), unpadded(scope), plain.into()) != 0 }
 }
 
 #[unsafe(no_mangle)]
@@ -114,9 +117,14 @@ unsafe extern "C" fn rejudge_raw(context: *mut __sk_buff, scope: *const Scope, p
 
 /// A failure leaves `asked` as it was.
 #[inline(always)]
-pub fn recall(packet: Packet, scope: &Scope, memory: &mut SocketState, asked: &mut Destination) {
+pub fn recall(
+    packet: Packet,
+    scope: &Scope,
+    socket_state: &mut SocketState,
+    asked: &mut Destination,
+) {
     // SAFETY: a packet holds the program's context, and a reference is a valid pointer.
-    unsafe { recall_raw(packet.context(), whole(scope), memory, asked) };
+    unsafe { recall_raw(packet.context(), unpadded(scope), socket_state, asked) };
 }
 
 #[unsafe(no_mangle)]
@@ -124,26 +132,32 @@ pub fn recall(packet: Packet, scope: &Scope, memory: &mut SocketState, asked: &m
 unsafe extern "C" fn recall_raw(
     context: *mut __sk_buff,
     scope: *const Scope,
-    memory: *mut SocketState,
+    socket_state: *mut SocketState,
     asked: *mut Destination,
 ) -> u64 {
     // SAFETY: the caller passes the program's context, and each pointer is null or valid.
-    let (packet, scope, memory, asked) =
-        unsafe { (Packet::from_context(context), scope.as_ref(), memory.as_mut(), asked.as_mut()) };
-    let (Some(socket), Some(scope), Some(memory), Some(asked)) =
-        (packet.socket(), scope, memory, asked)
+    let (packet, scope, socket_state, asked) = unsafe {
+        (Packet::from_context(context), scope.as_ref(), socket_state.as_mut(), asked.as_mut())
+    };
+    let (Some(socket), Some(scope), Some(socket_state), Some(asked)) =
+        (packet.socket(), scope, socket_state, asked)
     else {
         return 0;
     };
-    backstop::recall(scope, Outgoing { packet, socket }, memory, asked);
+    backstop::recall(scope, Outgoing { packet, socket }, socket_state, asked);
     1
 }
 
 /// A failure caches nothing, and asks for a record.
 #[inline(always)]
-pub fn settle(packet: Packet, scope: &Scope, memory: &mut SocketState, outcome: &Outcome) -> bool {
+pub fn settle(
+    packet: Packet,
+    scope: &Scope,
+    socket_state: &mut SocketState,
+    outcome: &Outcome,
+) -> bool {
     // SAFETY: a packet holds the program's context, and a reference is a valid pointer.
-    unsafe { settle_raw(packet.context(), whole(scope), memory, whole(outcome)) != 0 }
+    unsafe { settle_raw(packet.context(), unpadded(scope), socket_state, unpadded(outcome)) != 0 }
 }
 
 #[unsafe(no_mangle)]
@@ -151,19 +165,19 @@ pub fn settle(packet: Packet, scope: &Scope, memory: &mut SocketState, outcome: 
 unsafe extern "C" fn settle_raw(
     context: *mut __sk_buff,
     scope: *const Scope,
-    memory: *mut SocketState,
+    socket_state: *mut SocketState,
     outcome: *const Outcome,
 ) -> u64 {
     // SAFETY: the caller passes the program's context, and each pointer is null or valid.
-    let (packet, scope, memory, outcome) = unsafe {
-        (Packet::from_context(context), scope.as_ref(), memory.as_mut(), outcome.as_ref())
+    let (packet, scope, socket_state, outcome) = unsafe {
+        (Packet::from_context(context), scope.as_ref(), socket_state.as_mut(), outcome.as_ref())
     };
-    let (Some(socket), Some(scope), Some(memory), Some(outcome)) =
-        (packet.socket(), scope, memory, outcome)
+    let (Some(socket), Some(scope), Some(socket_state), Some(outcome)) =
+        (packet.socket(), scope, socket_state, outcome)
     else {
         return 1;
     };
-    backstop::settle(scope, socket.state(), memory, outcome).into()
+    backstop::settle(scope, socket.state(), socket_state, outcome).into()
 }
 
 #[inline(always)]

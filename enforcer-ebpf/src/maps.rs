@@ -90,6 +90,7 @@ static HOST: LpmTrie<Address, u8, { 1 << 28 }> = LpmTrie::new();
 /// Cgroup id to the time of its quarantine. Every layout shares this map, so its shape is fixed.
 #[btf_map]
 static QUARANTINE: HashMap<u64, u64, MAX_WORKLOADS, SPARSE> = HashMap::new();
+/// Each workload's counters. A map's name is also its pin's, so it cannot change.
 #[btf_map]
 static TALLIES: HashMap<u64, Counters, MAX_WORKLOADS, SPARSE> = HashMap::new();
 /// The counters of anchors that were attached while workloads filled `TALLIES`. Only user space adds.
@@ -145,7 +146,7 @@ pub fn control(slot: u32) -> Option<u32> {
 ///
 /// `socket` is a full socket, or the context of a `cgroup/sock` program.
 #[inline(always)]
-pub unsafe fn memory(socket: *mut c_void, create: bool) -> Option<&'static mut SocketState> {
+pub unsafe fn socket_state(socket: *mut c_void, create: bool) -> Option<&'static mut SocketState> {
     let flags = if create { BPF_SK_STORAGE_GET_F_CREATE.into() } else { 0 };
     // SAFETY: the caller vouches for the socket, and the result is null or a `SocketState`.
     unsafe {
@@ -162,16 +163,16 @@ pub fn is_quarantined(cgroup: u64) -> bool {
 
 /// The workload's counters, made on first use. With no room for them it shares its anchor's.
 #[inline(always)]
-pub fn tally(workload: u64, anchor: u64) -> Option<&'static mut Counters> {
+pub fn counters(workload: u64, anchor: u64) -> Option<&'static mut Counters> {
     let existing = |id| TALLIES.get_ptr_mut(id).or_else(|| SPARE_TALLIES.get_ptr_mut(id));
     found(existing(workload).or_else(|| {
         // A constant, because the stack has no room to spare for one.
         static BLANK: [u64; size_of::<Counters>() / 8] = [0; _];
         let _ =
             TALLIES.insert(workload, bytemuck::cast_ref::<_, Counters>(&BLANK), BPF_NOEXIST.into());
-        let made = found(TALLIES.get_ptr_mut(workload)).map(|tally| {
-            tally.anchor = anchor;
-            ptr::from_mut(tally)
+        let made = found(TALLIES.get_ptr_mut(workload)).map(|counters| {
+            counters.anchor = anchor;
+            ptr::from_mut(counters)
         });
         made.or_else(|| existing(anchor))
     }))

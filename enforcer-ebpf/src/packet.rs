@@ -62,7 +62,7 @@ impl Packet {
         }
     }
 
-    /// These two need no full socket, which spares every incoming packet a call.
+    /// This and [`Self::socket_state`] need no full socket, which saves each incoming packet a call.
     #[inline(always)]
     pub fn is_for_listener(self) -> bool {
         let common = socket_field!(self.0, __sk_buff.__bindgen_anon_2);
@@ -70,10 +70,10 @@ impl Packet {
     }
 
     #[inline(always)]
-    pub fn memory(self) -> Option<&'static mut SocketState> {
+    pub fn socket_state(self) -> Option<&'static mut SocketState> {
         let common = socket_field!(self.0, __sk_buff.__bindgen_anon_2);
         // SAFETY: these hooks run only on full sockets, and the helper checks that again.
-        (!common.is_null()).then(|| unsafe { maps::memory(common.cast(), false) })?
+        (!common.is_null()).then(|| unsafe { maps::socket_state(common.cast(), false) })?
     }
 
     /// The header's first byte, read with no helper. Zero if it is not in the packet's linear part.

@@ -43,9 +43,9 @@ pub fn decision(
     });
 }
 
-/// `sign` fills in the process, if there is one.
+/// `add_process` fills in the process, if there is one.
 #[inline(always)]
-pub fn deliver(report: &Report, sign: impl FnOnce(&mut Event)) {
+pub fn deliver(report: &Report, add_process: impl FnOnce(&mut Event)) {
     let Report { binding, anchor, workload, cgroup, destination, decision, .. } = report;
     let verdict = Verdict::of(decision.reason, binding.has(Binding::AUDIT));
     if let Some(totals) = maps::totals(binding.profile) {
@@ -53,10 +53,10 @@ pub fn deliver(report: &Report, sign: impl FnOnce(&mut Event)) {
         let index = core::hint::black_box(Totals::index(decision.reason, verdict));
         maps::add(&mut totals.0[index % totals.0.len()], 1);
     }
-    let Some(tally) = maps::tally(*workload, *anchor) else {
+    let Some(counters) = maps::counters(*workload, *anchor) else {
         return;
     };
-    if let Some(count) = tally.verdicts.get_mut(usize::from(verdict.0)) {
+    if let Some(count) = counters.verdicts.get_mut(usize::from(verdict.0)) {
         maps::add(count, 1);
     }
     if verdict == Verdict::ALLOW && !binding.has(Binding::RECORD_ALLOWED) {
@@ -64,16 +64,16 @@ pub fn deliver(report: &Report, sign: impl FnOnce(&mut Event)) {
     }
 
     let admitted = admit(
-        &mut tally.events,
+        &mut counters.events,
         &mut maps::anchor().events,
         maps::ring_positions(&EVENTS),
         Event::RING_BYTES,
     );
     let Some(mut slot) = admitted.then(|| EVENTS.reserve(0)).flatten() else {
-        maps::add(&mut tally.dropped, 1);
+        maps::add(&mut counters.dropped, 1);
         return;
     };
-    sign(slot.write(Event {
+    add_process(slot.write(Event {
         time: now(),
         anchor: *anchor,
         workload: *workload,

@@ -61,7 +61,7 @@ impl Scope {
         }
     }
 
-    /// As [`Self::workload`] has it, with no search while nothing is quarantined.
+    /// The same answer as [`Self::workload`] gives, without its search while nothing is quarantined.
     #[inline(always)]
     pub fn is_quarantined(&self, subject: impl Subject) -> bool {
         self.any_quarantine != 0 && self.workload(subject).quarantined
@@ -73,7 +73,7 @@ impl Scope {
         self.may_be_own(to) && socket.sends_to(to, workload.id)
     }
 
-    /// Whether `judge` allows this as a broker. The compiler keeps no endpoint that it would deny.
+    /// Whether `judge` allows this as a broker. A compiled table has no endpoint that it would deny.
     #[inline(always)]
     pub fn is_broker(&self, to: &Destination) -> bool {
         self.binding.shortcut.leads_to(to)

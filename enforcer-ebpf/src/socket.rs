@@ -19,10 +19,10 @@ const IPPROTO_MPTCP: u32 = 262;
 
 /// [`TCP`] or [`UDP`], or zero for a kind of socket that no policy can allow.
 #[inline(always)]
-pub fn transport(kind: u32, protocol: u32) -> u8 {
-    if kind == SOCK_STREAM && (protocol == TCP.into() || protocol == IPPROTO_MPTCP) {
+pub fn transport(socket_type: u32, protocol: u32) -> u8 {
+    if socket_type == SOCK_STREAM && (protocol == TCP.into() || protocol == IPPROTO_MPTCP) {
         TCP
-    } else if kind == SOCK_DGRAM && protocol == UDP.into() {
+    } else if socket_type == SOCK_DGRAM && protocol == UDP.into() {
         UDP
     } else {
         0
@@ -67,16 +67,16 @@ impl Socket {
     }
 
     #[inline(always)]
-    pub fn memory(self) -> Option<&'static mut SocketState> {
+    pub fn socket_state(self) -> Option<&'static mut SocketState> {
         // SAFETY: this is a full socket.
-        unsafe { maps::memory(self.raw.cast(), false) }
+        unsafe { maps::socket_state(self.raw.cast(), false) }
     }
 
-    /// Like [`Self::memory`], but makes one if there is none.
+    /// Like [`Self::socket_state`], but creates the state if there is none.
     #[inline(always)]
-    pub fn remember(self) -> Option<&'static mut SocketState> {
+    pub fn socket_state_or_create(self) -> Option<&'static mut SocketState> {
         // SAFETY: this is a full socket.
-        unsafe { maps::memory(self.raw.cast(), true) }
+        unsafe { maps::socket_state(self.raw.cast(), true) }
     }
 
     /// Whether the local socket that would receive what this one sends to `to` is this workload's.
@@ -98,8 +98,8 @@ impl Socket {
         }
         // SAFETY: the look-up returned a full socket, and a reference that must be released.
         unsafe {
-            let memory = maps::memory(receiver.cast(), false);
-            let owned = memory.is_some_and(|memory| memory.is_owned_by(workload));
+            let socket_state = maps::socket_state(receiver.cast(), false);
+            let owned = socket_state.is_some_and(|socket_state| socket_state.is_owned_by(workload));
             bpf_sk_release(receiver.cast());
             owned
         }

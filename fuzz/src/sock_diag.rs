@@ -30,7 +30,7 @@ struct Socket {
     cookie: u64,
     inode: u64,
     cgroup: Option<u64>,
-    memory: Option<[u8; 16]>,
+    storage: Option<[u8; 16]>,
     state: u8,
     family: u8,
     identity: wire::Identity,
@@ -76,7 +76,7 @@ fn assert_read_faithfully(body: &[u8]) {
         }
     }
     assert!(socket.cgroup.is_none_or(|id| contains(attributes, &id.to_ne_bytes())));
-    assert!(socket.memory.is_none_or(|value| contains(attributes, &value)));
+    assert!(socket.storage.is_none_or(|value| contains(attributes, &value)));
 
     let request = wire::destroy(&socket);
     assert_eq!(request[HEADER_BYTES..][..2], [socket.family, socket.protocol]);

@@ -84,7 +84,7 @@ impl Lookups {
 
 impl Site {
     fn read(store: &Arc<Store>, revision: u64) -> Self {
-        let revision = store.revision(revision).ok().flatten().unwrap_or_default();
+        let revision = store.metadata().revision(revision).ok().flatten().unwrap_or_default();
         let policy = Policy {
             internal_networks: revision.internal_networks,
             nat64_prefixes: revision.nat64_prefixes,
@@ -98,7 +98,10 @@ impl Site {
 impl Rules for Site {
     fn classify(&self, address: IpAddr) -> Class {
         let judged = self.classifier.judged_as(address);
-        self.classifier.classify(address, self.store.is_host(judged).then_some(judged).as_slice())
+        self.classifier.classify(
+            address,
+            self.store.policy_maps().is_host(judged).then_some(judged).as_slice(),
+        )
     }
 
     fn is_internal(&self, name: &str) -> bool {

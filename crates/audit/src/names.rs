@@ -98,7 +98,7 @@ impl Names {
         }
         let read = || {
             let unknown = || Revision { profile: "unknown".into(), ..Revision::default() };
-            Arc::new(store.revision(id).ok().flatten().unwrap_or_else(unknown))
+            Arc::new(store.metadata().revision(id).ok().flatten().unwrap_or_else(unknown))
         };
         Arc::clone(self.revisions.entry(id).or_insert_with(read))
     }
@@ -114,7 +114,8 @@ impl Names {
             self.cgroups.clear();
         }
         for id in [source.anchor, source.workload] {
-            self.cgroups.extend(store.cgroup_name(id).ok().flatten().map(|name| (id, name)));
+            self.cgroups
+                .extend(store.metadata().cgroup_name(id).ok().flatten().map(|name| (id, name)));
         }
         self.look_for(source.workload, source.anchor);
         self.look_for(source.cgroup, source.workload);
@@ -124,9 +125,11 @@ impl Names {
             format!("{}/#{}", name(source.anchor).unwrap_or_default(), source.workload)
         });
         let cgroup = name(source.cgroup).unwrap_or_else(|| workload.clone());
-        let (pod, container) = (store.pod(source.anchor).ok().flatten(), container(&cgroup));
+        let (pod, container) =
+            (store.metadata().pod(source.anchor).ok().flatten(), container(&cgroup));
         let in_pod = container.as_ref().filter(|_| pod.is_some());
-        let container_name = in_pod.and_then(|id| store.container_name(source.anchor, id).ok()?);
+        let container_name =
+            in_pod.and_then(|id| store.metadata().container_name(source.anchor, id).ok()?);
         let expiry = in_pod.filter(|_| container_name.is_none()).map(|_| Instant::now() + UNNAMED);
         let origin = Arc::new(Origin {
             profile: self.revision(store, source.revision).profile.clone(),

@@ -15,7 +15,7 @@ use super::sink::Sink;
 use super::sink_worker::{Gauges, SinkHandle};
 use crate::dns::Finding;
 use linux::cgroup::Root;
-use loader::{Dropped, Events, Store};
+use loader::{Dropped, Events, SinkCursors, Store};
 use records::{Entry, Loss};
 use tracing::warn;
 
@@ -30,6 +30,7 @@ const MAX_BATCHES: usize = 16;
 
 pub struct Pipeline {
     store: Arc<Store>,
+    cursors: Arc<SinkCursors>,
     events: Events,
     enricher: Enricher,
     deduplicator: Deduplicator,
@@ -50,9 +51,10 @@ impl Pipeline {
         sinks: Vec<Box<dyn Sink>>,
         budget: u32,
     ) -> Result<Self> {
-        let taken = store.taken().context("cannot read the audit's accounts")?;
-        store.close_accounts_but(&sinks.iter().map(|sink| sink.kind() as u64).collect())?;
-        let start = |sink| SinkHandle::start(sink, &store, taken);
+        let cursors = Arc::new(SinkCursors::open(&store)?);
+        let taken = cursors.taken().context("cannot read the audit's accounts")?;
+        cursors.close_accounts_but(&sinks.iter().map(|sink| sink.kind() as u64).collect())?;
+        let start = |sink| SinkHandle::start(sink, &cursors, taken);
         Ok(Self {
             sinks: sinks.into_iter().map(start).collect::<Result<_>>()?,
             events: Events::open(&store)?,
@@ -64,6 +66,7 @@ impl Pipeline {
             dns_totals: Arc::default(),
             settled: Instant::now(),
             store,
+            cursors,
         })
     }
 
@@ -144,7 +147,7 @@ impl Pipeline {
         let mut entries = Vec::new();
         let findings = self.lookups.auditor.expire(now);
         self.describe(findings, &mut entries);
-        self.lookups.auditor.retain(|workload| self.store.has_tally(workload));
+        self.lookups.auditor.retain(|workload| self.store.counters().has_workload(workload));
         for (event, naming, count) in self.deduplicator.flush() {
             self.budgets.charge(event.workload);
             entries.push(self.enricher.connection(&event, naming, count, clock));
@@ -154,8 +157,8 @@ impl Pipeline {
                 entries.push(self.enricher.lost(Loss::Budget, refused, source));
             }
         }
-        let taken = self.store.take_drops(|Dropped { anchor, workload, events, captures }| {
-            let revision = self.store.revision_of(anchor);
+        let taken = self.cursors.take_drops(|Dropped { anchor, workload, events, captures }| {
+            let revision = self.store.policy_maps().revision_of(anchor);
             let source = Source { anchor, workload, cgroup: workload, revision };
             self.dns_totals.lock().dropped += captures;
             entries.push(self.enricher.lost(Loss::BufferFull, (events, captures), source));

@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::queue::Queue;
 use super::sink::{Refused, Sink, SinkKind};
-use loader::{SinkCursor, Store};
+use loader::{SinkCursor, SinkCursors};
 use records::{Body, Entry, Loss, Record};
 use tracing::{info, warn};
 
@@ -39,7 +39,7 @@ struct SinkWorker {
     sink: Box<dyn Sink>,
     queue: Arc<Queue>,
     gauges: Arc<Gauges>,
-    store: Arc<Store>,
+    store: Arc<SinkCursors>,
     account: SinkCursor,
     host: String,
     /// The pause after the next failure. It outlasts a batch, since a refusal leads to another.
@@ -48,7 +48,7 @@ struct SinkWorker {
 
 impl SinkHandle {
     /// `taken` is how many decisions earlier readers took from the kernel.
-    pub fn start(mut sink: Box<dyn Sink>, store: &Arc<Store>, taken: u64) -> Result<Self> {
+    pub fn start(mut sink: Box<dyn Sink>, store: &Arc<SinkCursors>, taken: u64) -> Result<Self> {
         let kind = sink.kind();
         let pinned = store.account(kind as u64)?;
         let mut account = pinned.unwrap_or(SinkCursor { seq: 0, decisions: taken });

@@ -15,8 +15,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
-use procfs_core::FromBufRead;
-use procfs_core::process::MountInfos;
+
+use crate::procfs::{self, Mount};
 
 /// The directory that policies' paths start from.
 #[derive(Clone, Debug)]
@@ -43,7 +43,7 @@ impl Root {
     pub fn find(given: Option<&Path>) -> Result<Self> {
         let path = match given {
             Some(path) => path.to_owned(),
-            None => mounts()?.into_iter().next().map(|(_, point)| point).context(
+            None => mounts()?.into_iter().next().map(|mount| mount.point).context(
                 "cannot find cgroup v2: no cgroup2 file system is mounted\n\
                  help: boot with `systemd.unified_cgroup_hierarchy=1`, or run \
                  `mkdir -p /run/cgroup2 && mount -t cgroup2 none /run/cgroup2`",
@@ -87,7 +87,9 @@ impl Root {
 
 /// The id of this process's cgroup. In a container, the mount that shows it is not the root's.
 pub fn own_id() -> Result<Option<u64>> {
-    Ok(directories_of(std::process::id())?.iter().find_map(|it| Some(it.metadata().ok()?.ino())))
+    Ok(directories_of(std::process::id())?
+        .iter()
+        .find_map(|path| Some(path.metadata().ok()?.ino())))
 }
 
 /// A process's cgroup, in each mount that shows it.
@@ -98,18 +100,16 @@ fn directories_of(pid: u32) -> Result<Vec<PathBuf>> {
     let own = lines.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"0::"));
     let own = own.map(OsStr::from_bytes);
     // The kernel gives both paths from the root of our cgroup namespace.
-    let through = |(shown, point): (PathBuf, PathBuf)| {
-        point.join(Path::new(own?).strip_prefix(shown).ok()?).canonicalize().ok()
+    let through = |Mount { root, point, .. }| {
+        point.join(Path::new(own?).strip_prefix(root).ok()?).canonicalize().ok()
     };
     Ok(mounts()?.into_iter().filter_map(through).collect())
 }
 
-/// Each cgroup v2 mount: the cgroup that it shows, and where.
-fn mounts() -> Result<Vec<(PathBuf, PathBuf)>> {
-    let table = fs::read("/proc/self/mountinfo").context("cannot read the mount table")?;
-    let table = MountInfos::from_buf_read(String::from_utf8_lossy(&table).as_bytes())?;
-    let ours = table.into_iter().filter(|mount| mount.fs_type == "cgroup2");
-    Ok(ours.map(|mount| (mount.root.into(), mount.mount_point)).collect())
+/// The cgroup v2 mounts of this process.
+fn mounts() -> Result<Vec<Mount>> {
+    let mounts = procfs::mounts("self").context("cannot read the mount table")?;
+    Ok(mounts.into_iter().filter(|mount| mount.fs_type == "cgroup2").collect())
 }
 
 impl Cgroup {
@@ -131,15 +131,21 @@ impl Cgroup {
         Ok(directory)
     }
 
-    /// None, if the cgroup has gone.
+    /// A cgroup that has gone has no children.
     pub fn children(&self) -> io::Result<Vec<Self>> {
         let entries = match fs::read_dir(&self.path) {
             Err(error) if is_gone(&error) => return Ok(Vec::new()),
             entries => entries?,
         };
-        let directories = entries.flatten().filter(|it| it.file_type().is_ok_and(|it| it.is_dir()));
+        let directories = entries
+            .flatten()
+            .filter(|entry| entry.file_type().is_ok_and(|file_type| file_type.is_dir()));
         Ok(directories
-            .map(|it| Self { name: self.name.join(it.file_name()), id: it.ino(), path: it.path() })
+            .map(|entry| Self {
+                name: self.name.join(entry.file_name()),
+                id: entry.ino(),
+                path: entry.path(),
+            })
             .collect())
     }
 
@@ -167,10 +173,10 @@ impl Cgroup {
     /// Whether any process may be in it, or below it.
     pub fn is_populated(&self) -> bool {
         !fs::read_to_string(self.path.join("cgroup.events"))
-            .is_ok_and(|it| it.contains("populated 0"))
+            .is_ok_and(|events| events.contains("populated 0"))
     }
 
-    /// Whether a removed cgroup below it may still be held, as it is by its sockets.
+    /// Whether the kernel may still hold a removed cgroup below it. An open socket has that effect.
     pub fn has_dying_descendants(&self) -> bool {
         !fs::read_to_string(self.path.join("cgroup.stat"))
             .is_ok_and(|stat| stat.lines().any(|line| line == "nr_dying_descendants 0"))

@@ -9,13 +9,14 @@ use std::time::{Duration, Instant};
 
 use crate::cgroup::Cgroup;
 
-/// Searches are charged by what they read and not by the clock, so a slow machine names as many.
+/// A search is charged for what it reads and not for the time that it takes, so a slow machine names
+/// as many cgroups as a fast one.
 const PER_DIRECTORY: Duration = Duration::from_micros(50);
 const PER_CHILD: Duration = Duration::from_micros(3);
-/// Searches below one cgroup may take one part in this many of the time, and all together one in four.
+/// Searches below one cgroup may use a twentieth of the time, and all searches together a quarter.
 const OWN_SHARE: u32 = 20;
 const ALL_SHARE: u32 = 4;
-/// How far ahead of its share any may get.
+/// How far searches may run ahead of their share, which allows for bursts.
 const CREDIT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]

@@ -21,12 +21,13 @@ pub fn reopen(handle: &File, flags: OFlags) -> io::Result<File> {
     Ok(rustix::fs::open(path_through(handle), flags, Mode::empty())?.into())
 }
 
-/// False if the time ran out. A stream that has failed counts as ready, since a write will not wait.
+/// Waits until a write would not block, or returns false at the timeout.
+/// A stream that has failed counts as ready, since a write will not wait.
 pub fn await_writable(stream: BorrowedFd, timeout: Option<Duration>) -> bool {
     await_event(stream, PollFlags::POLLOUT, timeout)
 }
 
-/// False if the time ran out.
+/// Waits until a read would not block, or returns false at the timeout.
 pub fn await_readable(stream: BorrowedFd, timeout: Option<Duration>) -> bool {
     await_event(stream, PollFlags::POLLIN, timeout)
 }

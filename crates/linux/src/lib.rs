@@ -9,7 +9,11 @@ pub mod instances;
 pub mod log_file;
 pub mod memory;
 pub mod panics;
+pub mod procfs;
+mod resolvers;
 pub mod seccomp;
 pub mod sockets;
 pub mod stderr;
 pub mod text;
+
+pub use resolvers::resolvers;

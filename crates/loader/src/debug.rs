@@ -1,4 +1,4 @@
-//! The programs' debug output. It is in an object of its own, since even dead code slows loading.
+//! Prints the programs' debug output, when `ENFORCER_DEBUG` is set.
 
 use std::os::fd::AsFd;
 
@@ -6,11 +6,9 @@ use anyhow::Result;
 use aya_log::EbpfLogger;
 use tracing::info;
 
-use super::{Store, sys};
-
-pub fn is_on() -> bool {
-    std::env::var_os("ENFORCER_DEBUG").is_some()
-}
+use crate::object::{EGRESS, debugging};
+use crate::store::Store;
+use crate::{programs, sys};
 
 pub struct Stderr;
 
@@ -30,10 +28,10 @@ pub type Logger = EbpfLogger<Stderr>;
 
 /// A reader of the output, if it is on.
 pub fn logger(store: &Store) -> Result<Option<Logger>> {
-    if !is_on() {
+    if !debugging() {
         return Ok(None);
     }
-    let program = sys::get(&store.programs_path().join(super::object::EGRESS.name))?;
-    let [_, id, ..] = sys::info(program.as_fd())?;
+    let program = sys::get(&programs::path(store.dir()).join(EGRESS.name))?;
+    let id = sys::program_id(program.as_fd())?;
     Ok(Some(EbpfLogger::init_from_id_with_logger(id, Stderr)?))
 }

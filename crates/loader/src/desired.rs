@@ -8,19 +8,20 @@ use enforcer_common::{Class, Facts, Reason};
 use policy::{Mode, Policy, Profile, Record, Table, Workloads};
 use sha2::{Digest, Sha256};
 
-use super::capacity::Needs;
-use super::notes::{PolicyMetadata, ProfileMetadata, Revision};
-use super::tables;
+use crate::capacity::Needs;
+use crate::digest::short_id;
+use crate::metadata::{PolicyMetadata, ProfileMetadata, Revision};
+use crate::tables;
 use linux::cgroup::Cgroup;
 
 /// A policy in the form that the kernel takes.
 pub struct Compiled {
-    pub note: PolicyMetadata,
+    pub metadata: PolicyMetadata,
     /// For each profile. Empty if the policy is the one in the kernel already.
-    pub(super) contents: Vec<Contents>,
+    pub(crate) contents: Vec<Contents>,
 }
 
-pub(super) struct Contents {
+pub(crate) struct Contents {
     pub table: Table,
     pub revision: Revision,
 }
@@ -42,19 +43,19 @@ impl Compiled {
     pub fn new(policy: &Policy) -> Result<Self> {
         let mut needs = Needs::default();
         let compiled = policy.profiles.iter().map(|profile| {
-            let (note, contents) = compile(policy, profile)?;
-            needs.add_profile(note.table, &contents)?;
-            Ok((note, contents))
+            let (metadata, contents) = compile(policy, profile)?;
+            needs.add_profile(metadata.table, &contents.table, &contents.revision)?;
+            Ok((metadata, contents))
         });
         let (profiles, contents) = compiled.collect::<Result<_>>()?;
-        let note =
+        let metadata =
             PolicyMetadata { hash: policy.hash.clone(), profiles, ..PolicyMetadata::default() };
-        needs.add_note(&note)?;
-        Ok(Self { note, contents })
+        needs.add_metadata(&metadata)?;
+        Ok(Self { metadata, contents })
     }
 
-    pub fn in_force(note: PolicyMetadata) -> Self {
-        Self { note, contents: Vec::new() }
+    pub fn in_force(metadata: PolicyMetadata) -> Self {
+        Self { metadata, contents: Vec::new() }
     }
 }
 
@@ -76,20 +77,21 @@ fn compile(policy: &Policy, profile: &Profile) -> Result<(ProfileMetadata, Conte
         nat64_prefixes: policy.nat64_prefixes.clone(),
         internal_domains: policy.dns.internal_domains.clone(),
     };
-    let note = ProfileMetadata {
+    let metadata = ProfileMetadata {
         name: profile.name.clone(),
         cgroups: profile.cgroups.iter().map(ToString::to_string).collect(),
         pods: profile.pods.clone(),
         table: id,
         shortcut: shortcut(&table).map_or(0, bytemuck::cast),
-        // Of all its contents, since a Service can change them under one policy.
-        revision: tables::short(Sha256::new_with_prefix(serde_json::to_vec(&revision)?)),
+        // A digest of the contents, since a Kubernetes Service can change them under one policy hash.
+        revision: short_id(Sha256::new_with_prefix(serde_json::to_vec(&revision)?)),
         flags: flags.iter().filter(|(set, _)| *set).map(|(_, flag)| flag).sum(),
     };
-    Ok((note, Contents { table, revision }))
+    Ok((metadata, Contents { table, revision }))
 }
 
-/// Only where the table alone settles the decision, and no packet needs copying for the DNS audit.
+/// The first broker's precomputed verdict. There is one only if the table alone settles the
+/// decision, and no packet needs copying for the DNS audit.
 fn shortcut(table: &Table) -> Option<Shortcut> {
     let (broker, _) = table.endpoints.first()?;
     let decision = table.judge(broker, Facts::default(), &[]);

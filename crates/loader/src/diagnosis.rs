@@ -71,16 +71,17 @@ impl Findings {
                 .split_whitespace()
                 .nth(2)
                 .is_some_and(|count| count != u32::MAX.to_string()),
-            has_seccomp_filter: read("/proc/thread-self/status").contains("Seccomp:\t2"),
+            has_seccomp_filter: linux::procfs::status("thread-self")
+                .is_ok_and(|status| status.seccomp == Some(libc::SECCOMP_MODE_FILTER)),
             is_locked_down: read("/sys/kernel/security/lockdown").contains("[confidentiality]"),
             locked_memory: simplest_call.is_none().then(locked_memory_limit).flatten(),
             lacks_cgroup_programs: PROGRAM_TYPES
                 .into_iter()
-                .any(|kind| matches!(is_program_supported(kind), Ok(false))),
+                .any(|program_type| matches!(is_program_supported(program_type), Ok(false))),
             missing_map_type: MAP_TYPES
                 .into_iter()
-                .find(|kind| matches!(is_map_supported(*kind), Ok(false))),
-            // Without sysfs there is no telling.
+                .find(|map_type| matches!(is_map_supported(*map_type), Ok(false))),
+            // Without sysfs this cannot be known.
             lacks_btf: Path::new("/sys/kernel").exists()
                 && !Path::new("/sys/kernel/btf/vmlinux").exists(),
         }
@@ -150,7 +151,8 @@ fn simplest_call() -> Option<i32> {
     is_map_supported(MapType::Array).err()?.io_error.raw_os_error()
 }
 
-/// The limit on locked memory, if a map that can be made under it cannot be made under none.
+/// The limit on locked memory, if this kernel charges maps to it. The probe lowers the limit to zero
+/// and tries to make a map.
 fn locked_memory_limit() -> Option<u64> {
     let limit = getrlimit(Resource::Memlock);
     setrlimit(Resource::Memlock, Rlimit { current: limit.current.and(Some(0)), ..limit }).ok()?;

@@ -5,8 +5,9 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use super::store::Program;
-use super::{state_dir, sys};
+use crate::lock::Lock;
+use crate::object::Program;
+use crate::{pins, sys};
 
 pub struct Links(PathBuf);
 
@@ -24,7 +25,7 @@ impl Links {
     /// The cgroups that have a directory of links in a layout.
     pub fn cgroups(layout: &Path) -> io::Result<BTreeSet<u64>> {
         let id = |path: PathBuf| path.file_name()?.to_str()?.parse().ok();
-        Ok(state_dir::list(&layout.join("links"))?.into_iter().filter_map(id).collect())
+        Ok(pins::list(&layout.join("links"))?.into_iter().filter_map(id).collect())
     }
 
     /// The program that a hook runs, if its link is attached.
@@ -33,7 +34,7 @@ impl Links {
     }
 
     pub fn any_attached(&self) -> io::Result<bool> {
-        for pin in state_dir::list(&self.0)? {
+        for pin in pins::list(&self.0)? {
             if live(&pin)?.is_some() {
                 return Ok(true);
             }
@@ -42,28 +43,33 @@ impl Links {
     }
 
     /// Makes the hook run this program, with no instant at which it runs none or two.
-    pub fn ensure(&self, program: &Program, cgroup: BorrowedFd<'_>) -> io::Result<()> {
+    pub fn ensure(
+        &self,
+        program: &Program,
+        cgroup: BorrowedFd<'_>,
+        _write_lock: &Lock,
+    ) -> io::Result<()> {
         let pin = self.0.join(program.hook.name);
         match live(&pin)? {
             Some(link) if link.program == program.id => Ok(()),
             Some(link) => sys::update_link(link.fd.as_fd(), program.fd.as_fd()),
             None => {
-                let link = sys::link(program.fd.as_fd(), cgroup, program.hook.kind)?;
-                state_dir::make(&self.0)?;
-                state_dir::remove(&pin)?;
+                let link = sys::link(program.fd.as_fd(), cgroup, program.hook.attach_type)?;
+                pins::make(&self.0)?;
+                pins::remove(&pin)?;
                 sys::pin(link.as_fd(), &pin)
             }
         }
     }
 
     /// Detaches now. Unpinning alone would leave the programs running for a while.
-    pub fn remove(&self) -> io::Result<()> {
-        for pin in state_dir::list(&self.0)? {
+    pub fn remove(&self, _write_lock: &Lock) -> io::Result<()> {
+        for pin in pins::list(&self.0)? {
             if let Some(link) = live(&pin)? {
                 sys::detach_link(link.fd.as_fd())?;
             }
         }
-        state_dir::remove(&self.0)
+        pins::remove(&self.0)
     }
 }
 
@@ -72,7 +78,5 @@ fn live(pin: &Path) -> io::Result<Option<Live>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         fd => fd?,
     };
-    // A link that was detached, or whose cgroup was freed, reports cgroup zero.
-    let [_, _, program, _, low, high] = sys::info(fd.as_fd())?;
-    Ok((low | high != 0).then_some(Live { fd, program }))
+    Ok(sys::linked_program(fd.as_fd())?.map(|program| Live { fd, program }))
 }

@@ -7,16 +7,23 @@ use std::sync::LazyLock;
 use std::{io, thread};
 
 use anyhow::{Context, Result, bail};
-use aya::programs::Program;
+use aya::programs::{CgroupSkb, Program as AyaProgram};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use aya_obj::generated::bpf_attach_type;
 use sha2::{Digest, Sha256};
 
-use super::diagnosis::explain;
-use super::{debug, tables};
+use crate::diagnosis::explain;
+use crate::digest::short_id;
+use crate::map::{MapSource, ReadWrite};
 
 /// Built by `cargo xtask ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("enforcer.bpf.o");
 static DEBUG_OBJECT: &[u8] = aya::include_bytes_aligned!("enforcer-debug.bpf.o");
+
+/// Whether to load the object that has debug output. It is apart since even dead code slows loading.
+pub fn debugging() -> bool {
+    std::env::var_os("ENFORCER_DEBUG").is_some()
+}
 
 fn object() -> &'static [u8] {
     // For `cargo xtask conditions`. It is chosen at build time, and never in an optimised build.
@@ -24,31 +31,38 @@ fn object() -> &'static [u8] {
     if let Some(path) = option_env!("ENFORCER_BUILD_OBJECT_FILE") {
         return std::fs::read(path).unwrap_or_default().leak();
     }
-    if debug::is_on() { DEBUG_OBJECT } else { OBJECT }
+    if debugging() { DEBUG_OBJECT } else { OBJECT }
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Hook {
     /// The program's name, and its link's.
     pub name: &'static str,
-    /// The kernel's `bpf_attach_type`.
-    pub kind: u32,
+    pub attach_type: bpf_attach_type,
 }
 
-pub const EGRESS: Hook = Hook { name: "egress", kind: 1 };
+/// A loaded program of this build.
+pub struct Program {
+    pub hook: Hook,
+    pub fd: OwnedFd,
+    pub id: u32,
+}
 
-/// In the order of attaching. The first makes an anchor's storage, and denies nothing while that is
-/// empty. So it can be filled before any program that would.
+pub const EGRESS: Hook =
+    Hook { name: "egress", attach_type: bpf_attach_type::BPF_CGROUP_INET_EGRESS };
+
+/// In the order of attaching. Attaching the first creates an anchor's storage, and that program denies
+/// nothing while the storage is empty. So the storage is filled before any program can deny.
 pub const HOOKS: [Hook; 9] = [
-    Hook { name: "ingress", kind: 0 },
-    Hook { name: "connect4", kind: 10 },
-    Hook { name: "connect6", kind: 11 },
-    Hook { name: "sendmsg4", kind: 14 },
-    Hook { name: "sendmsg6", kind: 15 },
+    Hook { name: "ingress", attach_type: bpf_attach_type::BPF_CGROUP_INET_INGRESS },
+    Hook { name: "connect4", attach_type: bpf_attach_type::BPF_CGROUP_INET4_CONNECT },
+    Hook { name: "connect6", attach_type: bpf_attach_type::BPF_CGROUP_INET6_CONNECT },
+    Hook { name: "sendmsg4", attach_type: bpf_attach_type::BPF_CGROUP_UDP4_SENDMSG },
+    Hook { name: "sendmsg6", attach_type: bpf_attach_type::BPF_CGROUP_UDP6_SENDMSG },
     EGRESS,
-    Hook { name: "sock_create", kind: 2 },
-    Hook { name: "post_bind4", kind: 12 },
-    Hook { name: "post_bind6", kind: 13 },
+    Hook { name: "sock_create", attach_type: bpf_attach_type::BPF_CGROUP_INET_SOCK_CREATE },
+    Hook { name: "post_bind4", attach_type: bpf_attach_type::BPF_CGROUP_INET4_POST_BIND },
+    Hook { name: "post_bind6", attach_type: bpf_attach_type::BPF_CGROUP_INET6_POST_BIND },
 ];
 
 /// How much room new maps get.
@@ -62,7 +76,7 @@ pub enum Size {
 
 /// Tells these programs from those of any other build.
 pub static DIGEST: LazyLock<String> =
-    LazyLock::new(|| format!("{:016x}", tables::short(Sha256::new_with_prefix(object()))));
+    LazyLock::new(|| format!("{:016x}", short_id(Sha256::new_with_prefix(object()))));
 
 /// The object, with its maps made and no program loaded yet.
 pub struct Object(Ebpf);
@@ -71,7 +85,7 @@ impl Object {
     /// Reuses each map that is pinned at its path in `pins`, and pins it there otherwise.
     pub fn new(size: Size, pins: &[(&str, std::path::PathBuf)]) -> Result<Self> {
         let mut loader = loader();
-        if !debug::is_on() {
+        if !debugging() {
             loader.verifier_log_level(VerifierLogLevel::STATS);
         }
         if size == Size::Single {
@@ -91,7 +105,7 @@ impl Object {
             .map_err(|error| explain(error.into(), "create the eBPF maps"))
     }
 
-    /// Loads these programs side by side, since the verifier is most of a start.
+    /// Loads these programs in parallel, since the verifier takes most of the start-up time.
     pub fn load(&mut self, names: &[&str]) -> Result<Vec<OwnedFd>> {
         let mut programs: HashMap<_, _> = self.0.programs_mut().collect();
         thread::scope(|scope| {
@@ -101,12 +115,23 @@ impl Object {
                 Ok(thread::Builder::new().spawn_scoped(scope, move || load(name, program))?)
             };
             let loading = names.iter().map(start).collect::<Result<Vec<_>>>()?;
-            loading.into_iter().map(|it| it.join().unwrap_or_else(|it| resume_unwind(it))).collect()
+            loading
+                .into_iter()
+                .map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
+                .collect()
         })
     }
 
-    /// A map that was not pinned, and that user space has a type for.
-    pub fn map(&self, name: &str) -> io::Result<OwnedFd> {
+    pub fn packet_program(&self, name: &str) -> Result<&CgroupSkb> {
+        Ok(self.0.program(name).with_context(|| format!("no program {name}"))?.try_into()?)
+    }
+}
+
+/// The oracle's maps, which are not pinned and so need no lock.
+impl MapSource for Object {
+    type Access = ReadWrite;
+
+    fn descriptor(&self, name: &str) -> io::Result<OwnedFd> {
         use aya::maps::Map::{Array, CgroupStorage, HashMap, LpmTrie};
         match self.0.map(name) {
             Some(Array(data) | CgroupStorage(data) | HashMap(data) | LpmTrie(data)) => {
@@ -133,11 +158,11 @@ fn loader<'a>() -> EbpfLoader<'a> {
     loader
 }
 
-fn load(name: &str, program: &mut Program) -> Result<OwnedFd> {
+fn load(name: &str, program: &mut AyaProgram) -> Result<OwnedFd> {
     match program {
-        Program::CgroupSkb(program) => program.load(),
-        Program::CgroupSock(program) => program.load(),
-        Program::CgroupSockAddr(program) => program.load(),
+        AyaProgram::CgroupSkb(program) => program.load(),
+        AyaProgram::CgroupSock(program) => program.load(),
+        AyaProgram::CgroupSockAddr(program) => program.load(),
         _ => bail!("the program {name} has an unexpected type"),
     }
     .map_err(|error| explain(error.into(), &format!("load the eBPF program {name}")))?;

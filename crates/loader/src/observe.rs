@@ -8,11 +8,13 @@ use anyhow::{Context, Result, ensure};
 use enforcer_common::state::{Anchor, Binding};
 use enforcer_common::table::TableId;
 
-use super::carry_over::binding_in;
-use super::links::Links;
-use super::notes::{CgroupMetadata, PolicyMetadata, TableMetadata};
-use super::object::HOOKS;
-use super::{StateDir, Store};
+use crate::carry_over::binding_in;
+use crate::links::Links;
+use crate::metadata::{CgroupMetadata, PolicyMetadata, TableMetadata};
+use crate::object::HOOKS;
+use crate::state_dir::StateDir;
+use crate::store::Store;
+use crate::{programs, quarantine};
 use linux::cgroup::{Cgroup, Root};
 use linux::text::printable;
 
@@ -81,34 +83,37 @@ impl Store {
     /// Reads everything, each link included.
     pub fn observe(&self, root: &Root) -> Result<Observed> {
         let mut observed = self.observe_fast(root)?;
-        let (layout, programs) = (self.dir.layout(), self.programs()?.unwrap_or_default());
+        let (layout, programs) =
+            (self.dir().layout(), programs::open(self.dir())?.unwrap_or_default());
         for (&id, covered) in &mut observed.anchors {
             let links = Links::of(&layout, id);
             for (index, hook) in HOOKS.iter().enumerate() {
                 match links.program(hook.name)? {
                     None => covered.missing.push(hook.name),
-                    running => covered.outdated |= running != programs.get(index).map(|it| it.id),
+                    running => {
+                        covered.outdated |= running != programs.get(index).map(|program| program.id)
+                    }
                 }
             }
         }
         Ok(observed)
     }
 
-    /// Like [`Self::observe`], but takes the links of a ready anchor on trust. It is ten times as
+    /// Like [`Self::observe`], but assumes that a ready anchor has its links. It is ten times as
     /// quick, for when a new cgroup is waiting.
     pub fn observe_fast(&self, root: &Root) -> Result<Observed> {
         let top = root.top().context("cannot read the cgroup root")?.id;
-        let side = (self.maps.generation()? & 1) as usize;
+        let side = (self.policy_maps().generation()? & 1) as usize;
         let mut anchors = BTreeMap::new();
         // The kernel keeps an anchor's storage for as long as its cgroup. A detach zeroes it.
         // Each is asked for by id: a listing of that map ends early if a cgroup is freed meanwhile.
-        let mut ended = Links::cgroups(&self.dir.layout())?;
-        for id in &ended | &self.notes.ids::<CgroupMetadata>()? {
-            if let Some(anchor) = self.maps.anchors.get(&id)?.filter(|it| it.cgroup == id) {
-                let note = self.notes.get::<CgroupMetadata>(id)?;
-                let path = note.as_ref().map(CgroupMetadata::name).unwrap_or_default();
+        let mut ended = Links::cgroups(&self.dir().layout())?;
+        for id in &ended | &self.metadata().ids::<CgroupMetadata>()? {
+            if let Some(anchor) = self.policy_maps().anchor(id)? {
+                let stored = self.metadata().get::<CgroupMetadata>(id)?;
+                let path = stored.as_ref().map(CgroupMetadata::name).unwrap_or_default();
                 ensure!(
-                    note.is_none_or(|note| note.root == top),
+                    stored.is_none_or(|stored| stored.root == top),
                     "cannot find {}: it was covered under another cgroup root\n\
                      help: give the --cgroup-root that was used then, or run `enforcer detach --all`",
                     printable(&path.to_string_lossy())
@@ -121,35 +126,49 @@ impl Store {
             }
         }
         ended.retain(|id| !anchors.contains_key(id));
-        let others = Observed::without_store(&self.dir)?.others;
+        let others = Observed::without_store(self.dir())?.others;
         let mut left_behind = Vec::new();
         for other in &others {
             for (&id, _) in
                 other.cgroups.iter().filter(|&(id, &live)| live && !anchors.contains_key(id))
             {
-                let named =
-                    self.notes.get::<CgroupMetadata>(id)?.and_then(|it| root.get(&it.name()).ok());
-                left_behind.extend(named.filter(|it| it.id == id).zip(binding_in(&other.path, id)));
+                let named = self
+                    .metadata()
+                    .get::<CgroupMetadata>(id)?
+                    .and_then(|stored| root.get(&stored.name()).ok());
+                left_behind.extend(
+                    named.filter(|cgroup| cgroup.id == id).zip(binding_in(&other.path, id)),
+                );
             }
         }
         let live = anchors.values().filter_map(|covered| covered.cgroup.as_ref());
-        let holding_quarantine =
-            self.holding_quarantine(live.chain(left_behind.iter().map(|(cgroup, _)| cgroup)))?;
-        let complete =
-            |id| Ok((id, self.notes.get(id)?.is_some_and(|it: TableMetadata| it.complete)));
+        let holding_quarantine = quarantine::enforcing_anchors(
+            self.dir(),
+            self.counters(),
+            live.chain(left_behind.iter().map(|(cgroup, _)| cgroup)),
+        )?;
+        let complete = |id| {
+            Ok((id, self.metadata().get(id)?.is_some_and(|table: TableMetadata| table.complete)))
+        };
         Ok(Observed {
             root: top,
-            policy: self.notes.get(side as u64)?,
+            policy: self.metadata().get(side as u64)?,
             anchors,
             ended,
             holding_quarantine,
             tables: self
-                .notes
+                .metadata()
                 .ids::<TableMetadata>()?
                 .into_iter()
                 .map(complete)
                 .collect::<Result<_>>()?,
-            host: self.maps.host.keys()?.into_iter().map(|key| { key.data }.into()).collect(),
+            host: self
+                .policy_maps()
+                .host
+                .keys()?
+                .into_iter()
+                .map(|key| { key.data }.into())
+                .collect(),
             others,
             left_behind,
         })

@@ -1,7 +1,9 @@
 //! Compares what is in force with what is wanted. The result is data, and nothing here does I/O.
 //!
-//! No plan leaves a cgroup with no enforcement. One removes a cgroup's own only where the policy now
-//! selects a cgroup above it in its place.
+//! No plan leaves a cgroup with no enforcement. A plan detaches a cgroup only if the policy now
+//! selects one above it.
+
+mod nesting_slots;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
@@ -11,16 +13,16 @@ use std::path::{Path, PathBuf};
 use enforcer_common::state::{Binding, MAX_ANCHORS};
 use enforcer_common::table::TableId;
 
-use super::desired::{Desired, Selected};
-use super::lanes::Lanes;
-use super::observe::{Covered, Observed};
+use self::nesting_slots::NestingSlots;
+use crate::desired::{Desired, Selected};
+use crate::observe::{Covered, Observed};
 use linux::cgroup::Cgroup;
 use linux::text::printable;
 
 #[derive(Debug, Default)]
 pub struct Plan {
     /// The id of the cgroup root.
-    pub(super) root: u64,
+    pub(crate) root: u64,
     pub steps: Vec<Step>,
     /// Selected cgroups past their profile's [`MAX_ANCHORS`].
     pub over_limit: Vec<Cgroup>,
@@ -46,7 +48,7 @@ pub enum Step {
         cgroup: Cgroup,
         profile: usize,
         name: String,
-        lane: u32,
+        nesting_slot: u32,
     },
     /// Restores the missing links of a covered cgroup, and brings the rest to this build.
     Repair {
@@ -80,9 +82,22 @@ pub enum Step {
 }
 
 impl Plan {
-    /// For a selection that may lack some matches. An anchor that is missing from it keeps its table.
+    /// Whether a flow that exists now could be denied afterwards.
+    pub fn may_revoke(&self) -> bool {
+        self.steps.iter().any(|step| match step {
+            Step::Attach { cgroup, .. } => cgroup.is_populated(),
+            Step::Repair { missing, .. } => !missing.is_empty(),
+            Step::Switch { .. } => true,
+            Step::SetHost { add, .. } => !add.is_empty(),
+            _ => false,
+        })
+    }
+
+    /// Drops the steps that detach cgroups, and the clean-up after them. Use it when the selection
+    /// may be incomplete, so that an anchor that is missing from it keeps its table.
     pub fn retire_nothing(&mut self) {
-        if let Some(first) = self.steps.iter().position(|it| matches!(it, Step::Retire { .. })) {
+        if let Some(first) = self.steps.iter().position(|step| matches!(step, Step::Retire { .. }))
+        {
             self.steps.truncate(first);
         }
     }
@@ -92,15 +107,15 @@ pub fn plan(observed: &Observed, desired: &Desired<'_>) -> Plan {
     let mut steps: Vec<_> = observed.ended.iter().map(|&cgroup| Step::Forget { cgroup }).collect();
     steps.extend(set_host(observed, desired.host));
 
-    // What a refused or killed change left goes first, since the new tables may need its room.
-    let note = &desired.policy.note;
-    let mut wanted: BTreeSet<_> = note.profiles.iter().map(|profile| profile.table).collect();
+    // Tables left by a refused or killed change are dropped first, to make room for the new ones.
+    let policy = &desired.policy.metadata;
+    let mut wanted: BTreeSet<_> = policy.profiles.iter().map(|profile| profile.table).collect();
     let in_use = tables_in_use(observed);
     let loaded = || observed.tables.keys().copied();
     steps.extend(drop_tables(loaded().filter(|id| !wanted.contains(id) && !in_use.contains(id))));
     // Every profile is loaded, with or without workloads, so that a new cgroup waits for no table.
     let mut filled = BTreeSet::new();
-    for (profile, compiled) in note.profiles.iter().enumerate() {
+    for (profile, compiled) in policy.profiles.iter().enumerate() {
         if filled.insert(compiled.table) && observed.tables.get(&compiled.table) != Some(&true) {
             steps.push(Step::Fill { profile, name: compiled.name.clone() });
         }
@@ -113,8 +128,8 @@ pub fn plan(observed: &Observed, desired: &Desired<'_>) -> Plan {
     let staying = bindings.iter().filter(|(id, _)| !retiring.contains_key(id));
     wanted.extend(staying.map(|(_, binding)| binding.table));
     let take_over = take_over(observed, &bindings);
-    if rebound || observed.policy.as_ref() != Some(note) {
-        steps.push(Step::Switch { bindings, hash: note.hash.clone() });
+    if rebound || observed.policy.as_ref() != Some(policy) {
+        steps.push(Step::Switch { bindings, hash: policy.hash.clone() });
     }
     steps.extend(take_over);
     steps.extend(retiring.into_values());
@@ -154,7 +169,7 @@ struct Cover {
 }
 
 fn cover(observed: &Observed, desired: &Desired<'_>) -> Cover {
-    let profiles = &desired.policy.note.profiles;
+    let profiles = &desired.policy.metadata.profiles;
     let bindings = observed.anchors.iter().map(|(&id, covered)| (id, covered.binding)).collect();
     let mut cover = Cover { bindings, ..Cover::default() };
     // Each profile has a limit of its own, so that one cannot use up another's.
@@ -170,15 +185,18 @@ fn cover(observed: &Observed, desired: &Desired<'_>) -> Cover {
         }
     }
     // A removed cgroup can be selected no longer, but its sockets live on and follow its profile.
-    let current: HashMap<_, _> =
-        profiles.iter().map(|it| it.binding()).map(|it| (it.profile, it)).collect();
+    let current: HashMap<_, _> = profiles
+        .iter()
+        .map(|profile| profile.binding())
+        .map(|binding| (binding.profile, binding))
+        .collect();
     for (id, _) in observed.anchors.iter().filter(|(_, covered)| covered.cgroup.is_none()) {
         cover.bindings.entry(*id).and_modify(|binding| {
             let wanted = current.get(&binding.profile).copied().unwrap_or(*binding);
             cover.rebound |= std::mem::replace(binding, wanted) != wanted;
         });
     }
-    let mut lanes = Lanes::of(observed.anchors.values());
+    let mut slots = NestingSlots::of(observed.anchors.values());
     for &Selected { ref cgroup, profile } in new {
         if attached[profile] >= MAX_ANCHORS {
             cover.over_limit.push(cgroup.clone());
@@ -186,8 +204,8 @@ fn cover(observed: &Observed, desired: &Desired<'_>) -> Cover {
         }
         attached[profile] += 1;
         cover.bindings.insert(cgroup.id, profiles[profile].binding());
-        let (name, lane) = (profiles[profile].name.clone(), lanes.take(cgroup));
-        cover.attach.push(Step::Attach { cgroup: cgroup.clone(), profile, name, lane });
+        let (name, nesting_slot) = (profiles[profile].name.clone(), slots.take(cgroup));
+        cover.attach.push(Step::Attach { cgroup: cgroup.clone(), profile, name, nesting_slot });
     }
     cover
 }
@@ -197,11 +215,13 @@ fn repairs(observed: &Observed, desired: &Desired<'_>) -> Vec<Step> {
         cgroup: cgroup.clone(),
         missing: covered.missing.clone(),
     };
-    let damaged = observed.anchors.values().filter(|it| !it.is_whole() || it.outdated);
+    let damaged =
+        observed.anchors.values().filter(|covered| !covered.is_whole() || covered.outdated);
     let damaged = damaged.filter_map(|covered| Some(repair(covered.cgroup.as_ref()?, covered)));
     // These were attached when their names could not be stored.
     let unnamed = desired.selected.iter().filter_map(|Selected { cgroup, .. }| {
-        let covered = observed.anchors.get(&cgroup.id).filter(|it| it.cgroup.is_none())?;
+        let covered =
+            observed.anchors.get(&cgroup.id).filter(|covered| covered.cgroup.is_none())?;
         Some(repair(cgroup, covered))
     });
     damaged.chain(unnamed).collect()
@@ -209,23 +229,30 @@ fn repairs(observed: &Observed, desired: &Desired<'_>) -> Vec<Step> {
 
 /// The anchors that a selected cgroup above them replaces.
 fn retiring(observed: &Observed, desired: &Desired<'_>) -> BTreeMap<u64, Step> {
-    let profiles: Vec<_> = desired.policy.note.profiles.iter().map(|it| it.binding()).collect();
-    let selected: HashMap<&Path, &Selected> =
-        desired.selected.iter().map(|it| (it.cgroup.name.as_path(), it)).collect();
+    let profiles: Vec<_> =
+        desired.policy.metadata.profiles.iter().map(|profile| profile.binding()).collect();
+    let selected: HashMap<&Path, &Selected> = desired
+        .selected
+        .iter()
+        .map(|selected| (selected.cgroup.name.as_path(), selected))
+        .collect();
     let retire = |(cgroup, binding): (&Cgroup, Binding)| {
         let heir = *cgroup.name.ancestors().find_map(|name| selected.get(name))?;
         let next = profiles[heir.profile];
-        // A slip in the selector of a stricter profile must not hand its cgroups to a wider one.
-        let may_be_a_slip = binding.profile != next.profile
+        // A mistake in a stricter profile's selector must not hand its cgroups to a wider profile.
+        let may_be_a_mistake = binding.profile != next.profile
             && profiles.iter().any(|profile| profile.profile == binding.profile);
         let would_open = next.has(Binding::AUDIT) && !binding.has(Binding::AUDIT);
         let stays = heir.cgroup.name == cgroup.name
-            || may_be_a_slip
+            || may_be_a_mistake
             || would_open
             || observed.holding_quarantine.contains(&cgroup.id);
         (!stays).then(|| (cgroup.id, Step::Retire { cgroup: cgroup.clone(), heir: heir.cgroup.id }))
     };
-    let ours = observed.anchors.values().filter_map(|it| Some((it.cgroup.as_ref()?, it.binding)));
+    let ours = observed
+        .anchors
+        .values()
+        .filter_map(|covered| Some((covered.cgroup.as_ref()?, covered.binding)));
     let left_behind = observed.left_behind.iter().map(|(cgroup, binding)| (cgroup, *binding));
     ours.chain(left_behind).filter_map(retire).collect()
 }

@@ -11,29 +11,28 @@
 //!
 //! Only root can enter it, so no other user can hold a lock or a pin.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use enforcer_common::state::LAYOUT;
-use nix::mount::{MsFlags, mount};
-use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+use rustix::mount::{MountFlags, mount};
 
-use super::links::Links;
+use crate::links::Links;
+use crate::lock::Lock;
+use crate::pins::{list, make, remove};
 
 const USUAL_MOUNT: &str = "/sys/fs/bpf";
+/// The name of the pin that every layout shares.
+pub const QUARANTINE_PIN: &str = "quarantined";
 
 #[derive(Clone, Debug)]
 pub struct StateDir(PathBuf);
 
-/// Released when it is dropped, or when its process dies.
-#[derive(Debug)]
-pub struct Lock(#[expect(dead_code, reason = "the open file is the lock")] File);
-
 impl StateDir {
-    /// The directory as it is, which may not exist.
+    /// Names the directory without creating or checking it.
     pub fn at(path: &Path) -> Self {
         Self(path.to_owned())
     }
@@ -59,7 +58,7 @@ impl StateDir {
         make(&path).with_context(cannot)?;
         let metadata = fs::metadata(&path).with_context(cannot)?;
         ensure!(
-            metadata.uid() == nix::unistd::geteuid().as_raw(),
+            metadata.uid() == rustix::process::geteuid().as_raw(),
             "{}: it belongs to user {}, who could remove the pins\nhelp: remove it, or give --state-dir",
             cannot(),
             metadata.uid()
@@ -74,12 +73,17 @@ impl StateDir {
         &self.0
     }
 
-    pub(super) fn layout(&self) -> PathBuf {
+    pub(crate) fn layout(&self) -> PathBuf {
         self.0.join(format!("layout-{LAYOUT}"))
     }
 
+    /// Where the current layout pins its maps.
+    pub(crate) fn maps(&self) -> PathBuf {
+        self.layout().join("maps")
+    }
+
     /// The layouts of other releases, and any of ours that was set aside as damaged.
-    pub(super) fn other_layouts(&self) -> io::Result<Vec<PathBuf>> {
+    pub(crate) fn other_layouts(&self) -> io::Result<Vec<PathBuf>> {
         let is_layout = |path: &PathBuf| {
             path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"layout-"))
         };
@@ -87,7 +91,7 @@ impl StateDir {
         Ok(list(&self.0)?.into_iter().filter(|path| is_layout(path) && *path != ours).collect())
     }
 
-    pub(super) fn layouts(&self) -> io::Result<Vec<PathBuf>> {
+    pub(crate) fn layouts(&self) -> io::Result<Vec<PathBuf>> {
         Ok(self.other_layouts()?.into_iter().chain([self.layout()]).collect())
     }
 
@@ -103,8 +107,8 @@ impl StateDir {
         Ok(false)
     }
 
-    pub(super) fn quarantined(&self) -> PathBuf {
-        self.0.join("quarantined")
+    pub(crate) fn quarantine_pin(&self) -> PathBuf {
+        self.0.join(QUARANTINE_PIN)
     }
 
     pub fn run(&self, id: &str) -> Self {
@@ -116,12 +120,12 @@ impl StateDir {
     }
 
     pub fn lock(&self, name: &str) -> Result<Lock> {
-        let file = self.lock_file(name)?;
-        file.lock().with_context(|| format!("cannot lock {}", self.0.display()))?;
-        Ok(Lock(file))
+        Lock::exclusive(self.lock_file(name)?)
+            .with_context(|| format!("cannot lock {}", self.0.display()))
     }
 
-    /// The quarantine's lock. A command that changes a workload closes it, which a daemon can see.
+    /// The path of the quarantine lock. A command that changes a workload closes that lock, so a
+    /// daemon learns of the change by watching this path.
     pub fn notify_path(&self) -> Result<PathBuf> {
         self.lock_file("quarantine").map(|_| self.0.join("locks/quarantine"))
     }
@@ -131,18 +135,13 @@ impl StateDir {
         self.try_lock(File::try_lock)
     }
 
-    /// Keeps a daemon from starting, or returns `None` if one is running. Many can hold this.
+    /// Takes the owner's lock shared, which keeps a daemon from starting. `None` if one is running.
     pub fn try_borrow(&self) -> Result<Option<Lock>> {
         self.try_lock(File::try_lock_shared)
     }
 
     fn try_lock(&self, how: fn(&File) -> Result<(), TryLockError>) -> Result<Option<Lock>> {
-        let file = self.lock_file("owner")?;
-        match how(&file) {
-            Ok(()) => Ok(Some(Lock(file))),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error.into()),
-        }
+        Ok(Lock::try_with(self.lock_file("owner")?, how)?)
     }
 
     fn lock_file(&self, name: &str) -> Result<File> {
@@ -157,28 +156,8 @@ impl StateDir {
     }
 }
 
-pub(super) fn make(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
-
-/// A directory's entries. A missing directory has none.
-pub(super) fn list(path: &Path) -> io::Result<Vec<PathBuf>> {
-    match fs::read_dir(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        entries => entries?.map(|entry| Ok(entry?.path())).collect(),
-    }
-}
-
-/// Removes a pin or a directory, if it is there.
-pub(super) fn remove(path: &Path) -> io::Result<()> {
-    match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result,
-    }
-}
-
 fn is_bpffs(path: &Path) -> bool {
-    statfs(path).is_ok_and(|about| about.filesystem_type() == BPF_FS_MAGIC)
+    rustix::fs::statfs(path).is_ok_and(|stat| stat.f_type as u32 == libc::BPF_FS_MAGIC as u32)
 }
 
 /// A mount made in a private namespace would end with it, and take the enforcement along.
@@ -195,8 +174,8 @@ fn mount_usual() -> Result<()> {
     let point = File::open(USUAL_MOUNT)?;
     point.lock()?;
     if !is_bpffs(Path::new(USUAL_MOUNT)) {
-        let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
-        mount(Some("bpf"), USUAL_MOUNT, Some("bpf"), flags, Some("mode=700"))?;
+        let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+        mount("bpf", USUAL_MOUNT, "bpf", flags, c"mode=700")?;
     }
     Ok(())
 }

@@ -1,151 +1,190 @@
-//! The `bpf` system call, for what aya does not offer: batches, cgroup storage shared between
-//! hooks, and links that are inspected, updated in place or detached at once.
+//! The `bpf` system call, for what aya does not offer: batches, read-only descriptors, cgroup
+//! storage shared between hooks, and links that are inspected, updated in place or detached at once.
+//!
+//! Commands, attributes and flags are aya's bindings of `linux/bpf.h`.
 
-#![expect(unsafe_code, reason = "the system call takes raw pointers")]
+#![expect(unsafe_code, reason = "the system call takes raw pointers and a union")]
 
 use std::ffi::CString;
-use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::{io, mem};
 
+use aya_obj::generated::{
+    BPF_F_ALLOW_MULTI, BPF_F_NO_PREALLOC, BPF_F_QUERY_EFFECTIVE, BPF_F_RDONLY, bpf_attach_type,
+    bpf_attr, bpf_cmd, bpf_link_info, bpf_map_info, bpf_map_type, bpf_prog_info,
+};
 use bytemuck::Pod;
+use rustix::thread::{MembarrierCommand, membarrier};
 
-#[derive(Clone, Copy)]
-pub enum Command {
-    MapCreate = 0,
-    Lookup = 1,
-    Update = 2,
-    Delete = 3,
-    NextKey = 4,
-    Pin = 6,
-    Get = 7,
-    Attach = 8,
-    TestRun = 10,
-    Info = 15,
-    Query = 16,
-    UpdateBatch = 26,
-    DeleteBatch = 27,
-    LinkCreate = 28,
-    LinkUpdate = 29,
-    LinkDetach = 34,
+/// The kernel refuses a command unless every field that it does not use is zero.
+pub fn zeroed_attr() -> bpf_attr {
+    // SAFETY: every member of the union consists of integers.
+    unsafe { mem::zeroed() }
 }
 
-/// Two 32-bit fields of `bpf_attr` that share a word.
-pub fn pair(first: u32, second: u32) -> u64 {
-    bytemuck::cast([first, second])
-}
-
-pub fn number(fd: BorrowedFd<'_>) -> u32 {
+/// A descriptor as `bpf_attr` holds it.
+pub fn raw(fd: BorrowedFd<'_>) -> u32 {
     fd.as_raw_fd().cast_unsigned()
 }
 
 /// # Safety
 ///
-/// Each word that the command reads as a pointer is valid for what the kernel does through it.
-pub unsafe fn bpf(command: Command, attributes: &mut [u64]) -> io::Result<i32> {
-    let size = size_of_val(attributes);
+/// Each field that the command reads as a pointer is valid for what the kernel does through it.
+pub unsafe fn bpf(command: bpf_cmd, attr: &mut bpf_attr) -> io::Result<i32> {
+    let (command, size) = (command as i32, size_of::<bpf_attr>());
     // SAFETY: the size is that of the attributes, and the caller vouches for their contents.
-    match unsafe { libc::syscall(libc::SYS_bpf, command as i32, attributes.as_mut_ptr(), size) } {
+    match unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut *attr, size) } {
         -1 => Err(io::Error::last_os_error()),
         result => Ok(result as i32),
     }
 }
 
-fn owned(fd: i32) -> OwnedFd {
-    // SAFETY: the kernel has just returned this descriptor.
-    unsafe { OwnedFd::from_raw_fd(fd) }
+/// # Safety
+///
+/// As for [`bpf`], and the command returns a new descriptor.
+unsafe fn bpf_new_fd(command: bpf_cmd, attr: &mut bpf_attr) -> io::Result<OwnedFd> {
+    // SAFETY: the caller vouches for the attributes, and nothing else owns a new descriptor.
+    unsafe { bpf(command, attr).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
 
-pub fn get(path: &Path) -> io::Result<OwnedFd> {
-    let path = CString::new(path.as_os_str().as_bytes())?;
-    // SAFETY: the path outlives the call.
-    unsafe { bpf(Command::Get, &mut [path.as_ptr() as u64]) }.map(owned)
+/// Opens a pinned map, program or link.
+pub fn get(pin: &Path) -> io::Result<OwnedFd> {
+    get_with_flags(pin, 0)
+}
+
+/// Opens a pinned map. The kernel refuses every update and deletion through this descriptor.
+pub fn get_read_only(pin: &Path) -> io::Result<OwnedFd> {
+    get_with_flags(pin, BPF_F_RDONLY)
+}
+
+fn get_with_flags(pin: &Path, flags: u32) -> io::Result<OwnedFd> {
+    let path = CString::new(pin.as_os_str().as_bytes())?;
+    let mut attr = zeroed_attr();
+    attr.__bindgen_anon_4.pathname = path.as_ptr() as u64;
+    attr.__bindgen_anon_4.file_flags = flags;
+    // SAFETY: the path outlives the call, which returns a descriptor.
+    unsafe { bpf_new_fd(bpf_cmd::BPF_OBJ_GET, &mut attr) }
 }
 
 pub fn pin(object: BorrowedFd<'_>, path: &Path) -> io::Result<()> {
     let path = CString::new(path.as_os_str().as_bytes())?;
+    let mut attr = zeroed_attr();
+    attr.__bindgen_anon_4.pathname = path.as_ptr() as u64;
+    attr.__bindgen_anon_4.bpf_fd = raw(object);
     // SAFETY: the path outlives the call.
-    unsafe { bpf(Command::Pin, &mut [path.as_ptr() as u64, pair(number(object), 0)]) }.map(drop)
+    unsafe { bpf(bpf_cmd::BPF_OBJ_PIN, &mut attr) }.map(drop)
 }
 
-/// The first words of an object's `bpf_map_info`, `bpf_prog_info` or `bpf_link_info`.
-pub fn info(object: BorrowedFd<'_>) -> io::Result<[u32; 6]> {
-    let mut info = [0_u32; 6];
-    let size = size_of_val(&info) as u32;
-    // SAFETY: the size is that of the buffer, and no map, program or cgroup link has a pointer there.
-    unsafe { bpf(Command::Info, &mut [pair(number(object), size), info.as_mut_ptr() as u64]) }?;
+/// # Safety
+///
+/// `T` consists of integers.
+unsafe fn info<T>(object: BorrowedFd<'_>) -> io::Result<T> {
+    // SAFETY: the caller vouches that any bytes are a valid `T`.
+    let mut info: T = unsafe { mem::zeroed() };
+    let mut attr = zeroed_attr();
+    attr.info.bpf_fd = raw(object);
+    attr.info.info_len = size_of::<T>() as u32;
+    attr.info.info = (&raw mut info) as u64;
+    // SAFETY: the length is that of the buffer, in which every pointer is null.
+    unsafe { bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, &mut attr) }?;
     Ok(info)
 }
 
-pub fn create_hash_map<K: Pod, V: Pod>(entries: u32) -> io::Result<OwnedFd> {
-    const HASH: u32 = 1;
-    const NO_PREALLOC: u32 = 1;
-    let (key, value) = (size_of::<K>() as u32, size_of::<V>() as u32);
-    let mut attributes = [pair(HASH, key), pair(value, entries), pair(NO_PREALLOC, 0)];
-    // SAFETY: there are no pointers.
-    unsafe { bpf(Command::MapCreate, &mut attributes) }.map(owned)
+pub fn map_info(map: BorrowedFd<'_>) -> io::Result<bpf_map_info> {
+    // SAFETY: the structure consists of integers.
+    unsafe { info(map) }
 }
 
-pub fn link(program: BorrowedFd<'_>, cgroup: BorrowedFd<'_>, hook: u32) -> io::Result<OwnedFd> {
-    let mut attributes = [pair(number(program), number(cgroup)), pair(hook, 0)];
-    // SAFETY: there are no pointers.
-    unsafe { bpf(Command::LinkCreate, &mut attributes) }.map(owned)
+pub fn program_id(program: BorrowedFd<'_>) -> io::Result<u32> {
+    // SAFETY: the structure consists of integers.
+    Ok(unsafe { info::<bpf_prog_info>(program) }?.id)
 }
 
-/// Swaps a link's program at one instant.
+/// The id of the program that a cgroup link runs. `None` if the link was detached, or the kernel
+/// has freed its cgroup.
+pub fn linked_program(link: BorrowedFd<'_>) -> io::Result<Option<u32>> {
+    // SAFETY: the structure, and every member of its union, consists of integers.
+    unsafe {
+        let info: bpf_link_info = info(link)?;
+        Ok((info.__bindgen_anon_1.cgroup.cgroup_id != 0).then_some(info.prog_id))
+    }
+}
+
+pub fn create_hash_map<K: Pod, V: Pod>(max_entries: u32) -> io::Result<OwnedFd> {
+    let mut attr = zeroed_attr();
+    attr.__bindgen_anon_1.map_type = bpf_map_type::BPF_MAP_TYPE_HASH as u32;
+    attr.__bindgen_anon_1.key_size = size_of::<K>() as u32;
+    attr.__bindgen_anon_1.value_size = size_of::<V>() as u32;
+    attr.__bindgen_anon_1.max_entries = max_entries;
+    attr.__bindgen_anon_1.map_flags = BPF_F_NO_PREALLOC;
+    // SAFETY: there are no pointers, and the call returns a descriptor.
+    unsafe { bpf_new_fd(bpf_cmd::BPF_MAP_CREATE, &mut attr) }
+}
+
+pub fn link(
+    program: BorrowedFd<'_>,
+    cgroup: BorrowedFd<'_>,
+    hook: bpf_attach_type,
+) -> io::Result<OwnedFd> {
+    let mut attr = zeroed_attr();
+    attr.link_create.__bindgen_anon_1.prog_fd = raw(program);
+    attr.link_create.__bindgen_anon_2.target_fd = raw(cgroup);
+    attr.link_create.attach_type = hook as u32;
+    // SAFETY: there are no pointers, and the call returns a descriptor.
+    unsafe { bpf_new_fd(bpf_cmd::BPF_LINK_CREATE, &mut attr) }
+}
+
+/// Replaces a link's program atomically.
 pub fn update_link(link: BorrowedFd<'_>, program: BorrowedFd<'_>) -> io::Result<()> {
+    let mut attr = zeroed_attr();
+    attr.link_update.link_fd = raw(link);
+    attr.link_update.__bindgen_anon_1.new_prog_fd = raw(program);
     // SAFETY: there are no pointers.
-    unsafe { bpf(Command::LinkUpdate, &mut [pair(number(link), number(program))]) }.map(drop)
+    unsafe { bpf(bpf_cmd::BPF_LINK_UPDATE, &mut attr) }.map(drop)
 }
 
 pub fn detach_link(link: BorrowedFd<'_>) -> io::Result<()> {
+    let mut attr = zeroed_attr();
+    attr.link_detach.link_fd = raw(link);
     // SAFETY: there are no pointers.
-    unsafe { bpf(Command::LinkDetach, &mut [pair(number(link), 0)]) }.map(drop)
+    unsafe { bpf(bpf_cmd::BPF_LINK_DETACH, &mut attr) }.map(drop)
 }
 
 /// Attaches with no link and no pin. The program stays until the kernel frees the cgroup.
 pub fn attach_for_life(
     program: BorrowedFd<'_>,
     cgroup: BorrowedFd<'_>,
-    hook: u32,
+    hook: bpf_attach_type,
 ) -> io::Result<()> {
-    const ALLOW_MULTI: u32 = 2;
-    let mut attributes = [pair(number(cgroup), number(program)), pair(hook, ALLOW_MULTI)];
+    let mut attr = zeroed_attr();
+    attr.__bindgen_anon_5.__bindgen_anon_1.target_fd = raw(cgroup);
+    attr.__bindgen_anon_5.attach_bpf_fd = raw(program);
+    attr.__bindgen_anon_5.attach_type = hook as u32;
+    attr.__bindgen_anon_5.attach_flags = BPF_F_ALLOW_MULTI;
     // SAFETY: there are no pointers.
-    unsafe { bpf(Command::Attach, &mut attributes) }.map(drop)
+    unsafe { bpf(bpf_cmd::BPF_PROG_ATTACH, &mut attr) }.map(drop)
 }
 
 /// The ids of all programs that run at a cgroup's hook, its ancestors' included.
-pub fn effective_programs(cgroup: BorrowedFd<'_>, hook: u32) -> io::Result<Vec<u32>> {
-    const EFFECTIVE: u32 = 1;
+pub fn effective_programs(cgroup: BorrowedFd<'_>, hook: bpf_attach_type) -> io::Result<Vec<u32>> {
     let mut ids = [0_u32; 256];
-    let (buffer, room) = (ids.as_mut_ptr() as u64, pair(ids.len() as u32, 0));
-    // Newer kernels write to the later words, whatever size they are given.
-    let mut attributes = [pair(number(cgroup), hook), pair(EFFECTIVE, 0), buffer, room, 0, 0, 0, 0];
+    let mut attr = zeroed_attr();
+    attr.query.__bindgen_anon_1.target_fd = raw(cgroup);
+    attr.query.attach_type = hook as u32;
+    attr.query.query_flags = BPF_F_QUERY_EFFECTIVE;
+    attr.query.prog_ids = ids.as_mut_ptr() as u64;
+    attr.query.__bindgen_anon_2.prog_cnt = ids.len() as u32;
     // SAFETY: the count is that of the buffer, and the other pointers are null.
-    unsafe { bpf(Command::Query, &mut attributes) }?;
+    unsafe { bpf(bpf_cmd::BPF_PROG_QUERY, &mut attr) }?;
     Ok(ids.into_iter().take_while(|&id| id != 0).collect())
-}
-
-/// Runs a packet program once, on a blank packet that goes nowhere.
-pub fn test_run(program: BorrowedFd<'_>) -> io::Result<()> {
-    let packet = [0_u8; 64];
-    let mut attributes = [0; 10];
-    attributes[..3].copy_from_slice(&[
-        pair(number(program), 0),
-        pair(packet.len() as u32, 0),
-        packet.as_ptr() as u64,
-    ]);
-    // SAFETY: the size is that of the packet, and the other pointers are null.
-    unsafe { bpf(Command::TestRun, &mut attributes) }.map(drop)
 }
 
 /// Returns once every program that was running at the call has finished.
 pub fn wait_for_running_programs() {
     // This is an RCU grace period. Kernels with `nohz_full` refuse it.
-    // SAFETY: there are no pointers.
-    if unsafe { libc::syscall(libc::SYS_membarrier, libc::MEMBARRIER_CMD_GLOBAL, 0, 0) } != 0 {
+    if membarrier(MembarrierCommand::Global).is_err() {
         std::thread::sleep(std::time::Duration::from_millis(100));
     }
 }

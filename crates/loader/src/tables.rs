@@ -8,12 +8,9 @@ use enforcer_common::table::{BlockKey, EndpointKey, GrantKey, TableId};
 use policy::Table;
 use sha2::{Digest, Sha256};
 
-use super::maps::{Maps, Prefixed};
-
-/// The first bits of a digest, as an id that is never zero.
-pub fn short(digest: Sha256) -> u64 {
-    bytemuck::pod_read_unaligned::<u64>(&digest.finalize()[..8]) | 1
-}
+use crate::digest::short_id;
+use crate::map::ReadWrite;
+use crate::policy_maps::{PolicyMaps, Prefixed};
 
 /// Equal tables have equal ids, so a restart, or a change to another profile, loads nothing.
 pub fn id(table: &Table) -> TableId {
@@ -33,10 +30,10 @@ pub fn id(table: &Table) -> TableId {
         digest.update([entry.prefix]);
         digest.update(bytes_of(&entry.grant));
     }
-    short(digest)
+    short_id(digest)
 }
 
-pub fn fill(maps: &Maps, id: TableId, table: &Table) -> io::Result<()> {
+pub fn fill(maps: &PolicyMaps<ReadWrite>, id: TableId, table: &Table) -> io::Result<()> {
     let endpoints = table.endpoints.iter();
     maps.endpoints.set_all(endpoints.map(|&(to, reason)| (EndpointKey::new(id, to), reason)))?;
     maps.grants.set_all(table.grants.iter().map(|entry| {
@@ -49,16 +46,19 @@ pub fn fill(maps: &Maps, id: TableId, table: &Table) -> io::Result<()> {
     }))
 }
 
-pub fn empty(maps: &Maps, ids: &BTreeSet<TableId>) -> io::Result<()> {
+pub fn empty(maps: &PolicyMaps<ReadWrite>, ids: &BTreeSet<TableId>) -> io::Result<()> {
     maps.endpoints.remove_where(|key| ids.contains(&key.table()))?;
     // Grants go first: with a `deny` block gone, a wider block's grants would apply.
     maps.grants.remove_where(|&Prefixed { data, .. }| ids.contains(&data.table()))?;
     maps.blocks.remove_all(&blocks_of(maps, ids)?)
 }
 
-/// A trie lists a prefix after all that lie within it, so from a table's widest block the list goes
-/// straight to the next table.
-fn blocks_of(maps: &Maps, ids: &BTreeSet<TableId>) -> io::Result<Vec<Prefixed<BlockKey>>> {
+/// Lists the blocks of these tables. A trie lists a prefix after all that lie within it, so going on
+/// from another table's widest block skips the rest of that table.
+fn blocks_of(
+    maps: &PolicyMaps<ReadWrite>,
+    ids: &BTreeSet<TableId>,
+) -> io::Result<Vec<Prefixed<BlockKey>>> {
     let (mut keys, mut last) = (Vec::new(), None);
     while let Some(key) = maps.blocks.key_after(last.as_ref())? {
         let table = { key.data }.table();

@@ -38,7 +38,8 @@ const RUNTIME_DAEMONS: &[&str] = &[
     "tmux",
     "varlink",
 ];
-/// Other such places there, which `run` need not name since its mirror has no sockets at all.
+/// More daemons' sockets in a runtime root. Only `verify` needs these, since `run` hides every
+/// socket there.
 const SERVICE_SOCKETS: &[&str] = &["bus", "snapd.socket", "systemd/private", "systemd/resolve"];
 const SYSTEM_DAEMONS: &[&str] = &[
     "/tmp/.X11-unix",

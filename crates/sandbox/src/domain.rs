@@ -17,7 +17,7 @@ use landlock::{
 use nix::errno::Errno;
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 
-use super::files::{Kind, Mounted};
+use super::files::{MountKind, Mounted};
 
 /// With `files`, the command can open nothing but those.
 pub(super) fn enter(files: Option<&[Mounted]>) -> Result<()> {
@@ -53,9 +53,9 @@ fn only(ruleset: Ruleset, files: &[Mounted], version: i32) -> Result<RulesetCrea
     let mut ruleset = ruleset.handle_access(AccessFs::from_all(abi))?.create()?;
     for Mounted { root, kind } in files {
         let mut rights = match kind {
-            Kind::Hidden => continue,
-            Kind::Frame => AccessFs::ReadDir.into(),
-            Kind::Read => AccessFs::from_read(abi),
+            MountKind::Hidden => continue,
+            MountKind::Skeleton => AccessFs::ReadDir.into(),
+            MountKind::Read => AccessFs::from_read(abi),
             _ => AccessFs::from_all(abi),
         };
         if !FileType::from_raw_mode(fstat(root)?.st_mode).is_dir() {

@@ -17,7 +17,6 @@ mod files;
 mod launch;
 mod links;
 mod log;
-mod mirror;
 mod mounts;
 mod privileges;
 mod relay;

@@ -1,4 +1,4 @@
-//! Resolves a path as root, and notes who chose where it leads.
+//! Resolves a path as root, and records who owns each symbolic link on the way.
 //!
 //! A symbolic link that belongs to an account may have been left there by an earlier command.
 
@@ -12,7 +12,7 @@ use super::Account;
 const MAX_LINKS: usize = 40;
 
 pub(super) struct Resolved {
-    /// It passes no link, so open it with [`super::mounts::open_real`].
+    /// It passes no link, so open it with [`super::mounts::api::open_real`].
     pub real: PathBuf,
     /// The links on the way that are not root's, and their owners.
     pub users_links: Vec<(PathBuf, u32)>,

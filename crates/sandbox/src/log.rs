@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 use rustix::fs::{OFlags, fstat};
 use rustix::mount::{OpenTreeFlags, open_tree};
 
-use super::mounts::{attach, copy, open_real, read_only};
+use super::mounts::api::{attach, copy, open_real, read_only};
 use linux::descriptor::{path_through, reopen};
 use linux::text::printable;
 use tracing::warn;
@@ -41,7 +41,7 @@ impl Log {
         })
     }
 
-    /// Leads another process of root's to the very file that is open, whatever has its name by then.
+    /// A path by which another root process opens this same file, even if it has been renamed.
     pub fn path_for_others(&self) -> Result<PathBuf> {
         let process = fs::canonicalize("/proc/self").context("cannot read /proc")?;
         Ok(process.join("fd").join(self.file.as_raw_fd().to_string()))
@@ -65,7 +65,7 @@ impl Log {
         );
     }
 
-    /// Where the log is now. One that has no name left is copied before its descriptor closes.
+    /// Where the log is now. A log that was deleted is copied to a new file, while it is still open.
     fn recover(&self) -> Result<PathBuf> {
         if self.file.metadata()?.nlink() > 0 || !self.metadata.is_file() {
             return Ok(fs::read_link(path_through(&self.file))?);
@@ -87,7 +87,7 @@ impl Log {
         fstat(descriptor).is_ok_and(|stat| (stat.st_dev, stat.st_ino) == identity)
     }
 
-    /// In the command's namespace, once all its other mounts are in place.
+    /// Call this in the command's mount namespace, once all its other mounts are in place.
     pub(super) fn protect(&self) -> Result<()> {
         let is_fifo = self.metadata.file_type().is_fifo();
         if !self.real_path.is_absolute() || !(self.metadata.is_file() || is_fifo) {

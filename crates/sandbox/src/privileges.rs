@@ -1,12 +1,13 @@
 //! Turns root into the account, for good: no capability is left in any set, and no set-uid or
 //! file-capability program brings one back.
-#![expect(unsafe_code, reason = "the bounding set is emptied by number, to reach unnamed members")]
 
 use anyhow::{Context, Result};
-use nix::errno::Errno;
-use nix::sys::prctl::set_no_new_privs;
 use nix::unistd::{Gid, Uid, setgroups, setresgid, setresuid};
-use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
+use rustix::io::Errno;
+use rustix::thread::{
+    CapabilitySet, CapabilitySets, remove_capability_from_bounding_set, set_capabilities,
+    set_no_new_privs,
+};
 
 use super::Account;
 
@@ -25,17 +26,17 @@ pub(super) fn drop_to(account: &Account) -> Result<()> {
     let none = CapabilitySet::empty();
     set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
         .context("cannot drop capabilities")?;
-    set_no_new_privs().context("cannot set no_new_privs")
+    set_no_new_privs(true).context("cannot set no_new_privs")
 }
 
-fn empty_bounding_set() -> nix::Result<()> {
-    for capability in 0..libc::c_ulong::from(u64::BITS) {
-        // SAFETY: this prctl takes one integer and touches no memory.
-        match Errno::result(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability) }) {
+/// Goes by number, to reach capabilities that are newer than this program.
+fn empty_bounding_set() -> rustix::io::Result<()> {
+    for number in 0..u64::BITS {
+        match remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number)) {
             // Past the last capability that this kernel has.
-            Err(Errno::EINVAL) if capability > 0 => break,
+            Err(Errno::INVAL) if number > 0 => break,
             result => result?,
-        };
+        }
     }
     Ok(())
 }

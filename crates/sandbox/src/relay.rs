@@ -1,4 +1,4 @@
-//! Stands a pipe in for each standard stream that is a socket, and copies between the two.
+//! Replaces each standard stream that is a socket with a pipe, and copies between the two.
 //!
 //! inetd, journald and Node's `spawn` all hand over sockets. The command could point such a socket
 //! somewhere else, unjudged, so only the supervisor holds it. Each pipe has a thread, and a slow
@@ -73,13 +73,14 @@ impl Pipes {
         let (finishing, finish) = io::pipe()?;
         let (flushed, busy) = io::pipe()?;
         if let Some((socket, pipe)) = self.input {
-            thread::Builder::new().spawn(move || io::copy(&mut Patient(socket), &mut &pipe))?;
+            thread::Builder::new()
+                .spawn(move || io::copy(&mut BlockingSocket(socket), &mut &pipe))?;
         }
         for (pipe, socket) in self.outputs {
             let (finishing, busy) = (finishing.try_clone()?, busy.try_clone()?);
             thread::Builder::new().spawn(move || {
                 let _busy = busy;
-                copy_output(&pipe, Patient(socket), &finishing)
+                copy_output(&pipe, BlockingSocket(socket), &finishing)
             })?;
         }
         Ok(Relay { finish: Some(finish), flushed })
@@ -107,7 +108,7 @@ fn as_socket(stream: BorrowedFd) -> io::Result<Option<File>> {
 
 fn copy_output(
     mut pipe: &PipeReader,
-    mut socket: Patient,
+    mut socket: BlockingSocket,
     finishing: &PipeReader,
 ) -> io::Result<()> {
     let mut chunk = vec![0; CHUNK];
@@ -135,10 +136,10 @@ fn wait_for(descriptors: &mut [PollFd]) -> io::Result<()> {
     }
 }
 
-/// A socket that blocks even if it is marked not to. The mark is shared with the caller.
-struct Patient(File);
+/// Blocks even if the socket has `O_NONBLOCK`. That flag is shared with the caller, so it is left alone.
+struct BlockingSocket(File);
 
-impl Patient {
+impl BlockingSocket {
     fn retry(
         &self,
         event: PollFlags,
@@ -155,13 +156,13 @@ impl Patient {
     }
 }
 
-impl Read for Patient {
+impl Read for BlockingSocket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.retry(PollFlags::POLLIN, |mut socket| socket.read(buffer))
     }
 }
 
-impl Write for Patient {
+impl Write for BlockingSocket {
     fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
         self.retry(PollFlags::POLLOUT, |mut socket| socket.write(buffer))
     }

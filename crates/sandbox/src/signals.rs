@@ -1,5 +1,5 @@
 //! The supervisor's own signal state: what it takes over, what the command gets back, and how it
-//! stops or dies in the command's likeness.
+//! stops or dies of the same signal as the command.
 //!
 //! The supervisor installs no handler. It blocks everything and reads a signalfd, so that ignored
 //! signals stay ignored for the command. Signals are plain numbers here, to include real-time ones.
@@ -10,17 +10,17 @@ use std::process::{ExitCode, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{mem, ptr};
 
-use nix::sys::prctl::set_dumpable;
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
 static CALLER_IGNORES_SIGPIPE: AtomicBool = AtomicBool::new(false);
 
 /// Rust's runtime ignores SIGPIPE before `main`, so the caller's choice is read before that.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static NOTE_SIGPIPE: extern "C" fn() = {
-    extern "C" fn note() {
+static RECORD_SIGPIPE: extern "C" fn() = {
+    extern "C" fn record() {
         // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only fills it.
         let ignored = unsafe {
             let mut action: libc::sigaction = mem::zeroed();
@@ -29,7 +29,7 @@ static NOTE_SIGPIPE: extern "C" fn() = {
         };
         CALLER_IGNORES_SIGPIPE.store(ignored, Ordering::Relaxed);
     }
-    note
+    record
 };
 
 pub(super) struct Signals {
@@ -87,7 +87,7 @@ pub fn exit_like(status: ExitStatus) -> ExitCode {
     };
     linux::stderr::flush();
     // Our core would hold the caller's environment, and might overwrite the command's own.
-    if set_dumpable(false).is_ok() {
+    if set_dumpable_behavior(DumpableBehavior::NotDumpable).is_ok() {
         raise_default(signal);
     }
     // Process 1 of a container cannot kill itself.

@@ -12,6 +12,7 @@ use std::process::{self, Command};
 use std::{env, fs, iter};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use linux::procfs;
 
 use super::environment::{Environment, IDENTITY};
 
@@ -79,9 +80,8 @@ pub fn caller_environment(pid: Option<u32>) -> Result<Environment> {
         "cannot take the environment of process {pid}: it is not a sudo that is waiting for us\n\
          help: use `sudo --preserve-env enforcer run ...`, without {FLAG}"
     );
-    let block = fs::read(format!("/proc/{pid}/environ"))
-        .with_context(|| format!("cannot read the environment of process {pid}"))?;
-    Ok(parse_environ(&block))
+    procfs::environment(pid)
+        .with_context(|| format!("cannot read the environment of process {pid}"))
 }
 
 /// Root can read any environment, so a pid from the command line must prove itself: a near
@@ -98,17 +98,7 @@ fn is_our_sudo(pid: u32) -> bool {
 }
 
 fn parent_of(pid: u32) -> Option<u32> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
-}
-
-fn parse_environ(block: &[u8]) -> Environment {
-    let variable = |entry: &[u8]| {
-        let equals = entry.iter().position(|&byte| byte == b'=')?;
-        let (key, value) = (&entry[..equals], &entry[equals + 1..]);
-        Some((OsStr::from_bytes(key).into(), OsStr::from_bytes(value).into()))
-    };
-    block.split(|&byte| byte == 0).filter_map(variable).collect()
+    procfs::status(pid).ok()?.ppid.try_into().ok()
 }
 
 #[cfg(test)]
@@ -136,12 +126,5 @@ mod tests {
         for pid in [1, process::id(), parent_id()] {
             assert!(caller_environment(Some(pid)).is_err(), "{pid}");
         }
-    }
-
-    #[test]
-    fn values_keep_every_byte() {
-        let expected =
-            [("A".into(), OsStr::from_bytes(b"=\n\xff").into()), ("B".into(), "".into())];
-        assert_eq!(parse_environ(b"A==\n\xff\0junk\0B=\0"), expected);
     }
 }

@@ -28,7 +28,7 @@ use super::signals::{Signals, raise_default};
 /// A terminal sends these to a whole process group. A hang-up goes to the session leader alone.
 const FROM_TERMINAL: [i32; 6] = [SIGINT, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH];
 /// Once the command has ended, these give up on output that nobody is reading.
-const IMPATIENT: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+const TERMINATING: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 /// If `SIGTERM` came before the command ended, how long its output may then take.
 const RELAY_TIMEOUT: Duration = Duration::from_secs(10);
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
@@ -58,7 +58,7 @@ impl Child {
     /// Once the command has ended, whether this process has been told to end too. It never waits.
     pub fn is_interrupted(&mut self) -> bool {
         while let Ok(Some(info)) = self.signals.queue.read_signal() {
-            self.interrupted |= IMPATIENT.contains(&info.ssi_signo.cast_signed());
+            self.interrupted |= TERMINATING.contains(&info.ssi_signo.cast_signed());
         }
         self.interrupted
     }
@@ -76,7 +76,7 @@ impl Child {
             {
                 let signal = info.ssi_signo.cast_signed();
                 match self.ended {
-                    Some(_) => self.interrupted |= IMPATIENT.contains(&signal),
+                    Some(_) => self.interrupted |= TERMINATING.contains(&signal),
                     None if signal == SIGCHLD => self.reap()?,
                     None => self.forward(&info),
                 }

@@ -59,7 +59,7 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     let observed = writer.observe_fast(&root)?;
     // Even with no step: an earlier apply may have been killed just after its switch.
     let revoked = revoke::revoke(&writer, &observed)?;
-    let garbage = writer.garbage(&observed)?;
+    let garbage = loader::Garbage::find(&writer, &observed)?;
     writer.sweep(&garbage, &garbage)?;
     // Standard output may be stuck, and must not keep a daemon or another apply waiting.
     drop((writer, no_daemon));

@@ -57,8 +57,8 @@ fn detach(args: &Which, places: &Places) -> Result<()> {
             no_daemon.is_some(),
             "cannot detach: a daemon is running, and would attach again\nhelp: stop it first"
         );
-        let unread = Store::open(&dir)?.map_or(Ok(0), |store| store.unread())?;
-        let count = dir.detach_all()?;
+        let unread = Store::open(&dir)?.map_or(Ok(0), |store| store.unread_events())?;
+        let count = loader::detach_all(&dir)?;
         drop(no_daemon);
         println!("detached {count} cgroups");
         if unread > 0 {
@@ -101,7 +101,7 @@ fn detach(args: &Which, places: &Places) -> Result<()> {
     let outcome =
         cgroups.iter().try_for_each(|it| writer.detach(it.id).map(|()| detached.push(it)));
     let outcome = outcome.and_then(|()| {
-        let garbage = writer.garbage(&writer.observe_fast(&root)?)?;
+        let garbage = loader::Garbage::find(&writer, &writer.observe_fast(&root)?)?;
         writer.sweep(&garbage, &garbage)
     });
     // Standard output may be stuck, and must not keep a daemon or an apply waiting.

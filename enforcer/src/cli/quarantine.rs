@@ -10,7 +10,7 @@ use crate::control::revoke;
 use crate::control::workloads::{self, Survey, Workload};
 use linux::cgroup::Cgroup;
 use linux::text::printable;
-use loader::StateDir;
+use loader::{QuarantineGuard, StateDir};
 use tracing::info;
 
 #[derive(clap::Args)]
@@ -59,7 +59,8 @@ pub fn quarantine(args: Args, places: &Places) -> Result<ExitCode> {
         Ok(found) => found,
         Err(error) => return quarantine_elsewhere(args.find_elsewhere(places).ok_or(error)?),
     };
-    survey.store.quarantine(workload.anchor.id, workload.cgroup.id)?;
+    QuarantineGuard::lock(survey.store.dir())?
+        .quarantine(workload.anchor.id, workload.cgroup.id)?;
     let name = printable(&workload.cgroup.label()).into_owned();
     let revoked = revoke::revoke(&survey.store, &survey.observed)?;
     ensure!(
@@ -80,7 +81,7 @@ fn quarantine_elsewhere((dir, cgroup, anchor): (StateDir, Cgroup, Cgroup)) -> Re
         "cannot quarantine {name} alone: it has the programs of another release\n\
          help: quarantine {parent}, or select it in this release's policy"
     );
-    dir.quarantine(anchor.id)?;
+    QuarantineGuard::lock(&dir)?.quarantine_in_any_layout(anchor.id)?;
     println!("quarantined {name}");
     info!("{name} has the programs of another release, so its flows are stopped but not aborted");
     Ok(ExitCode::SUCCESS)
@@ -92,12 +93,12 @@ pub fn release(args: Args, places: &Places) -> Result<ExitCode> {
         Ok(found) => found,
         Err(error) => {
             let (dir, cgroup, _) = args.find_elsewhere(places).ok_or(error)?;
-            dir.release([cgroup.id])?;
+            QuarantineGuard::lock(&dir)?.release([cgroup.id])?;
             println!("{} has no quarantine of its own now", printable(&cgroup.label()));
             return Ok(ExitCode::SUCCESS);
         }
     };
-    survey.store.release([workload.cgroup.id])?;
+    QuarantineGuard::lock(survey.store.dir())?.release([workload.cgroup.id])?;
     let name = printable(&workload.cgroup.label()).into_owned();
     ensure!(
         !survey.store.quarantined()?.contains_key(&workload.anchor.id),

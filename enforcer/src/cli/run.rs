@@ -184,7 +184,7 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
 
 fn denials(store: &Store) -> Result<u64> {
     let refused = [Verdict::DENY, Verdict::WOULD_DENY].map(|verdict| usize::from(verdict.0));
-    let tallies = store.tallies()?;
+    let tallies = store.counters().workloads()?;
     Ok(tallies.iter().flat_map(|(_, it)| refused.map(|at| it.verdicts[at])).sum())
 }
 

@@ -109,7 +109,7 @@ fn read(places: &Places) -> Result<Status> {
 
 fn workloads(survey: &Survey) -> Result<Vec<Workload>> {
     let instances = Instances::new()?;
-    let tallies: HashMap<_, _> = survey.store.tallies()?.into_iter().collect();
+    let tallies: HashMap<_, _> = survey.store.counters().workloads()?.into_iter().collect();
     let childless = |anchor: &&_| {
         let anchor: &crate::control::workloads::Workload = anchor;
         anchor.is_split() && !survey.workloads.iter().any(|it| it.anchor.id == anchor.cgroup.id)
@@ -121,7 +121,13 @@ fn workloads(survey: &Survey) -> Result<Vec<Workload>> {
         let count = |verdict: Verdict| tally.verdicts[usize::from(verdict.0)];
         Workload {
             workload: it.cgroup.label(),
-            pod: survey.store.pod(it.cgroup.id).ok().flatten().map(|pod| pod.to_string()),
+            pod: survey
+                .store
+                .metadata()
+                .pod(it.cgroup.id)
+                .ok()
+                .flatten()
+                .map(|pod| pod.to_string()),
             instance: instances.of(it.cgroup.id),
             profile: it.profile.clone(),
             mode: mode(it.is_audit()),

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::Places;
 use crate::control::discovery::Unmatched;
 use crate::control::workloads::{self, Survey, Workload};
-use crate::verify::{self, Gap, Kind, Proof};
+use crate::verify::{self, Gap, GapKind, Proof};
 use linux::text::printable;
 
 /// How many of a gap's processes the text names.
@@ -55,7 +55,7 @@ struct Entry {
 
 #[derive(Serialize)]
 struct Finding {
-    kind: Kind,
+    kind: GapKind,
     detail: String,
     fix: &'static str,
     processes: Vec<Process>,

@@ -30,14 +30,14 @@ pub fn load(
         ),
         None => Compiled::new(&loaded.policy)?,
     };
-    discovery::refuse_to_cover_the_host(root, &compiled.note)?;
+    discovery::refuse_to_cover_the_host(root, &compiled.metadata)?;
     if !loaded.warnings.is_empty() {
         info!("the policy has warnings\n{}", loaded.warnings.trim_end());
     }
     for profile in loaded.policy.profiles.iter().filter(|it| !it.allow_hosts.is_empty()) {
         warn!("`allow_hosts` of the profile {} works only under `run`", profile.name);
     }
-    for profile in compiled.note.profiles.iter().filter(|profile| profile.is_audit()) {
+    for profile in compiled.metadata.profiles.iter().filter(|profile| profile.is_audit()) {
         info!("AUDIT MODE: the profile {} denies nothing", profile.name);
     }
     Ok((compiled, cluster.map(|_| loaded.policy)))
@@ -47,7 +47,7 @@ pub fn compile_for(cluster: &Cluster, policy: &Policy) -> Result<Compiled> {
     let (resolved, warnings) = policy.resolve(cluster);
     warnings.iter().for_each(|warning| warn!("{warning}"));
     let mut compiled = Compiled::new(&resolved)?;
-    compiled.note.cluster = policy.relevant(cluster);
+    compiled.metadata.cluster = policy.relevant(cluster);
     Ok(compiled)
 }
 
@@ -59,7 +59,7 @@ pub fn plan(
     pods: Selection,
     watch: impl FnMut(&Cgroup),
 ) -> Result<(Plan, Selection)> {
-    let mut selection = discovery::select(root, &policy.note, watch)?;
+    let mut selection = discovery::select(root, &policy.metadata, watch)?;
     selection.extend(pods);
     let desired = Desired { policy, selected: &selection.selected, host: &host::addresses()? };
     let mut plan = loader::plan(observed, &desired);

@@ -67,7 +67,9 @@ pub fn anchors(store: &Store, observed: &Observed) -> Result<Vec<Workload>> {
             binding: covered.binding,
             profile: match current {
                 Some(profile) => profile.name.clone(),
-                None => store.revision(covered.binding.revision)?.unwrap_or_default().profile,
+                None => {
+                    store.metadata().revision(covered.binding.revision)?.unwrap_or_default().profile
+                }
             },
             quarantined: quarantined.contains_key(&cgroup.id),
             retained: current.is_none(),
@@ -192,7 +194,7 @@ pub fn find<'a>(surveys: &'a [Survey], name: &str) -> Result<(&'a Survey, &'a Wo
     let instances = linux::instances::Instances::new()?;
     let exact = |it: &Workload| it.cgroup.name == Path::new("/").join(name);
     let loose = |survey: &Survey, it: &Workload| {
-        let pod = survey.store.pod(it.cgroup.id).ok().flatten();
+        let pod = survey.store.metadata().pod(it.cgroup.id).ok().flatten();
         !name.is_empty()
             && (Path::new(&*printable(&it.cgroup.label())).ends_with(name)
                 || it.cgroup.name.ends_with(name)

@@ -19,7 +19,9 @@ use crate::control::revoke;
 use crate::control::workloads::{self, Workload};
 use linux::cgroup::{Cgroup, Root};
 use linux::text::printable;
-use loader::{Compiled, Garbage, Observed, Plan, Size, Step, Store, Uncovered, Writer, keep_books};
+use loader::{
+    Compiled, Garbage, Observed, Plan, Size, Step, Store, Uncovered, Writer, warn_if_not_stored,
+};
 use records::PolicyEvent;
 use tracing::{info, warn};
 
@@ -100,7 +102,7 @@ impl Controller {
 
     fn load(&mut self, loaded: Result<Loaded>, watch: &mut CgroupWatch) -> Result<()> {
         let (policy, model) = loaded?;
-        let hash = policy.note.hash.clone();
+        let hash = policy.metadata.hash.clone();
         let earlier = std::mem::replace(&mut self.source.model, model);
         let outcome = self.reconcile(Some(policy), true, watch);
         linux::memory::trim();
@@ -152,8 +154,13 @@ impl Controller {
         let snapshot = self.source.snapshot(&self.health);
         let policy = self.source.bring_up_to_date(policy, snapshot.as_deref())?;
         let (root, mut want) = (&self.root, |cgroup: &Cgroup| watch.want(cgroup));
-        let pods =
-            discovery::pods::select(root, &writer, &policy.note, snapshot.as_deref(), &mut want)?;
+        let pods = discovery::pods::select(
+            root,
+            &writer,
+            &policy.metadata,
+            snapshot.as_deref(),
+            &mut want,
+        )?;
         let (plan, selection) = enforce::plan(root, &observed, &policy, pods, want)?;
         if is_new {
             selection.unmatched.iter().for_each(|unmatched| warn!("{unmatched}"));
@@ -171,14 +178,14 @@ impl Controller {
         watch.prune();
         let workloads = workloads::list(&writer, &anchors)?;
         let children = workloads.iter().filter(|it| it.cgroup != it.anchor).map(|it| &it.cgroup);
-        let named = writer.name(&children.collect::<Vec<_>>(), observed.root);
-        keep_books("store a workload's name", named);
+        let named = writer.name_workloads(&children.collect::<Vec<_>>(), observed.root);
+        warn_if_not_stored("store a workload's name", named);
         self.report_coverage(&plan, &uncovered, selection);
         self.report_workloads(workloads, &observed, &plan);
 
         self.revoke(&writer, &observed)?;
         if thorough {
-            let garbage = writer.garbage(&observed)?;
+            let garbage = Garbage::find(&writer, &observed)?;
             writer.sweep(&self.garbage, &garbage)?;
             self.garbage = garbage;
         }

@@ -84,7 +84,7 @@ impl Journal {
 
     fn subject(&self, cgroup: &Cgroup, profile: Option<&str>) -> Subject {
         let instance = self.instances.of(cgroup.id);
-        let pod = self.store.pod(cgroup.id).ok().flatten().map(Into::into);
+        let pod = self.store.metadata().pod(cgroup.id).ok().flatten().map(Into::into);
         Subject { workload: cgroup.label(), instance, profile: profile.map(str::to_owned), pod }
     }
 

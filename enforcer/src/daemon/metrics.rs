@@ -68,7 +68,13 @@ impl Source {
 
         let mut decisions = Vec::new();
         for &profile in census.keys() {
-            decisions.extend(self.store.totals(profile)?.iter().flat_map(|it| series(profile, it)));
+            decisions.extend(
+                self.store
+                    .counters()
+                    .of_profile(profile)?
+                    .iter()
+                    .flat_map(|it| series(profile, it)),
+            );
         }
         page.counter("decisions", "Attempts that the kernel judged", decisions);
 

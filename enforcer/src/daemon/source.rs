@@ -31,7 +31,7 @@ impl Source {
             return enforce::load(&self.path, root, None);
         };
         let pinned = store.map(Store::policy).transpose()?.flatten();
-        let pinned = pinned.or_else(|| dir.earlier_policy()).unwrap_or_default();
+        let pinned = pinned.or_else(|| loader::earlier_policy(dir)).unwrap_or_default();
         let snapshot = watch.snapshot();
         let cluster = snapshot.as_ref().map_or(&pinned.cluster, |it| &it.cluster);
         enforce::load(&self.path, root, Some(cluster))
@@ -48,7 +48,7 @@ impl Source {
     /// The policy, compiled again if a Service or a range that it depends on has changed.
     pub fn bring_up_to_date(&self, policy: Compiled, now: Option<&Snapshot>) -> Result<Compiled> {
         match self.model.as_ref().zip(now) {
-            Some((model, now)) if model.relevant(&now.cluster) != policy.note.cluster => {
+            Some((model, now)) if model.relevant(&now.cluster) != policy.metadata.cluster => {
                 info!("following a change in the cluster's Services or address ranges");
                 enforce::compile_for(&now.cluster, model)
             }

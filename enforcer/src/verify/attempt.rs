@@ -19,11 +19,12 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::socket::{SockaddrIn, SockaddrLike};
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, fork, pipe2};
+use rustix::process::set_parent_process_death_signal;
 
 use linux::cgroup::Cgroup;
 
 /// The child shares the workload's CPU limit, so it can be slow.
-const PATIENCE: Duration = Duration::from_secs(3);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The child reports its last step, and that step's error number.
 const STEPS: [&str; 3] = ["close its descriptors", "join the cgroup", "make a socket"];
@@ -53,12 +54,12 @@ pub fn connect_from(cgroup: &Cgroup, port: u16) -> Result<Result<(), Errno>> {
 }
 
 fn read_report(mut pipe: File) -> Result<[u8; 2]> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + ATTEMPT_TIMEOUT;
     loop {
         let left = PollTimeout::try_from(deadline.saturating_duration_since(Instant::now()))?;
         match poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)], left) {
             Err(Errno::EINTR) => {}
-            Ok(0) => bail!("the prover did not answer in {} s", PATIENCE.as_secs()),
+            Ok(0) => bail!("the prover did not answer in {} s", ATTEMPT_TIMEOUT.as_secs()),
             ready => break ready.map(drop)?,
         }
     }
@@ -69,10 +70,10 @@ fn read_report(mut pipe: File) -> Result<[u8; 2]> {
 
 fn in_child(pipe: RawFd, procs: &CStr, target: &SockaddrIn) -> ! {
     let failed = |step: u8| [step, Errno::last_raw() as u8];
+    let _ = set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
     // SAFETY: each pointer is to live memory of the length given. The descriptors that are closed
     // belong to values that are never used or dropped, since this does not return.
     unsafe {
-        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
         let report = 'steps: {
             if libc::dup2(pipe, 0) < 0 || libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0) < 0 {
                 break 'steps failed(0);

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum GapKind {
     OutsideSocket,
     UnknownSocket,
     UnhookedSocket,
@@ -22,14 +22,14 @@ pub enum Kind {
 /// One finding in one workload.
 #[derive(Clone, Debug)]
 pub struct Gap {
-    pub kind: Kind,
+    pub kind: GapKind,
     /// It may hold names that the workload chose.
     pub detail: String,
     /// The id and name of each process that it is true of.
     pub processes: BTreeSet<(u32, String)>,
 }
 
-impl Kind {
+impl GapKind {
     pub fn fix(self) -> &'static str {
         match self {
             Self::OutsideSocket => {

@@ -2,14 +2,14 @@
 //!
 //! The search for gaps only looks: it connects to nothing, and what it cannot see is a gap too.
 
+mod access;
 mod attempt;
 mod gap;
-mod held;
 mod process;
 mod proof;
-mod reach;
 mod search;
+mod sockets;
 
-pub use gap::{Gap, Kind};
+pub use gap::{Gap, GapKind};
 pub use proof::{Proof, prove};
 pub use search::gaps;

@@ -1,28 +1,28 @@
 //! What `/proc` says of a workload's process. It may end at any moment, and chooses its own names.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::{fs, io};
 
 use rustix::thread::CapabilitySet;
 
+use linux::procfs;
 use linux::sockets::Namespace;
 
-/// A process, as one of its threads has it. Threads can differ in all but the id.
+/// A process, as seen through one of its threads. Threads can differ in everything but `id`.
 #[derive(Clone, Debug)]
 pub struct Process {
     pub id: u32,
     pub thread: u32,
     pub name: String,
-    pub rights: Rights,
+    pub credentials: Credentials,
     pub network: Option<Namespace>,
 }
 
 /// What decides its access to files. The ids are those of the host.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
-pub struct Rights {
+pub struct Credentials {
     /// Real, effective, saved and file system.
     pub uids: [u32; 4],
     pub gid: u32,
@@ -37,31 +37,22 @@ pub struct Rights {
 impl Process {
     pub fn read(thread: u32) -> io::Result<Self> {
         let path = |name: &str| format!("/proc/{thread}/{name}");
-        let status = fs::read(path("status"))?;
-        let status = String::from_utf8_lossy(&status);
-        let field = |name: &str| {
-            let value =
-                status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"));
-            value.ok_or_else(|| io::Error::other(format!("its status has no {name}")))
-        };
-        let numbers = |name| -> io::Result<Vec<u32>> {
-            field(name)?.split_whitespace().map(|it| it.parse().map_err(io::Error::other)).collect()
-        };
-        let ids = |name| -> io::Result<[u32; 4]> {
-            numbers(name)?.try_into().map_err(|_| io::Error::other("its status has too few ids"))
-        };
-        let permitted = u64::from_str_radix(field("CapPrm")?, 16).map_err(io::Error::other)?;
+        let status = procfs::status(thread)?;
         let of_host = fs::read_link(path("ns/user"))? == fs::read_link("/proc/self/ns/user")?;
         let root = fs::metadata(path("root"))?;
         Ok(Self {
-            id: field("Tgid")?.parse().map_err(io::Error::other)?,
+            id: status.tgid.cast_unsigned(),
             thread,
-            name: field("Name")?.to_owned(),
-            rights: Rights {
-                uids: ids("Uid")?,
-                gid: ids("Gid")?[1],
-                groups: numbers("Groups")?,
-                capabilities: CapabilitySet::from_bits_retain(if of_host { permitted } else { 0 }),
+            name: status.name,
+            credentials: Credentials {
+                uids: [status.ruid, status.euid, status.suid, status.fuid],
+                gid: status.egid,
+                groups: status.groups,
+                capabilities: CapabilitySet::from_bits_retain(if of_host {
+                    status.capprm
+                } else {
+                    0
+                }),
                 mounts: fs::metadata(path("ns/mnt"))?.ino(),
                 root: (root.dev(), root.ino()),
             },
@@ -74,11 +65,7 @@ impl Process {
     }
 
     pub fn environment(&self) -> io::Result<Vec<(OsString, OsString)>> {
-        let variable = |entry: &[u8]| {
-            let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
-            Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
-        };
-        Ok(fs::read(self.path("environ"))?.split(|&byte| byte == 0).filter_map(variable).collect())
+        procfs::environment(self.thread)
     }
 
     /// The file name of its executable, which a change of `comm` does not hide.

@@ -19,9 +19,9 @@ use super::attempt;
 use crate::control::workloads::{PROOF_PREFIX, Workload};
 use linux::cgroup::Cgroup;
 use linux::text::printable;
-use loader::Store;
+use loader::{ProbeRegistration, Store};
 
-const CONTROL_PATIENCE_MS: u16 = 2000;
+const CONTROL_TIMEOUT_MS: u16 = 2000;
 
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum Proof {
@@ -59,14 +59,14 @@ fn obstacle(cgroup: &Cgroup) -> Option<&'static str> {
 }
 
 fn try_from_inside(store: &Store, workload: &Workload) -> Result<()> {
-    let policy = store.in_force(workload.anchor.id)?.context("it is no longer covered")?;
+    let policy =
+        store.policy_maps().in_force(workload.anchor.id)?.context("it is no longer covered")?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot listen")?;
-    let booth = ProbeCgroup::under(&workload.cgroup)?;
-    let witness = store
-        .witness(workload.anchor.id, booth.cgroup.id)
+    let probe = ProbeCgroup::under(&workload.cgroup)?;
+    let registration = ProbeRegistration::new(store.dir(), workload.anchor.id, probe.cgroup.id)
         .context("cannot register the attempt")?;
-    let outcome = attempt::connect_from(&booth.cgroup, listener.local_addr()?.port())?;
-    match witness.verdict()? {
+    let outcome = attempt::connect_from(&probe.cgroup, listener.local_addr()?.port())?;
+    match registration.verdict()? {
         Some(Verdict::DENY) => {
             ensure!(outcome == Err(Errno::EPERM), "a denied attempt went ahead");
             ensure!(only_control_arrives(&listener)?, "a denied attempt reached the listener");
@@ -83,9 +83,9 @@ fn try_from_inside(store: &Store, workload: &Workload) -> Result<()> {
 /// Connects from outside. Loopback keeps order, so a leak would be first in the queue.
 fn only_control_arrives(listener: &TcpListener) -> Result<bool> {
     let first_and_ours = || -> io::Result<(SocketAddr, SocketAddr)> {
-        let patience = Duration::from_millis(CONTROL_PATIENCE_MS.into());
-        let control = TcpStream::connect_timeout(&listener.local_addr()?, patience)?;
-        poll(&mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)], CONTROL_PATIENCE_MS)?;
+        let timeout = Duration::from_millis(CONTROL_TIMEOUT_MS.into());
+        let control = TcpStream::connect_timeout(&listener.local_addr()?, timeout)?;
+        poll(&mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)], CONTROL_TIMEOUT_MS)?;
         listener.set_nonblocking(true)?;
         Ok((listener.accept()?.1, control.local_addr()?))
     };
@@ -107,13 +107,13 @@ impl ProbeCgroup {
         let cgroup = parent.create_child(&format!("{PROOF_PREFIX}{}-{now}", std::process::id()))?;
         // The workload can take this lock first, so nothing may wait for it or depend on it.
         let lock = cgroup.open().ok().filter(|directory| directory.try_lock().is_ok());
-        let booth = Self { cgroup, _lock: lock };
-        // Beside threaded cgroups, only another such takes a process.
-        let kind = booth.cgroup.path.join("cgroup.type");
+        let probe = Self { cgroup, _lock: lock };
+        // Among threaded siblings, only a threaded cgroup can hold a process.
+        let kind = probe.cgroup.path.join("cgroup.type");
         if fs::read_to_string(&kind)?.trim() == "domain invalid" {
             fs::write(kind, "threaded")?;
         }
-        Ok(booth)
+        Ok(probe)
     }
 }
 
@@ -124,7 +124,7 @@ impl Drop for ProbeCgroup {
     }
 }
 
-/// Only an empty cgroup can be removed, so this harms nothing that merely has such a name.
+/// Only an empty cgroup can be removed, so a workload's cgroup that has a probe's name is safe.
 fn remove_abandoned(parent: &Cgroup) -> io::Result<()> {
     for child in parent.children()? {
         if crate::control::workloads::is_proof(&child)

@@ -9,14 +9,14 @@ use anyhow::{Context, Result};
 use enforcer_common::state::Binding;
 use rustix::thread::CapabilitySet;
 
-use super::gap::{Gap, Kind};
-use super::held::{Census, Held, Owner};
+use super::access::AccessChecks;
+use super::gap::{Gap, GapKind};
 use super::process::{Process, has_ended};
-use super::reach::Reach;
+use super::sockets::{HeldSocket, Owner, SocketTable};
 use crate::control::workloads::Workload;
 use linux::cgroup::Walk;
 use linux::sockets::{self, holder};
-use loader::Store;
+use loader::{SocketStates, Store};
 
 /// Each of these sends packets past the hooks, or removes them.
 const CAPABILITIES: [(CapabilitySet, &str); 5] = [
@@ -41,51 +41,53 @@ const RUNTIMES: [(&str, &str); 10] = [
 ];
 const PACKET_DEVICES: [&str; 3] = ["/dev/net/tun", "/dev/vhost-net", "/dev/vhost-vsock"];
 /// How long a new socket has to bind or connect, before it counts as staying unbound.
-const SETTLING: Duration = Duration::from_millis(200);
+const BIND_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// The gaps of each workload, in the same order.
 pub fn gaps(store: &Store, workloads: &[&Workload]) -> Result<Vec<Vec<Gap>>> {
-    let notes = store.socket_states().context("cannot read the notes on sockets")?;
-    let mut reach = Reach::default();
-    let search = |workload: &&Workload| Search::through(workload, &mut reach);
+    let states = SocketStates::open(store.dir()).context("cannot read the sockets' state")?;
+    let mut access = AccessChecks::default();
+    let search = |workload: &&Workload| Search::through(workload, &mut access);
     let mut searches: Vec<_> = workloads.iter().map(search).collect();
 
-    let holders = || searches.iter().flat_map(|it| &it.holders);
-    let mut census = Census::take(holders().map(|(process, _)| process))?;
-    if holders().flat_map(|(_, held)| held).any(|held| held.is_judged() && !census.has(held)) {
-        std::thread::sleep(SETTLING);
-        census = Census::take(holders().map(|(process, _)| process))?;
+    let holders = || searches.iter().flat_map(|search| &search.holders);
+    let mut table = SocketTable::read(holders().map(|(process, _)| process))?;
+    if holders().flat_map(|(_, held)| held).any(|held| held.is_judged() && !table.has(held)) {
+        std::thread::sleep(BIND_TIMEOUT);
+        table = SocketTable::read(holders().map(|(process, _)| process))?;
     }
     for (search, workload) in searches.iter_mut().zip(workloads) {
-        let cgroups = workload.cgroup.walk().found.iter().map(|it| it.id).collect();
-        let owner = Owner { workload, cgroups, notes: &notes };
+        let cgroups = workload.cgroup.walk().found.iter().map(|cgroup| cgroup.id).collect();
+        let owner = Owner { workload, cgroups, states: &states };
         for (process, sockets) in std::mem::take(&mut search.holders) {
-            for finding in sockets.iter().filter_map(|it| it.gap(&process, &owner, &census)) {
-                search.note(&process, finding);
+            for finding in sockets.iter().filter_map(|socket| socket.gap(&process, &owner, &table))
+            {
+                search.add(&process, finding);
             }
         }
     }
     let gap = |((kind, detail), processes)| Gap { kind, detail, processes };
-    Ok(searches.into_iter().map(|it| it.found.into_iter().map(gap).collect()).collect())
+    Ok(searches.into_iter().map(|search| search.found.into_iter().map(gap).collect()).collect())
 }
 
 #[derive(Default)]
 struct Search {
-    found: BTreeMap<(Kind, String), BTreeSet<(u32, String)>>,
-    /// Their sockets are judged last, against one census for all workloads.
-    holders: Vec<(Process, Vec<Held>)>,
+    found: BTreeMap<(GapKind, String), BTreeSet<(u32, String)>>,
+    /// Their sockets are judged last, against one table for all workloads.
+    holders: Vec<(Process, Vec<HeldSocket>)>,
 }
 
 impl Search {
-    fn through(workload: &Workload, reach: &mut Reach) -> Self {
+    fn through(workload: &Workload, access: &mut AccessChecks) -> Self {
         let (mut search, mut seen) = (Self::default(), HashSet::new());
         let Walk { found, mut failure } = members(workload);
         for cgroup in found {
             let threads = sockets::threads(&cgroup).map_err(|error| failure = Some(error));
             for thread in threads.unwrap_or_default() {
-                let examined = Process::read(thread).and_then(|it| {
-                    let alike = !seen.insert((it.id, it.rights.clone(), it.network));
-                    if alike { Ok(()) } else { search.examine(it, workload, reach) }
+                let examined = Process::read(thread).and_then(|process| {
+                    let alike =
+                        !seen.insert((process.id, process.credentials.clone(), process.network));
+                    if alike { Ok(()) } else { search.examine(process, workload, access) }
                 });
                 let cause = match examined {
                     _ if thread == 0 => "it is outside this PID namespace".to_owned(),
@@ -93,12 +95,12 @@ impl Search {
                     _ => continue,
                 };
                 let detail = format!("has a process that cannot be examined: {cause}");
-                search.found.entry((Kind::Unchecked, detail)).or_default();
+                search.found.entry((GapKind::Unchecked, detail)).or_default();
             }
         }
         if let Some(error) = failure {
             let detail = format!("has a cgroup that cannot be examined: {error}");
-            search.found.entry((Kind::Unchecked, detail)).or_default();
+            search.found.entry((GapKind::Unchecked, detail)).or_default();
         }
         search
     }
@@ -107,36 +109,43 @@ impl Search {
         &mut self,
         process: Process,
         workload: &Workload,
-        reach: &mut Reach,
+        access: &mut AccessChecks,
     ) -> io::Result<()> {
-        let mut note = |kind, detail: String| self.note(&process, (kind, detail));
-        if process.rights.uids.contains(&0) {
-            note(Kind::Root, "runs as root".into());
+        let mut add = |kind, detail: String| self.add(&process, (kind, detail));
+        if process.credentials.uids.contains(&0) {
+            add(GapKind::Root, "runs as root".into());
         }
-        let held = CAPABILITIES.iter().filter(|(it, _)| process.rights.capabilities.contains(*it));
+        let held = CAPABILITIES
+            .iter()
+            .filter(|(capability, _)| process.credentials.capabilities.contains(*capability));
         let names: Vec<_> = held.map(|(_, name)| *name).collect();
         if !names.is_empty() {
-            note(Kind::Capability, format!("has {}", names.join(", ")));
+            add(GapKind::Capability, format!("has {}", names.join(", ")));
         }
         let (program, descriptors) = (process.program()?, holder::descriptors(process.thread)?);
-        let named = RUNTIMES.iter().find(|(start, _)| program.starts_with(start)).map(|it| it.1);
-        let has_guest = descriptors.iter().any(|(_, it)| it == Path::new("anon_inode:kvm-vm"));
+        let named =
+            RUNTIMES.iter().find(|(start, _)| program.starts_with(start)).map(|runtime| runtime.1);
+        let has_guest =
+            descriptors.iter().any(|(_, target)| target == Path::new("anon_inode:kvm-vm"));
         if let Some(runtime) = named.or(has_guest.then_some("a virtual machine")) {
-            note(Kind::OwnNetworkStack, format!("runs {runtime}"));
+            add(GapKind::OwnNetworkStack, format!("runs {runtime}"));
         }
         let mut sockets = Vec::new();
         for (descriptor, target) in &descriptors {
             if PACKET_DEVICES.iter().any(|device| target == Path::new(device)) {
-                note(Kind::UnhookedSocket, format!("holds {}", target.display()));
+                add(GapKind::UnhookedSocket, format!("holds {}", target.display()));
             }
-            sockets.extend(Held::at(&process, *descriptor, target));
+            sockets.extend(HeldSocket::at(&process, *descriptor, target));
         }
         self.holders.push((process.clone(), sockets));
-        reach.of(&process, &workload.anchor)?.into_iter().for_each(|it| self.note(&process, it));
+        access
+            .of(&process, &workload.anchor)?
+            .into_iter()
+            .for_each(|finding| self.add(&process, finding));
         Ok(())
     }
 
-    fn note(&mut self, process: &Process, finding: (Kind, String)) {
+    fn add(&mut self, process: &Process, finding: (GapKind, String)) {
         self.found.entry(finding).or_default().insert((process.id, process.name.clone()));
     }
 }
@@ -148,6 +157,6 @@ fn members(workload: &Workload) -> Walk {
         true => Walk { found: vec![workload.cgroup.clone()], failure: None },
         false => workload.cgroup.walk(),
     };
-    walk.found.retain(|it| !crate::control::workloads::is_proof(it));
+    walk.found.retain(|cgroup| !crate::control::workloads::is_proof(cgroup));
     walk
 }

@@ -9,12 +9,14 @@ mod wire;
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 use enforcer_common::state::SocketState;
 use enforcer_common::{TCP, UDP};
-use nix::errno::Errno;
-use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send};
+use rustix::io::retry_on_intr;
+use rustix::net::{
+    AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink, recv, send, socket_with,
+};
 
 pub use namespace::{Namespace, threads};
 
@@ -38,22 +40,40 @@ pub struct Socket {
     pub inode: u64,
     /// The cgroup that made it, whose programs are the only ones to see it.
     pub cgroup: Option<u64>,
-    pub memory: Option<SocketState>,
+    /// Its value in the socket storage map, if that was asked for and it has one.
+    pub storage: Option<SocketState>,
     state: u8,
     family: u8,
     identity: wire::Identity,
 }
 
 impl Socket {
-    pub fn with(self, memory: Option<SocketState>) -> Self {
-        Self { memory, ..self }
+    /// A socket that sock_diag did not list, for testing decisions. Aborting it finds nothing.
+    pub fn described(protocol: u8, state: u8, local: SocketAddr, peer: SocketAddr) -> Self {
+        let (family, identity) = (libc::AF_UNSPEC as u8, bytemuck::Zeroable::zeroed());
+        Self {
+            protocol,
+            local,
+            peer,
+            cookie: 0,
+            inode: 0,
+            cgroup: None,
+            storage: None,
+            state,
+            family,
+            identity,
+        }
+    }
+
+    pub fn with_storage(self, storage: Option<SocketState>) -> Self {
+        Self { storage, ..self }
     }
 
     pub fn is_listening(&self) -> bool {
         self.state == LISTEN
     }
 
-    /// Whether it has one peer, or is calling one.
+    /// Whether it has one peer, or is connecting to one.
     pub fn is_connected(&self) -> bool {
         !matches!(self.state, LISTEN | CLOSE | BOUND_INACTIVE)
     }
@@ -64,14 +84,13 @@ impl Socket {
     }
 }
 
-/// A sock_diag socket. It speaks for the network namespace in which it was opened.
+/// A sock_diag socket. It sees the network namespace in which it was opened.
 pub struct Diag(OwnedFd);
 
 impl Diag {
     fn open() -> io::Result<Self> {
-        let (kind, protocol) = (SockType::Datagram, SockProtocol::NetlinkSockDiag);
-        let flags = SockFlag::SOCK_CLOEXEC;
-        Ok(Self(nix::sys::socket::socket(AddressFamily::Netlink, kind, flags, protocol)?))
+        let (family, protocol) = (AddressFamily::NETLINK, Some(netlink::SOCK_DIAG));
+        Ok(Self(socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, protocol)?))
     }
 
     /// Every socket of one protocol, with its value in the given storage map if it is TCP.
@@ -125,15 +144,12 @@ impl Diag {
         request: &[u8],
         mut each: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
-        send(self.0.as_raw_fd(), request, MsgFlags::empty())?;
+        send(&self.0, request, SendFlags::empty())?;
         // The kernel puts no more than 32 KiB in one datagram of a dump.
         let mut buffer = vec![0; 32 << 10];
         let mut outcome = Ok(());
         loop {
-            let length = match recv(self.0.as_raw_fd(), &mut buffer, MsgFlags::empty()) {
-                Err(Errno::EINTR) => continue,
-                length => length?,
-            };
+            let (length, _) = retry_on_intr(|| recv(&self.0, &mut buffer[..], RecvFlags::empty()))?;
             for reply in wire::replies(&buffer[..length])? {
                 match reply {
                     wire::Reply::Socket(body) => outcome = outcome.and_then(|()| each(body)),

@@ -2,9 +2,10 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 
-use nix::sched::{CloneFlags, setns};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::Diag;
 use crate::cgroup::{Cgroup, is_gone};
@@ -46,11 +47,11 @@ impl Namespace {
 /// A socket stays in the namespace that made it, so only a short-lived thread has to go there.
 fn open_in(namespace: &File) -> io::Result<Diag> {
     std::thread::scope(|scope| {
-        let visitor = std::thread::Builder::new().spawn_scoped(scope, || {
-            setns(namespace, CloneFlags::CLONE_NEWNET)?;
+        let thread = std::thread::Builder::new().spawn_scoped(scope, || {
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
             Diag::open()
         })?;
-        visitor.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 

@@ -122,7 +122,7 @@ pub fn socket(protocol: u8, body: &[u8]) -> io::Result<Socket> {
         };
         SocketAddr::new(address, u16::from_be(identity.ports[end]))
     });
-    let memory = [INET_DIAG_SK_BPF_STORAGES, SK_DIAG_BPF_STORAGE, SK_DIAG_BPF_STORAGE_MAP_VALUE]
+    let storage = [INET_DIAG_SK_BPF_STORAGES, SK_DIAG_BPF_STORAGE, SK_DIAG_BPF_STORAGE_MAP_VALUE]
         .into_iter()
         .try_fold(attributes, find);
     Ok(Socket {
@@ -132,7 +132,7 @@ pub fn socket(protocol: u8, body: &[u8]) -> io::Result<Socket> {
         cookie: u64::from(identity.cookie[0]) | u64::from(identity.cookie[1]) << 32,
         inode: inode.into(),
         cgroup: find(attributes, INET_DIAG_CGROUP_ID).map(read).transpose()?,
-        memory: memory.map(read).transpose()?,
+        storage: storage.map(read).transpose()?,
         state,
         family,
         identity,

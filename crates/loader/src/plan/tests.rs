@@ -1,10 +1,10 @@
 use std::path::Path;
 
 use bytemuck::Zeroable;
-use enforcer_common::state::{Anchor, NO_LANE};
+use enforcer_common::state::{Anchor, NO_NESTING_SLOT};
 
 use super::*;
-use crate::Compiled;
+use crate::desired::Compiled;
 use crate::observe::OtherLayout;
 
 /// A kernel that does what each step says, and a policy with the profiles `a` and `b`.
@@ -29,7 +29,8 @@ impl Host {
     }
 
     fn cgroup(&mut self, name: &str) -> Cgroup {
-        let known = self.cgroups.iter().rev().find(|it| it.name.as_os_str() == name).cloned();
+        let known =
+            self.cgroups.iter().rev().find(|cgroup| cgroup.name.as_os_str() == name).cloned();
         known.unwrap_or_else(|| self.create(name))
     }
 
@@ -60,14 +61,19 @@ impl Host {
     }
 
     fn take(&mut self, step: &Step) {
-        let (observed, profiles) = (&mut self.observed, &self.policy.note.profiles);
+        let (observed, profiles) = (&mut self.observed, &self.policy.metadata.profiles);
         match step {
             Step::Fill { profile, .. } => {
                 _ = observed.tables.insert(profiles[*profile].table, true)
             }
-            &Step::Attach { ref cgroup, profile, lane, .. } => {
+            &Step::Attach { ref cgroup, profile, nesting_slot, .. } => {
                 let covered = Covered {
-                    anchor: Anchor { cgroup: cgroup.id, lane, ready: 1, ..Anchor::zeroed() },
+                    anchor: Anchor {
+                        cgroup: cgroup.id,
+                        lane: nesting_slot,
+                        ready: 1,
+                        ..Anchor::zeroed()
+                    },
                     binding: profiles[profile].binding(),
                     path: cgroup.name.clone(),
                     cgroup: Some(cgroup.clone()),
@@ -77,8 +83,11 @@ impl Host {
                 observed.anchors.insert(cgroup.id, covered);
             }
             Step::Switch { bindings, .. } => {
-                observed.anchors.iter_mut().for_each(|(id, it)| it.binding = bindings[id]);
-                observed.policy = Some(self.policy.note.clone());
+                observed
+                    .anchors
+                    .iter_mut()
+                    .for_each(|(id, covered)| covered.binding = bindings[id]);
+                observed.policy = Some(self.policy.metadata.clone());
             }
             Step::Retire { cgroup, .. } => _ = observed.anchors.remove(&cgroup.id),
             Step::DropTables { tables } => observed.tables.retain(|id, _| !tables.contains(id)),
@@ -113,7 +122,7 @@ fn a_cgroup_that_changes_profile_is_switched_whatever_comes_after_it() {
     let mut host = Host::new();
     host.apply(&[("/x", 0), ("/y", 0), ("/z", 0)]);
     assert_eq!(host.apply(&[("/x", 1), ("/y", 1), ("/z", 0)]), ["switch to"]);
-    let wanted = host.policy.note.profiles[1].binding();
+    let wanted = host.policy.metadata.profiles[1].binding();
     assert_eq!(host.anchor("/x").binding, wanted);
 }
 
@@ -140,7 +149,7 @@ fn only_public_addresses_join_the_host_class() {
     let mut host = Host::new();
     host.apply(&[]);
     let [public, gone, private] =
-        ["192.175.48.1", "192.175.48.2", "10.0.0.1"].map(|it| it.parse().unwrap());
+        ["192.175.48.1", "192.175.48.2", "10.0.0.1"].map(|address| address.parse().unwrap());
     host.addresses = vec![private];
     assert_eq!(host.plan(&[]).steps, []);
     host.addresses.push(public);
@@ -167,7 +176,8 @@ fn each_profile_has_its_own_limit_of_cgroups() {
 #[test]
 fn a_damaged_outdated_or_unnamed_anchor_is_repaired_and_a_removed_one_is_not() {
     let mut host = Host::new();
-    let selected = ["/whole", "/missing", "/unready", "/outdated", "/unnamed"].map(|it| (it, 0));
+    let selected =
+        ["/whole", "/missing", "/unready", "/outdated", "/unnamed"].map(|name| (name, 0));
     host.apply(&[&selected[..], &[("/removed", 0)]].concat());
     host.anchor("/missing").missing = vec!["egress"];
     host.anchor("/unready").anchor.ready = 0;
@@ -177,7 +187,7 @@ fn a_damaged_outdated_or_unnamed_anchor_is_repaired_and_a_removed_one_is_not() {
     host.observed.ended.insert(99);
     let steps: Vec<_> = host.plan(&selected).steps.iter().map(Step::to_string).collect();
     let updates =
-        ["/unready", "/outdated", "/unnamed"].map(|it| format!("update the programs on {it}"));
+        ["/unready", "/outdated", "/unnamed"].map(|name| format!("update the programs on {name}"));
     assert_eq!(steps[..2], ["drop the pins of the ended cgroup 99", "restore egress on /missing"]);
     assert_eq!(steps[2..], updates);
 }
@@ -217,7 +227,7 @@ fn another_layout_gives_up_only_what_is_covered_anew_or_has_ended() {
 }
 
 #[test]
-fn nested_anchors_never_share_a_lane_in_whatever_order_they_come() {
+fn nested_anchors_never_share_a_nesting_slot_in_whatever_order_they_come() {
     let names = [1, 5, 9, 13, 17].map(|depth| "/d".repeat(depth));
     for order in [[0, 1, 2, 3, 4], [4, 3, 2, 1, 0], [2, 4, 0, 3, 1]] {
         for at_once in [false, true] {
@@ -226,15 +236,15 @@ fn nested_anchors_never_share_a_lane_in_whatever_order_they_come() {
             (first..=selected.len()).for_each(|count| drop(host.apply(&selected[..count])));
             assert_eq!(
                 selected.map(|(name, _)| host.anchor(name).anchor.lane),
-                [1, 2, 3, 0, NO_LANE]
+                [1, 2, 3, 0, NO_NESTING_SLOT]
             );
         }
     }
 }
 
 #[test]
-fn a_removed_cgroup_keeps_its_lane_from_those_above_it_alone() {
-    let lane_of = |name: &str, removed: &str| {
+fn a_removed_cgroup_keeps_its_nesting_slot_from_those_above_it_alone() {
+    let slot_of = |name: &str, removed: &str| {
         let mut host = Host::new();
         host.apply(&[("/a/b/c/d/e", 0)]);
         let covered = host.anchor("/a/b/c/d/e");
@@ -243,17 +253,17 @@ fn a_removed_cgroup_keeps_its_lane_from_those_above_it_alone() {
         host.apply(&[(name, 0)]);
         host.anchor(name).anchor.lane
     };
-    assert_eq!([lane_of("/a", "/a/b/c/d/e"), lane_of("/z", "")], [2, 2]);
-    assert_eq!([lane_of("/z", "/a/b"), lane_of("/a", "/ab"), lane_of("/a", "/a")], [1, 1, 1]);
+    assert_eq!([slot_of("/a", "/a/b/c/d/e"), slot_of("/z", "")], [2, 2]);
+    assert_eq!([slot_of("/z", "/a/b"), slot_of("/a", "/ab"), slot_of("/a", "/a")], [1, 1, 1]);
 }
 
 #[test]
-fn a_lane_that_several_cgroups_below_have_is_taken() {
+fn a_nesting_slot_that_several_cgroups_below_have_is_taken() {
     let mut host = Host::new();
     let below = [("/a/b/c/d/one", 0), ("/a/b/c/d/two", 0)];
     host.apply(&below);
     host.apply(&[below[0], below[1], ("/a", 0)]);
-    assert_eq!([below[0].0, below[1].0, "/a"].map(|it| host.anchor(it).anchor.lane), [1, 1, 2]);
+    assert_eq!([below[0].0, below[1].0, "/a"].map(|name| host.anchor(name).anchor.lane), [1, 1, 2]);
 }
 
 #[test]
@@ -282,7 +292,7 @@ fn a_removed_cgroup_follows_its_profile() {
     host.apply(&[]);
     (host.anchor("/x").cgroup, host.anchor("/y").cgroup) = (None, None);
     assert_eq!(host.apply(&[]), ["switch to", "drop 1"]);
-    let wanted = host.policy.note.profiles[0].binding();
+    let wanted = host.policy.metadata.profiles[0].binding();
     assert_eq!(host.anchor("/x").binding, wanted);
     assert_eq!(host.apply(&[]), NOTHING);
 }

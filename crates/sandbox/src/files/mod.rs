@@ -7,5 +7,5 @@
 mod plan;
 mod root;
 
-pub(super) use plan::{Kind, Plan};
+pub(super) use plan::{MountKind, Plan};
 pub(super) use root::{Mounted, enter};

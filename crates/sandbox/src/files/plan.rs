@@ -30,20 +30,20 @@ const LINKS: [(&str, &str); 5] = [
 ];
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Kind {
-    /// These three are the host's own.
+pub enum MountKind {
+    /// This and the next two show the host's own files.
     Read,
     Write,
     Device,
-    /// Holds nothing but the way to other places.
-    Frame,
+    /// An empty directory that only holds the mount points of other places.
+    Skeleton,
     Hidden,
     Temporary,
     Processes,
     Terminals,
 }
 
-impl Kind {
+impl MountKind {
     pub fn is_shared(self) -> bool {
         matches!(self, Self::Read | Self::Write | Self::Device)
     }
@@ -51,7 +51,7 @@ impl Kind {
 
 pub struct Plan {
     /// By real path. So `/` comes first, and each place after those around it.
-    pub places: BTreeMap<PathBuf, Kind>,
+    pub places: BTreeMap<PathBuf, MountKind>,
     /// Other names of places, and where they lead.
     pub links: BTreeMap<PathBuf, PathBuf>,
     /// What was asked for, and has no effect.
@@ -62,10 +62,10 @@ impl Plan {
     pub fn new(files: &Files, account: &Account, sockets: &[PathBuf]) -> Result<Self> {
         let mut plan = Self::for_any_program();
         let given = [
-            (sockets, Kind::Read, "allow"),
-            (&files.read[..], Kind::Read, "read"),
-            (&files.write[..], Kind::Write, "write"),
-            (&files.hide[..], Kind::Hidden, "hide"),
+            (sockets, MountKind::Read, "allow"),
+            (&files.read[..], MountKind::Read, "read"),
+            (&files.write[..], MountKind::Write, "write"),
+            (&files.hide[..], MountKind::Hidden, "hide"),
         ];
         let mut named = Vec::new();
         for (paths, kind, verb) in given {
@@ -81,7 +81,7 @@ impl Plan {
                          help: give each file or folder an option of its own, or name a folder that holds them"
                     ),
                     // Where nothing is shown, a missing path is as good as hidden. But it may be misspelt.
-                    Err(error) if kind == Kind::Hidden && !plan.would_show(&path) => {
+                    Err(error) if kind == MountKind::Hidden && !plan.would_show(&path) => {
                         plan.warnings
                             .push(format!("nothing is hidden at {}: {error}", written.display()));
                     }
@@ -92,9 +92,9 @@ impl Plan {
         for (found, kind, path, cannot) in named {
             let real = &found.real;
             plan.refuse_planted_links(&path).context(cannot.clone())?;
-            if kind != Kind::Hidden {
+            if kind != MountKind::Hidden {
                 refuse_detour(&found, account).context(cannot.clone())?;
-                let is_hidden = |place: &&Path| plan.places.get(*place) == Some(&Kind::Hidden);
+                let is_hidden = |place: &&Path| plan.places.get(*place) == Some(&MountKind::Hidden);
                 if let Some(hidden) = real.ancestors().find(is_hidden) {
                     plan.warnings.push(format!(
                         "the command {cannot}, since {} is hidden",
@@ -103,32 +103,32 @@ impl Plan {
                 }
             }
             ensure!(!real.starts_with("/proc"), "{cannot}: the command has a /proc of its own");
-            plan.pin_the_way_to(real);
+            plan.mount_ancestors_of(real);
         }
         // What is hidden stays so, whatever else names a part of it.
-        let hidden = plan.places.iter().filter(|(_, kind)| **kind == Kind::Hidden);
+        let hidden = plan.places.iter().filter(|(_, kind)| **kind == MountKind::Hidden);
         for hidden in hidden.map(|(path, _)| path.clone()).collect::<Vec<_>>() {
             plan.places.retain(|path, _| *path == hidden || !path.starts_with(&hidden));
-            if !plan.around(&hidden).is_some_and(Kind::is_shared) {
+            if !plan.around(&hidden).is_some_and(MountKind::is_shared) {
                 plan.places.remove(&hidden);
             }
         }
-        plan.places.entry("/".into()).or_insert(Kind::Frame);
+        plan.places.entry("/".into()).or_insert(MountKind::Skeleton);
         Ok(plan)
     }
 
     /// The kind of the nearest place that holds this path, and is not it.
-    pub fn around(&self, path: &Path) -> Option<Kind> {
-        path.ancestors().skip(1).find_map(|it| self.places.get(it)).copied()
+    pub fn around(&self, path: &Path) -> Option<MountKind> {
+        path.ancestors().skip(1).find_map(|ancestor| self.places.get(ancestor)).copied()
     }
 
     fn for_any_program() -> Self {
         let own = [
-            ("/dev", Kind::Frame),
-            ("/dev/pts", Kind::Terminals),
-            ("/dev/shm", Kind::Temporary),
-            ("/proc", Kind::Processes),
-            ("/tmp", Kind::Temporary),
+            ("/dev", MountKind::Skeleton),
+            ("/dev/pts", MountKind::Terminals),
+            ("/dev/shm", MountKind::Temporary),
+            ("/proc", MountKind::Processes),
+            ("/tmp", MountKind::Temporary),
         ];
         let mut plan = Self {
             places: own.map(|(path, kind)| (path.into(), kind)).into(),
@@ -136,20 +136,25 @@ impl Plan {
             warnings: Vec::new(),
         };
         let versioned = fs::read_dir("/etc").into_iter().flatten().flatten().filter(|entry| {
-            ETC_PREFIXES.iter().any(|it| entry.file_name().to_string_lossy().starts_with(it))
+            ETC_PREFIXES
+                .iter()
+                .any(|prefix| entry.file_name().to_string_lossy().starts_with(prefix))
         });
         let etc = ETC.split(' ').map(|name| Path::new("/etc").join(name));
-        let read =
-            SYSTEM.split(' ').map(PathBuf::from).chain(etc).chain(versioned.map(|it| it.path()));
-        let devices = DEVICES.split(' ').map(|path| (path.into(), Kind::Device));
-        for (path, kind) in read.map(|path| (path, Kind::Read)).chain(devices) {
+        let read = SYSTEM
+            .split(' ')
+            .map(PathBuf::from)
+            .chain(etc)
+            .chain(versioned.map(|entry| entry.path()));
+        let devices = DEVICES.split(' ').map(|path| (path.into(), MountKind::Device));
+        for (path, kind) in read.map(|path| (path, MountKind::Read)).chain(devices) {
             // No system has them all.
             let _ = plan.add(&path, kind);
         }
         plan
     }
 
-    fn add(&mut self, path: &Path, kind: Kind) -> io::Result<Resolved> {
+    fn add(&mut self, path: &Path, kind: MountKind) -> io::Result<Resolved> {
         let found = resolve(path)?;
         let real = &found.real;
         if real != path && path.components().all(|part| part != Component::ParentDir) {
@@ -160,16 +165,18 @@ impl Plan {
     }
 
     fn would_show(&self, missing: &Path) -> bool {
-        let nearest = missing.ancestors().find_map(|it| it.canonicalize().ok());
-        nearest.and_then(|it| self.around(&it.join("_"))).is_some_and(Kind::is_shared)
+        let nearest = missing.ancestors().find_map(|ancestor| ancestor.canonicalize().ok());
+        nearest
+            .and_then(|nearest| self.around(&nearest.join("_")))
+            .is_some_and(MountKind::is_shared)
     }
 
     /// An earlier run could have left a link there, to be given whatever it leads to.
     fn refuse_planted_links(&self, path: &Path) -> Result<()> {
-        let steps = path.ancestors().map(|it| it.components().collect::<PathBuf>());
-        for link in steps.filter(|it| it.is_symlink()) {
+        let steps = path.ancestors().map(|ancestor| ancestor.components().collect::<PathBuf>());
+        for link in steps.filter(|step| step.is_symlink()) {
             let folder = link.parent().unwrap_or(&link).canonicalize()?;
-            if self.around(&folder.join("_")) == Some(Kind::Write) {
+            if self.around(&folder.join("_")) == Some(MountKind::Write) {
                 bail!(
                     "{} is a link, in a folder that the command may write\n\
                      help: check where it leads, and name that",
@@ -183,10 +190,10 @@ impl Plan {
     }
 
     /// A mount point cannot be renamed, so the command cannot move a place from under its name.
-    fn pin_the_way_to(&mut self, real: &Path) {
+    fn mount_ancestors_of(&mut self, real: &Path) {
         for folder in real.ancestors().skip(1) {
-            if self.around(folder) == Some(Kind::Write) {
-                self.places.entry(folder.to_owned()).or_insert(Kind::Write);
+            if self.around(folder) == Some(MountKind::Write) {
+                self.places.entry(folder.to_owned()).or_insert(MountKind::Write);
             }
         }
     }

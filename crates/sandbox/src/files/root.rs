@@ -14,12 +14,12 @@ use rustix::fs::{FileType, Mode, OFlags, fstat, openat};
 use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::{fchdir, pivot_root, umask};
 
-use super::{Kind, Plan};
-use crate::mounts::{attach, copy, new_mount, open_real, read_only};
+use super::plan::{MountKind, Plan};
+use crate::mounts::api::{attach, copy, new_mount, open_real, read_only};
 
 pub struct Mounted {
     pub root: OwnedFd,
-    pub kind: Kind,
+    pub kind: MountKind,
 }
 
 /// `start` is the working directory. If it is not shown, an empty one takes its place.
@@ -32,7 +32,8 @@ pub fn enter(plan: &Plan, start: &Path) -> Result<Vec<Mounted>> {
     }
     pivot(&mounts[0].root).context("cannot give the command a root of its own")?;
 
-    let is_ours = |path: &Path| matches!(plan.around(path), Some(Kind::Frame | Kind::Temporary));
+    let is_ours =
+        |path: &Path| matches!(plan.around(path), Some(MountKind::Skeleton | MountKind::Temporary));
     for (path, Mounted { root, .. }) in plan.places.keys().zip(&mounts).skip(1) {
         let mount = || {
             if is_ours(path) && !path.exists() {
@@ -57,17 +58,17 @@ pub fn enter(plan: &Plan, start: &Path) -> Result<Vec<Mounted>> {
 }
 
 /// A mount that is attached nowhere yet.
-fn prepare(path: &Path, kind: Kind) -> io::Result<OwnedFd> {
+fn prepare(path: &Path, kind: MountKind) -> io::Result<OwnedFd> {
     match kind {
-        Kind::Read | Kind::Device => read_only(copy(&open_real(path)?)?),
-        Kind::Write => copy(&open_real(path)?),
-        Kind::Frame => new_mount("tmpfs", &[("mode", "755")]),
-        Kind::Temporary => new_mount("tmpfs", &[("mode", "1777")]),
+        MountKind::Read | MountKind::Device => read_only(copy(&open_real(path)?)?),
+        MountKind::Write => copy(&open_real(path)?),
+        MountKind::Skeleton => new_mount("tmpfs", &[("mode", "755")]),
+        MountKind::Temporary => new_mount("tmpfs", &[("mode", "1777")]),
         // Other processes' command lines can hold secrets.
-        Kind::Processes => new_mount("proc", &[("hidepid", "ptraceable")]),
-        Kind::Terminals => new_mount("devpts", &[("ptmxmode", "666")]),
-        Kind::Hidden if path.is_dir() => read_only(new_mount("tmpfs", &[("mode", "0")])?),
-        Kind::Hidden => read_only(closed_file()?),
+        MountKind::Processes => new_mount("proc", &[("hidepid", "ptraceable")]),
+        MountKind::Terminals => new_mount("devpts", &[("ptmxmode", "666")]),
+        MountKind::Hidden if path.is_dir() => read_only(new_mount("tmpfs", &[("mode", "0")])?),
+        MountKind::Hidden => read_only(closed_file()?),
     }
 }
 

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::Selection;
 use kubernetes::Snapshot;
 use linux::cgroup::{self, Cgroup, Root};
-use loader::{PolicyMetadata, Selected, Writer, keep_books};
+use loader::{PolicyMetadata, Selected, Writer, warn_if_not_stored};
 
 /// Also pins what is known of each selected pod. `watch` is as for [`super::select`].
 pub fn select(
@@ -28,7 +28,8 @@ pub fn select(
     let found = pod_cgroups(&root.top()?, &mut watch).context("cannot look for pods' cgroups")?;
     for (id, cgroup) in found {
         let live = snapshot.and_then(|it| it.pods.get(&id));
-        let Some(pod) = writer.pod(cgroup.id)?.or_else(|| Some(live?.identity.clone())) else {
+        let Some(pod) = writer.metadata().pod(cgroup.id)?.or_else(|| Some(live?.identity.clone()))
+        else {
             continue;
         };
         let Some(profile) = policy.profiles.iter().position(|profile| {
@@ -42,7 +43,10 @@ pub fn select(
             selection.warnings.push(warning);
             continue;
         }
-        keep_books("store a pod", writer.name_pod(cgroup.id, &pod, live.map(|it| &it.containers)));
+        warn_if_not_stored(
+            "store a pod",
+            writer.name_pod(cgroup.id, &pod, live.map(|it| &it.containers)),
+        );
         selection.selected.push(Selected { cgroup, profile });
     }
     Ok(selection)

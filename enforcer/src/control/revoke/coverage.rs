@@ -1,38 +1,26 @@
-//! Which anchors lie above each cgroup, and which network namespaces their processes are in.
+//! Which anchors lie above each cgroup. This is a value: [`super::scan`] reads it from the host.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io;
+use std::collections::{BTreeMap, HashMap};
 
 use enforcer_common::state::Binding;
-
-use linux::cgroup::{Cgroup, Walk};
-use linux::sockets::{self, Namespace, Socket};
-use loader::{Observed, Store};
+use linux::cgroup::Cgroup;
+use linux::sockets::Socket;
 
 /// A workload under one of its anchors.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct WorkloadRef {
     pub anchor: u64,
     /// The anchor or its child, whichever records name.
-    workload: u64,
+    cgroup: u64,
 }
 
 /// How one anchor covers a cgroup.
 #[derive(Clone, Copy)]
 pub struct Cover {
-    pub seat: WorkloadRef,
+    pub workload: WorkloadRef,
     /// The anchor's child on the way to the cgroup, or the anchor itself.
     pub child: u64,
     pub quarantined: bool,
-}
-
-/// Who is in a network namespace, leaving out those who are denied nothing.
-#[derive(Default)]
-pub struct Tenants {
-    pub seats: BTreeSet<WorkloadRef>,
-    pub threads: Vec<u32>,
-    /// It is not our own namespace.
-    pub elsewhere: bool,
 }
 
 #[derive(Default)]
@@ -41,94 +29,52 @@ pub struct Coverage {
     bindings: HashMap<u64, Binding>,
     /// Innermost first.
     covers: HashMap<u64, Vec<Cover>>,
-    pub namespaces: BTreeMap<Namespace, Tenants>,
-    /// Those with a process that we cannot see.
-    pub unseen: BTreeSet<WorkloadRef>,
-    /// Those with a cgroup that cannot be read, and why. It is no reason to pass over the rest.
-    pub unread: BTreeMap<WorkloadRef, io::Error>,
 }
 
 impl Coverage {
-    pub fn read(store: &Store, observed: &Observed) -> io::Result<Self> {
-        let quarantines = store.quarantined()?;
-        let mut coverage = Self::default();
-        let mut anchors: Vec<_> =
-            observed.anchors.values().filter_map(|it| it.cgroup.as_ref()).collect();
-        anchors.sort_by_key(|anchor| std::cmp::Reverse(anchor.depth()));
-        for anchor in anchors {
-            let Some(binding) = store.in_force(anchor.id)?.map(|it| it.binding) else {
-                continue;
-            };
-            coverage.bindings.insert(anchor.id, binding);
-            let cover = |child: u64| {
-                let quarantined = [anchor.id, child].iter().any(|id| quarantines.contains_key(id));
-                let apart = binding.has(Binding::CHILDREN) || quarantines.contains_key(&child);
-                let workload = if apart { child } else { anchor.id };
-                Cover { seat: WorkloadRef { anchor: anchor.id, workload }, child, quarantined }
-            };
-            let (children, failure) = match anchor.children() {
-                Ok(children) => (children, None),
-                Err(error) => (Vec::new(), Some(error)),
-            };
-            coverage.add(cover(anchor.id), Walk { found: vec![anchor.clone()], failure });
-            children.iter().for_each(|child| coverage.add(cover(child.id), child.walk()));
-        }
-        coverage.find_namespaces()?;
-        Ok(coverage)
-    }
-
-    fn add(&mut self, cover: Cover, walk: Walk) {
-        self.unread.extend(walk.failure.map(|error| (cover.seat, error)));
-        for cgroup in walk.found {
-            self.covers.entry(cgroup.id).or_default().push(cover);
+    /// Adds the cgroups of one branch of an anchor: the anchor alone, or a child and all below it.
+    /// `child` is the id of the branch's top. Inner anchors must be added before outer ones.
+    pub fn add_branch(
+        &mut self,
+        (anchor, binding): (u64, Binding),
+        child: u64,
+        cgroups: Vec<Cgroup>,
+        quarantines: &BTreeMap<u64, u64>,
+    ) -> WorkloadRef {
+        let quarantined = [anchor, child].iter().any(|id| quarantines.contains_key(id));
+        let is_apart = binding.has(Binding::CHILDREN) || quarantines.contains_key(&child);
+        let workload = WorkloadRef { anchor, cgroup: if is_apart { child } else { anchor } };
+        self.bindings.insert(anchor, binding);
+        for cgroup in cgroups {
+            self.covers.entry(cgroup.id).or_default().push(Cover { workload, child, quarantined });
             self.cgroups.insert(cgroup.id, cgroup);
         }
+        workload
     }
 
-    fn find_namespaces(&mut self) -> io::Result<()> {
-        let own = Namespace::own()?;
-        for id in self.covers.keys() {
-            let Some((cgroup, cover)) = self.restricted(*id) else {
-                continue;
-            };
-            let threads = sockets::threads(cgroup).unwrap_or_else(|error| {
-                self.unread.insert(cover.seat, error);
-                Vec::new()
-            });
-            // A socket can outlast every process of its cgroup.
-            self.namespaces.entry(own).or_default();
-            for thread in threads {
-                if thread == 0 {
-                    self.unseen.insert(cover.seat);
-                } else if let Some(namespace) = Namespace::of(thread) {
-                    let tenants = self.namespaces.entry(namespace).or_default();
-                    tenants.seats.insert(cover.seat);
-                    tenants.threads.push(thread);
-                    tenants.elsewhere = namespace != own;
-                }
-            }
-        }
-        Ok(())
+    /// Every cgroup that can be denied anything, as [`Self::restricted`] gives it.
+    pub fn all_restricted(&self) -> impl Iterator<Item = (&Cgroup, Cover)> {
+        self.covers.keys().filter_map(|id| self.restricted(*id))
     }
 
     /// A cgroup that can be denied anything, with the anchor that quarantines it or else the
     /// innermost that enforces.
     pub fn restricted(&self, id: u64) -> Option<(&Cgroup, Cover)> {
         let covers = || self.covers.get(&id).into_iter().flatten();
-        let enforces = |cover: &&Cover| !self.bindings[&cover.seat.anchor].has(Binding::AUDIT);
-        let cover = covers().find(|it| it.quarantined).or_else(|| covers().find(enforces))?;
+        let enforces = |cover: &&Cover| !self.bindings[&cover.workload.anchor].has(Binding::AUDIT);
+        let cover = covers().find(|cover| cover.quarantined).or_else(|| covers().find(enforces))?;
         Some((&self.cgroups[&id], *cover))
     }
 
     /// The anchors whose programs see this socket.
     pub fn of(&self, socket: &Socket) -> &[Cover] {
-        // A removed cgroup has no path, but its sockets may remember their workload.
-        let owners = socket.memory.iter().flat_map(|it| it.marks).map(|mark| mark.owner);
+        // A removed cgroup has no path, but its sockets' cached verdicts may name their workload.
+        let owners = socket.storage.iter().flat_map(|state| state.marks).map(|cached| cached.owner);
         let mut cgroups = socket.cgroup.into_iter().chain(owners);
         cgroups.find_map(|id| self.covers.get(&id)).map_or(&[], Vec::as_slice)
     }
 
-    pub fn workload(&self, seat: WorkloadRef) -> (&Cgroup, Binding) {
-        (&self.cgroups[&seat.workload], self.bindings[&seat.anchor])
+    pub fn workload(&self, workload: WorkloadRef) -> (&Cgroup, Binding) {
+        (&self.cgroups[&workload.cgroup], self.bindings[&workload.anchor])
     }
 }

@@ -12,12 +12,12 @@ use linux::cgroup::Cgroup;
 use linux::sockets::{Socket, holder};
 use loader::SocketStates;
 
-/// Gives the sockets that can be judged, with their storage where it could be read, and the
-/// workloads that have one which cannot.
-pub fn recall(
+/// Returns the connected sockets that can be judged, with their storage where it could be read. Also
+/// returns the workloads that have a socket which cannot be judged.
+pub fn with_storage(
     sockets: Vec<Socket>,
     coverage: &Coverage,
-    notes: &SocketStates,
+    states: &SocketStates,
 ) -> (Vec<Socket>, BTreeSet<WorkloadRef>) {
     let mut groups = HashMap::<_, HashMap<_, _>>::new();
     for socket in sockets.into_iter().filter(Socket::is_connected) {
@@ -29,11 +29,11 @@ pub fn recall(
             continue;
         };
         // Whatever this leaves unread is dealt with below.
-        let _ = read(cgroup, notes, &mut unread, &mut known);
-        if unread.is_empty() || cover.quarantined || notes.is_only_connect_hook(cgroup) {
+        let _ = read(cgroup, states, &mut unread, &mut known);
+        if unread.is_empty() || cover.quarantined || states.is_only_connect_hook(cgroup) {
             known.extend(unread.into_values());
         } else {
-            unknown.insert(cover.seat);
+            unknown.insert(cover.workload);
         }
     }
     (known, unknown)
@@ -42,17 +42,17 @@ pub fn recall(
 /// Moves each socket that a process of the cgroup holds from `unread` to `known`.
 fn read(
     cgroup: &Cgroup,
-    notes: &SocketStates,
+    states: &SocketStates,
     unread: &mut HashMap<u64, Socket>,
     known: &mut Vec<Socket>,
 ) -> io::Result<()> {
     for process in cgroup.processes()? {
         for (descriptor, target) in holder::descriptors(process).unwrap_or_default() {
-            if let Some(inode) = holder::inode(&target).filter(|it| unread.contains_key(it))
+            if let Some(inode) = holder::inode(&target).filter(|inode| unread.contains_key(inode))
                 && let Ok(copy) = holder::borrow(process, descriptor, inode)
             {
-                let memory = notes.of(copy.as_fd())?;
-                known.extend(unread.remove(&inode).map(|socket| socket.with(memory)));
+                let state = states.of(copy.as_fd())?;
+                known.extend(unread.remove(&inode).map(|socket| socket.with_storage(state)));
             }
         }
     }

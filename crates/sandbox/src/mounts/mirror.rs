@@ -16,8 +16,8 @@ use std::path::Path;
 use nix::fcntl::readlinkat;
 use rustix::mount::{mount_bind, mount_bind_recursive};
 
-use super::daemons::{Hidden, Treatment};
-use super::mounts::{attach, new_mount};
+use super::api::{attach, new_mount};
+use crate::daemons::{Hidden, Treatment};
 use linux::descriptor::path_through;
 
 #[derive(Clone, Copy, PartialEq)]

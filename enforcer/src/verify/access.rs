@@ -12,103 +12,102 @@ use std::time::Duration;
 use std::{fs, io, thread};
 
 use nix::sched::{CloneFlags, unshare};
-use procfs_core::FromBufRead;
-use procfs_core::process::MountInfos;
 use rustix::fs::{Access, AtFlags, CWD, Gid, Uid, accessat};
 use rustix::thread::{self as this_thread, CapabilitySets};
 
-use super::gap::Kind;
-use super::process::{Process, Rights};
+use super::gap::GapKind;
+use super::process::{Credentials, Process};
 use linux::cgroup::Cgroup;
+use linux::procfs;
 use linux::sockets::Namespace;
 use sandbox::{daemon_places, is_daemon_socket};
 
 /// The workload may have mounted a file system that never answers.
-const PATIENCE: Duration = Duration::from_secs(5);
+const ACCESS_TIMEOUT: Duration = Duration::from_secs(5);
 /// A container engine's directory also holds whole root file systems.
 const DEPTH: usize = 2;
 const ENTRIES: usize = 4096;
 
-type Findings = Vec<(Kind, String)>;
+type Findings = Vec<(GapKind, String)>;
 
-/// Keeps the answers, since most of a workload's processes ask the same.
+/// Caches the findings, since most of a workload's processes have the same credentials and mounts.
 #[derive(Default)]
-pub struct Reach {
+pub struct AccessChecks {
     unix_tables: HashMap<Option<Namespace>, Vec<u8>>,
-    answers: HashMap<Question, Findings>,
+    answers: HashMap<AccessQuery, Findings>,
 }
 
 #[derive(Clone, Eq, Hash, PartialEq)]
-struct Question {
-    rights: Rights,
+struct AccessQuery {
+    credentials: Credentials,
     daemons: BTreeSet<PathBuf>,
     /// The id and our path of each cgroup above the anchor.
     above: Vec<(u64, PathBuf)>,
 }
 
-impl Reach {
+impl AccessChecks {
     pub fn of(&mut self, process: &Process, anchor: &Cgroup) -> io::Result<Findings> {
         let table = match self.unix_tables.entry(process.network) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(fs::read(process.path("net/unix"))?),
         };
-        let rights = process.rights.clone();
-        let daemons = daemon_places(rights.uids[1], &process.environment()?, table);
-        let question = Question { rights, daemons, above: above(anchor) };
-        if let Some(answer) = self.answers.get(&question) {
+        let credentials = process.credentials.clone();
+        let daemons = daemon_places(credentials.uids[1], &process.environment()?, table);
+        let query = AccessQuery { credentials, daemons, above: above(anchor) };
+        if let Some(answer) = self.answers.get(&query) {
             return Ok(answer.clone());
         }
         let (sender, receiver) = mpsc::channel();
-        let (process, asked) = (process.clone(), question.clone());
-        // The thread gives up its privilege for good, so it serves one question.
+        let (process, asked) = (process.clone(), query.clone());
+        // The thread gives up its privilege for good, so it serves one query.
         thread::Builder::new().spawn(move || sender.send(asked.answer(&process)))?;
-        let answer = receiver.recv_timeout(PATIENCE).unwrap_or_else(|_| {
-            Ok(vec![(Kind::Unchecked, "has a file system that does not answer".into())])
+        let answer = receiver.recv_timeout(ACCESS_TIMEOUT).unwrap_or_else(|_| {
+            Ok(vec![(GapKind::Unchecked, "has a file system that does not answer".into())])
         })?;
-        Ok(self.answers.entry(question).or_insert(answer).clone())
+        Ok(self.answers.entry(query).or_insert(answer).clone())
     }
 }
 
 fn above(anchor: &Cgroup) -> Vec<(u64, PathBuf)> {
-    let cgroups = anchor.path.ancestors().skip(1).take_while(|it| it.join("cgroup.procs").exists());
+    let cgroups =
+        anchor.path.ancestors().skip(1).take_while(|path| path.join("cgroup.procs").exists());
     cgroups.filter_map(|path| Some((fs::metadata(path).ok()?.ino(), path.to_owned()))).collect()
 }
 
-impl Question {
+impl AccessQuery {
     fn answer(mut self, process: &Process) -> io::Result<Findings> {
-        let table = fs::read(process.path("mountinfo"))?;
-        let mounts = MountInfos::from_buf_read(String::from_utf8_lossy(&table).as_bytes());
-        let mounts = mounts.map_err(io::Error::other)?;
+        let mounts = procfs::mounts(process.thread)?;
         unshare(CloneFlags::CLONE_FS)?;
         rustix::process::chroot(process.path("root"))?;
         rustix::process::chdir("/")?;
 
         let mut exits = BTreeSet::new();
         for mount in mounts {
-            let point = PathBuf::from(mount.mount_point.to_string_lossy().replace(r"\040", " "));
             if mount.fs_type == "cgroup2" {
-                exits.extend(self.exits_through(&point));
-            } else if is_daemon_socket(Path::new(&mount.root)) {
-                self.daemons.insert(point);
+                exits.extend(self.exits_through(&mount.point));
+            } else if is_daemon_socket(&mount.root) {
+                self.daemons.insert(mount.point);
             }
         }
-        // While we can still list a directory that the process may only pass through.
+        // This runs before the ids change, since the process may search a directory that it cannot list.
         let mut sockets = BTreeSet::new();
         for place in self.daemons.iter().filter_map(|place| place.canonicalize().ok()) {
             collect_sockets(place, DEPTH, &mut sockets);
         }
 
-        assume(&self.rights)?;
+        assume(&self.credentials)?;
         let open = |path: &PathBuf| accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS).is_ok();
-        let daemon = |path: PathBuf| (Kind::DaemonSocket, format!("can reach {}", path.display()));
-        let exit = |path: PathBuf| (Kind::WritableCgroup, format!("can write {}", path.display()));
+        let daemon =
+            |path: PathBuf| (GapKind::DaemonSocket, format!("can reach {}", path.display()));
+        let exit =
+            |path: PathBuf| (GapKind::WritableCgroup, format!("can write {}", path.display()));
         let exits = exits.into_iter().find(open).map(exit);
         Ok(sockets.into_iter().filter(open).map(daemon).chain(exits).collect())
     }
 
     /// A move needs write access to the `cgroup.procs` of a cgroup above both of its ends.
     fn exits_through(&self, mount: &Path) -> Vec<PathBuf> {
-        let shown = fs::metadata(mount).map(|it| it.ino()).ok();
+        let shown = fs::metadata(mount).map(|metadata| metadata.ino()).ok();
         let Some((_, top)) = self.above.iter().find(|(id, _)| Some(*id) == shown) else {
             return Vec::new();
         };
@@ -118,7 +117,7 @@ impl Question {
 }
 
 fn collect_sockets(path: PathBuf, depth: usize, sockets: &mut BTreeSet<PathBuf>) {
-    match fs::symlink_metadata(&path).map(|it| it.file_type()) {
+    match fs::symlink_metadata(&path).map(|metadata| metadata.file_type()) {
         Ok(kind) if kind.is_socket() => drop(sockets.insert(path)),
         Ok(kind) if kind.is_dir() && depth > 0 => {
             for entry in fs::read_dir(path).into_iter().flatten().take(ENTRIES).flatten() {
@@ -129,11 +128,11 @@ fn collect_sockets(path: PathBuf, depth: usize, sockets: &mut BTreeSet<PathBuf>)
     }
 }
 
-/// These are the raw calls. libc's would change every thread.
-fn assume(rights: &Rights) -> io::Result<()> {
-    let (uid, gid) = (Uid::from_raw(rights.uids[1]), Gid::from_raw(rights.gid));
-    let groups: Vec<_> = rights.groups.iter().copied().map(Gid::from_raw).collect();
-    let kept = this_thread::capabilities(None)?.permitted & rights.capabilities;
+/// Gives this thread alone the credentials. libc's wrappers would change every thread.
+fn assume(credentials: &Credentials) -> io::Result<()> {
+    let (uid, gid) = (Uid::from_raw(credentials.uids[1]), Gid::from_raw(credentials.gid));
+    let groups: Vec<_> = credentials.groups.iter().copied().map(Gid::from_raw).collect();
+    let kept = this_thread::capabilities(None)?.permitted & credentials.capabilities;
     this_thread::set_keep_capabilities(true)?;
     this_thread::set_thread_groups(&groups)?;
     this_thread::set_thread_res_gid(gid, gid, gid)?;

@@ -8,7 +8,7 @@ use std::{fs, io};
 use enforcer_common::state::Binding;
 use enforcer_common::{TCP, UDP};
 
-use super::gap::Kind;
+use super::gap::GapKind;
 use super::process::Process;
 use crate::control::workloads::Workload;
 use linux::sockets::holder::{borrow, inode};
@@ -21,33 +21,35 @@ const JUDGED: [&str; 3] = ["TCP", "UDP", "MPTCP"];
 const LOCAL: [&str; 4] = ["UNIX", "UNIX-STREAM", "NETLINK", "ALG"];
 
 /// A socket in a process's descriptor table.
-pub struct Held {
+pub struct HeldSocket {
     descriptor: RawFd,
     inode: u64,
     protocol: String,
 }
 
 /// The IP sockets that sock_diag lists, by inode. It lists none that is unbound or closed.
-pub struct Census {
+pub struct SocketTable {
     sockets: HashMap<u64, Socket>,
     /// The namespaces that could not be listed, and why.
     failures: HashMap<Namespace, String>,
 }
 
-impl Census {
-    /// Of our own namespace, and those that the processes are in.
-    pub fn take<'a>(processes: impl Iterator<Item = &'a Process>) -> io::Result<Self> {
+impl SocketTable {
+    /// Lists our own network namespace, and those that the processes are in.
+    pub fn read<'a>(processes: impl Iterator<Item = &'a Process>) -> io::Result<Self> {
         let mut namespaces = BTreeMap::from([(Namespace::own()?, Vec::new())]);
-        for (namespace, thread) in processes.filter_map(|it| Some((it.network?, it.thread))) {
+        for (namespace, thread) in
+            processes.filter_map(|process| Some((process.network?, process.thread)))
+        {
             namespaces.entry(namespace).or_default().push(thread);
         }
-        let mut census = Self { sockets: HashMap::new(), failures: HashMap::new() };
+        let mut table = Self { sockets: HashMap::new(), failures: HashMap::new() };
         for (namespace, threads) in namespaces {
-            if let Err(error) = census.add(namespace, &threads) {
-                census.failures.insert(namespace, error.to_string());
+            if let Err(error) = table.add(namespace, &threads) {
+                table.failures.insert(namespace, error.to_string());
             }
         }
-        Ok(census)
+        Ok(table)
     }
 
     fn add(&mut self, namespace: Namespace, threads: &[u32]) -> io::Result<()> {
@@ -55,12 +57,12 @@ impl Census {
             // Without that module, an MPTCP socket is of unknown origin.
             let mptcp = diag.list_mptcp().unwrap_or_default();
             let all = [diag.list(TCP, None)?, diag.list(UDP, None)?, mptcp];
-            self.sockets.extend(all.into_iter().flatten().map(|it| (it.inode, it)));
+            self.sockets.extend(all.into_iter().flatten().map(|socket| (socket.inode, socket)));
         }
         Ok(())
     }
 
-    pub fn has(&self, held: &Held) -> bool {
+    pub fn has(&self, held: &HeldSocket) -> bool {
         self.sockets.contains_key(&held.inode)
     }
 }
@@ -70,10 +72,10 @@ pub struct Owner<'a> {
     pub workload: &'a Workload,
     /// The ids of its cgroup and of all below.
     pub cgroups: HashSet<u64>,
-    pub notes: &'a SocketStates,
+    pub states: &'a SocketStates,
 }
 
-impl Held {
+impl HeldSocket {
     /// `None` if the descriptor is not a socket that could leave the host, or has been closed.
     pub fn at(process: &Process, descriptor: RawFd, target: &Path) -> Option<Self> {
         let inode = inode(target)?;
@@ -87,50 +89,62 @@ impl Held {
         JUDGED.contains(&self.protocol.as_str())
     }
 
-    pub fn gap(&self, process: &Process, owner: &Owner, census: &Census) -> Option<(Kind, String)> {
+    pub fn gap(
+        &self,
+        process: &Process,
+        owner: &Owner,
+        table: &SocketTable,
+    ) -> Option<(GapKind, String)> {
         let protocol = &self.protocol;
         if !self.is_judged() {
-            return Some((Kind::UnhookedSocket, format!("holds a socket of the kind {protocol}")));
+            return Some((
+                GapKind::UnhookedSocket,
+                format!("holds a socket of the kind {protocol}"),
+            ));
         }
-        let Some(socket) = census.sockets.get(&self.inode) else {
-            return self.unlisted(process, owner, census);
+        let Some(socket) = table.sockets.get(&self.inode) else {
+            return self.unlisted(process, owner, table);
         };
         let own = socket.cgroup.is_some_and(|id| owner.cgroups.contains(&id));
         if !own {
             let (side, address) =
                 if socket.is_connected() { ("to", socket.peer) } else { ("on", socket.local) };
             let detail = format!("holds a {protocol} socket {side} {address} from another cgroup");
-            return Some((Kind::OutsideSocket, detail));
+            return Some((GapKind::OutsideSocket, detail));
         }
         let open = socket.is_listening()
             && owner.workload.binding.has(Binding::INBOUND)
             && !socket.local.ip().is_loopback();
-        open.then(|| (Kind::OpenListener, format!("listens on {}", socket.local)))
+        open.then(|| (GapKind::OpenListener, format!("listens on {}", socket.local)))
     }
 
     fn unlisted(
         &self,
         process: &Process,
         owner: &Owner,
-        census: &Census,
-    ) -> Option<(Kind, String)> {
-        if let Some(error) = process.network.and_then(|it| census.failures.get(&it)) {
-            return Some((Kind::Unchecked, format!("has sockets that cannot be listed: {error}")));
+        table: &SocketTable,
+    ) -> Option<(GapKind, String)> {
+        if let Some(error) = process.network.and_then(|namespace| table.failures.get(&namespace)) {
+            return Some((
+                GapKind::Unchecked,
+                format!("has sockets that cannot be listed: {error}"),
+            ));
         }
         let vouched = self.was_judged(process, owner).unwrap_or(false);
-        let still = fs::read_link(link(process, self.descriptor)).ok().and_then(|it| inode(&it));
+        let still =
+            fs::read_link(link(process, self.descriptor)).ok().and_then(|target| inode(&target));
         let detail = format!("holds a {} socket whose origin cannot be told", self.protocol);
-        (!vouched && still == Some(self.inode)).then_some((Kind::UnknownSocket, detail))
+        (!vouched && still == Some(self.inode)).then_some((GapKind::UnknownSocket, detail))
     }
 
-    /// A connection that was reset is in no list either, but our hooks have left notes on it.
+    /// sock_diag lists no connection that was reset, but its socket state shows that our hooks saw it.
     fn was_judged(&self, process: &Process, owner: &Owner) -> io::Result<bool> {
         let socket = borrow(process.id, self.descriptor, self.inode)?;
-        Ok(match owner.notes.of(socket.as_fd())? {
-            Some(memory) if memory.marks.iter().any(|mark| mark.owner != 0) => {
-                memory.marks.iter().any(|mark| owner.cgroups.contains(&mark.owner))
+        Ok(match owner.states.of(socket.as_fd())? {
+            Some(state) if state.marks.iter().any(|cached| cached.owner != 0) => {
+                state.marks.iter().any(|cached| owner.cgroups.contains(&cached.owner))
             }
-            _ => owner.notes.recent(rustix::net::sockopt::socket_cookie(&socket)?)?.is_some(),
+            _ => owner.states.recent(rustix::net::sockopt::socket_cookie(&socket)?)?.is_some(),
         })
     }
 }

@@ -1,0 +1,8 @@
+//! Ids that are derived from contents, so that equal contents get equal ids in every process.
+
+use sha2::{Digest, Sha256};
+
+/// The first bits of a digest, as an id that is never zero.
+pub fn short_id(digest: Sha256) -> u64 {
+    bytemuck::pod_read_unaligned::<u64>(&digest.finalize()[..8]) | 1
+}

@@ -1,0 +1,64 @@
+//! Creates whichever maps and programs of the current layout are missing. Needs the write lock.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::carry_over::Predecessor;
+use crate::metadata::{METADATA_PIN, Metadata};
+use crate::object::{HOOKS, Object, Program, Size};
+use crate::state_dir::StateDir;
+use crate::store::{PINNED, Store};
+use crate::{pins, programs, sys};
+
+pub fn open_or_create(dir: &StateDir, size: Size) -> Result<(Store, Vec<Program>)> {
+    let mut found = Store::open(dir)?;
+    // Programs are bound to their maps for life. With one map gone, the layout can only go on
+    // enforcing as it is, like that of another release, until a new one has taken over.
+    if found.is_none() || !dir.quarantine_pin().exists() {
+        set_aside(dir).context("cannot set damaged pins aside")?;
+        found = None;
+    }
+    if let Some(complete) = found.zip(programs::open(dir)?) {
+        return Ok(complete);
+    }
+    load(dir, size)?;
+    Store::open(dir)?.zip(programs::open(dir)?).context("the pins vanished as they were made")
+}
+
+fn set_aside(dir: &StateDir) -> io::Result<()> {
+    let layout = dir.layout();
+    if pins::list(&layout.join("links"))?.is_empty() {
+        return pins::remove(&layout);
+    }
+    let now = jiff::Timestamp::now().as_nanosecond();
+    std::fs::rename(layout, dir.path().join(format!("layout-damaged-{now}")))
+}
+
+fn load(dir: &StateDir, size: Size) -> Result<()> {
+    let (maps, programs) = (dir.maps(), programs::path(dir));
+    let cannot = |path: &Path| format!("cannot pin {}", path.display());
+    for path in [&maps, &programs] {
+        pins::make(path).with_context(|| cannot(path))?;
+    }
+    let mut map_pins = Vec::from(PINNED.map(|name| (name, maps.join(name))));
+    map_pins.push(("QUARANTINE", dir.quarantine_pin()));
+    let carry_over =
+        || Predecessor::find(dir)?.map_or(Ok(None), |earlier| earlier.share_with(&maps));
+    let earlier_metadata = carry_over().context("cannot take over the earlier layout's maps")?;
+    let mut object = Object::new(size, &map_pins)?;
+    let metadata = maps.join(METADATA_PIN);
+    if !metadata.exists() {
+        Metadata::create(&metadata, size, earlier_metadata.as_ref())
+            .with_context(|| cannot(&metadata))?;
+    }
+    let names: Vec<_> =
+        HOOKS.iter().map(|hook| hook.name).filter(|name| !programs.join(name).exists()).collect();
+    for (name, program) in names.iter().zip(object.load(&names)?) {
+        let path = programs.join(name);
+        sys::pin(program.as_fd(), &path).with_context(|| cannot(&path))?;
+    }
+    Ok(())
+}
