@@ -9,8 +9,12 @@ pub mod instances;
 pub mod log_file;
 pub mod memory;
 pub mod panics;
+pub mod procfs;
+mod resolvers;
 pub mod seccomp;
 pub mod sockets;
 pub mod stderr;
 pub mod text;
 pub mod worker;
+
+pub use resolvers::resolvers;

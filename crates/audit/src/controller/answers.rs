@@ -57,7 +57,7 @@ impl Answers {
         sinks: Vec<Destination>,
         metrics: Option<Metrics>,
     ) -> Result<Self> {
-        let cursors = SinkCursors::open(store.dir())?;
+        let cursors = SinkCursors::open(store)?;
         cursors.keep_only(&sinks.iter().map(|sink| sink.kind() as u64).collect())?;
         let sinks = sinks.into_iter().map(|destination| SinkState { destination, messages: 0 });
         let (restarts, pipeline_questions, writes, threads) = Default::default();
@@ -105,14 +105,14 @@ impl Answers {
         self.pipeline_questions.fetch_add(1, Relaxed);
         let store = &self.store;
         match question {
-            Question::Revision(id) => reply(to, store.revision(id)),
-            Question::CgroupName(id) => reply(to, store.cgroup_name(id)),
+            Question::Revision(id) => reply(to, store.metadata().revision(id)),
+            Question::CgroupName(id) => reply(to, store.metadata().cgroup_name(id)),
             Question::FindCgroup { wanted, below } => reply(to, self.find(search, wanted, &below)),
-            Question::Pod(id) => reply(to, store.pod(id)),
-            Question::ContainerName { pod, container } => reply(to, store.container_name(pod, &container)),
-            Question::HostAddresses => reply(to, store.host_addresses()),
+            Question::Pod(id) => reply(to, store.metadata().pod(id)),
+            Question::ContainerName { pod, container } => reply(to, store.metadata().container_name(pod, &container)),
+            Question::HostAddresses => reply(to, store.policy_maps().host_addresses()),
             Question::Workloads => {
-                reply(to, store.tallies().map(|all| Vec::from_iter(all.into_iter().map(|(id, _)| id))))
+                reply(to, store.counters().workloads().map(|all| Vec::from_iter(all.into_iter().map(|(id, _)| id))))
             }
             Question::TakeDrops => reply(to, self.take_drops()),
             _ => refuse(to),
@@ -175,7 +175,7 @@ impl Answers {
         let in_use = (metrics.health)().workloads.into_iter().map(|census| census.profile);
         let mut totals = Vec::new();
         for profile in in_use.chain(profiles.clone()).collect::<BTreeSet<_>>() {
-            totals.extend(self.store.totals(&profile)?.map(|words| (profile, words.0.to_vec())));
+            totals.extend(self.store.counters().of_profile(&profile)?.map(|words| (profile, words.0.to_vec())));
         }
         Ok(Counted { hash: policy.hash, profiles, totals, audit_restarts: self.restarts.load(Relaxed) })
     }

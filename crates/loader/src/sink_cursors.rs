@@ -7,13 +7,17 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use enforcer_common::event::Event;
 use serde::{Deserialize, Serialize};
 
-use super::notes::{Kind, Note, Reported};
-use super::{Lock, StateDir, Store, ring, sys};
+use crate::lock::Lock;
+use crate::map::{LockedPins, ReadWrite};
+use crate::metadata::{Entry, EntryType, Metadata, Reported};
+use crate::store::Store;
+use crate::{ring, sys};
 
 /// What one sink has delivered.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
@@ -30,12 +34,12 @@ struct Drops {
     latest: Option<(u64, Reported)>,
 }
 
-impl Note for SinkCursor {
-    const KIND: Kind = Kind::Account;
+impl Entry for SinkCursor {
+    const TYPE: EntryType = EntryType::SinkCursor;
 }
 
-impl Note for Drops {
-    const KIND: Kind = Kind::Drops;
+impl Entry for Drops {
+    const TYPE: EntryType = EntryType::Drops;
 }
 
 /// Events and DNS packets of one workload that found no room.
@@ -49,9 +53,10 @@ pub struct Dropped {
     pub captures: u64,
 }
 
-/// The right to read the ring buffers, and to write how far that has got. It holds the audit's lock.
+/// Holds the audit lock, and writes the audit's entries of the metadata map.
 pub struct SinkCursors {
-    store: Store,
+    store: Arc<Store>,
+    metadata: Metadata<ReadWrite>,
     events: OwnedFd,
     captures: OwnedFd,
     lock: Lock,
@@ -59,11 +64,12 @@ pub struct SinkCursors {
 
 impl SinkCursors {
     /// Waits for the lock, which a killed controller's audit holds until it has died too.
-    pub fn open(dir: &StateDir) -> Result<Self> {
-        let lock = dir.lock("audit")?;
-        let store = Store::open(dir)?.context("the pins have been removed")?;
+    pub fn open(store: &Arc<Store>) -> Result<Self> {
+        let lock = store.dir().lock("audit")?;
+        let metadata = Metadata::open(&LockedPins::new(&store.dir().maps(), &lock))?;
         let ring = |name| sys::get(&store.map_path(name)).context("cannot open a ring buffer");
-        Ok(Self { events: ring("EVENTS")?, captures: ring("CAPTURES")?, store, lock })
+        let (events, captures) = (ring("EVENTS")?, ring("CAPTURES")?);
+        Ok(Self { store: Arc::clone(store), metadata, events, captures, lock })
     }
 
     /// What an audit process is given: the lock, and the buffers of decisions and of DNS packets.
@@ -73,51 +79,52 @@ impl SinkCursors {
 
     /// How many decisions have been read from the ring buffer, or reported as dropped.
     pub fn taken(&self) -> io::Result<u64> {
-        let Store { notes, maps, .. } = &self.store;
-        let drops: Drops = notes.get(0)?.unwrap_or_default();
+        let drops: Drops = self.metadata.get(0)?.unwrap_or_default();
         if let Some((workload, reported)) = drops.latest
-            && maps.tallies.get(&workload)?.is_some_and(|counters| counters.dropped >= reported.0)
+            && self
+                .store
+                .counters()
+                .of_workload(workload)?
+                .is_some_and(|counters| counters.dropped >= reported.0)
         {
-            notes.put(workload, &reported)?;
+            self.metadata.put(workload, &reported)?;
         }
         Ok(ring::positions_of(self.events.as_fd())?.read / Event::RING_BYTES + drops.total)
     }
 
     /// Gives `each` the kernel's drop counts that have not yet been reported.
     pub fn take_drops(&self, mut each: impl FnMut(Dropped)) -> io::Result<()> {
-        let (store, notes) = (&self.store, &self.store.notes);
-        for (workload, counters) in store.tallies()? {
+        for (workload, counters) in self.store.counters().workloads()? {
             let all = Reported::all_of(&counters);
             if all == Reported::default() {
                 continue;
             }
-            let reported: Reported = notes.get(workload)?.unwrap_or_default();
-            // The sweep removes a workload's counters first, so without them `reported` may have gone too.
-            if all == reported || !store.has_tally(workload) {
+            let reported: Reported = self.metadata.get(workload)?.unwrap_or_default();
+            // The sweep removes counters before their entry, so with no counters the entry may have gone too.
+            if all == reported || !self.store.counters().has_workload(workload) {
                 continue;
             }
             let (events, captures) =
                 (all.0.saturating_sub(reported.0), all.1.saturating_sub(reported.1));
-            let total = notes.get::<Drops>(0)?.unwrap_or_default().total + events;
-            notes.put(0, &Drops { total, latest: Some((workload, all)) })?;
-            let (anchor, revision) = (counters.anchor, store.revision_of(counters.anchor));
-            each(Dropped { anchor, workload, revision, events, captures });
-            notes.put(workload, &all)?;
+            let total = self.metadata.get::<Drops>(0)?.unwrap_or_default().total + events;
+            self.metadata.put(0, &Drops { total, latest: Some((workload, all)) })?;
+            let revision = self.store.policy_maps().revision_of(counters.anchor);
+            each(Dropped { anchor: counters.anchor, workload, revision, events, captures });
+            self.metadata.put(workload, &all)?;
         }
         Ok(())
     }
 
     pub fn get(&self, sink: u64) -> io::Result<Option<SinkCursor>> {
-        self.store.notes.get(sink)
+        self.metadata.get(sink)
     }
 
     pub fn set(&self, sink: u64, cursor: &SinkCursor) -> io::Result<()> {
-        self.store.notes.put(sink, cursor)
+        self.metadata.put(sink, cursor)
     }
 
     /// Forgets the other sinks' cursors. A sink has lost nothing in the time that it was not used.
     pub fn keep_only(&self, sinks: &BTreeSet<u64>) -> io::Result<()> {
-        let notes = &self.store.notes;
-        notes.remove::<SinkCursor>(&(&notes.ids::<SinkCursor>()? - sinks))
+        self.metadata.remove::<SinkCursor>(&(&self.metadata.ids::<SinkCursor>()? - sinks))
     }
 }
