@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use enforcer_common::Class;
 use enforcer_common::event::Event;
-use enforcer_common::{Class, Destination, TCP, UDP};
 
 use super::clock::Clock;
 use super::names::{Names, Source};
 use crate::dns::{Alarm, Lookup, Naming};
 use linux::cgroup::Root;
 use loader::Store;
-use records::{Answer, Body, Connection, Dns, Entry, Loss, Process, Rebinding};
+use records::{Answer, Body, Connection, Dns, Entry, Loss, Process, Protocol, Rebinding};
 
 const MAX_ANSWERS: usize = 64;
 
@@ -40,7 +40,7 @@ impl Enricher {
             answers.sort_by_key(|(_, class, _)| *class == Class::PUBLIC);
         }
         let answer =
-            |&(address, class, ttl): &(_, Class, _)| Answer { address, class: class.name(), ttl };
+            |&(address, class, ttl): &(_, Class, _)| Answer { address, class: class.into(), ttl };
         let dns = Dns {
             name,
             query_type,
@@ -62,7 +62,7 @@ impl Enricher {
         let Alarm { answer, name, kind, address, class, previous } = alarm;
         let origin = self.names.origin(&self.store, (&answer).into());
         let alarm =
-            Rebinding { name, kind: kind.name(), address, class: class.name(), previous, origin };
+            Rebinding { name, kind: kind.into(), address, class: class.into(), previous, origin };
         Entry {
             time: clock.at(answer.time),
             workload: answer.workload,
@@ -86,11 +86,11 @@ impl Enricher {
         let target = (destination.protocol != 0).then(|| destination.socket_address());
         let comm = event.comm.split(|&byte| byte == 0).next().unwrap_or_default();
         let connection = Connection {
-            verdict: event.verdict.name(),
-            reason: decision.reason.name(),
-            class: (decision.class != Class(0)).then(|| decision.class.name()),
+            verdict: event.verdict.into(),
+            reason: decision.reason.into(),
+            class: (decision.class != Class(0)).then(|| decision.class.into()),
             rule: policy::rule_name(&decision, &destination, labels),
-            protocol: protocol(&destination),
+            protocol: Protocol::of(&destination).into(),
             address: target.map(|target| target.ip()),
             port: target.map(|target| target.port()),
             rebinding: naming.as_ref().and_then(|it| it.rebinding.then_some(true)),
@@ -104,20 +104,5 @@ impl Enricher {
             }),
         };
         Entry { time: clock.at(event.time), workload, body: Body::Connection(connection) }
-    }
-}
-
-pub fn protocol(destination: &Destination) -> &'static str {
-    match destination.protocol {
-        TCP => "tcp",
-        UDP => "udp",
-        _ if destination.address.0 != [0; 4] => "other",
-        _ => match i32::from(destination.port) {
-            libc::IPPROTO_ICMP | libc::IPPROTO_ICMPV6 => "icmp",
-            libc::IPPROTO_SCTP => "sctp",
-            libc::IPPROTO_UDPLITE => "udplite",
-            libc::IPPROTO_TCP | libc::IPPROTO_UDP | libc::IPPROTO_RAW => "raw",
-            _ => "other",
-        },
     }
 }

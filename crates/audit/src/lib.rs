@@ -20,7 +20,6 @@ pub mod sink;
 mod sink_worker;
 
 pub use self::requests::RequestLog;
-pub use enricher::protocol;
 pub use lookups::DnsTotals;
 pub use pipeline::{Pipeline, TICK};
 pub use sink_worker::Gauges;

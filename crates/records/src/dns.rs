@@ -5,26 +5,20 @@ use std::sync::Arc;
 
 use enforcer_common::Class;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Origin, names};
+use crate::Origin;
+use crate::code::{Code, named_enum};
 
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub enum RebindingKind {
-    Flip,
-    Mixed,
-    Internal,
-}
-
-impl RebindingKind {
-    pub const ALL: [Self; 3] = [Self::Flip, Self::Mixed, Self::Internal];
-
-    pub fn name(self) -> &'static str {
-        ["flip", "mixed", "internal"][self as usize]
+named_enum! {
+    RebindingKind {
+        Flip = "flip",
+        Mixed = "mixed",
+        Internal = "internal",
     }
 }
 
-#[derive(Clone, Debug, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 pub struct Dns {
     /// In lower case and punycode, with no final dot. Unusual bytes are written `\DDD`.
     pub name: Arc<str>,
@@ -46,27 +40,24 @@ pub struct Dns {
     pub pid: Option<u32>,
 }
 
-#[derive(Clone, Debug, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 pub struct Answer {
     pub address: IpAddr,
-    #[schemars(extend("enum" = names(Class::ALL)))]
-    pub class: &'static str,
+    pub class: Code<Class>,
     /// In seconds: the least of the address's own and its aliases'.
     pub ttl: u32,
 }
 
-#[derive(Clone, Debug, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 pub struct Rebinding {
     /// The name that was asked for.
     pub name: Arc<str>,
     /// `flip`: it was public before. `mixed`: it is both at once. `internal`: it never was public.
-    #[schemars(extend("enum" = RebindingKind::ALL.map(RebindingKind::name)))]
-    pub kind: &'static str,
+    pub kind: Code<RebindingKind>,
     /// The prohibited address that it gave.
     pub address: IpAddr,
     /// That address's class.
-    #[schemars(extend("enum" = names(Class::ALL)))]
-    pub class: &'static str,
+    pub class: Code<Class>,
     /// A public address that it gave before, or beside this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous: Option<IpAddr>,

@@ -9,22 +9,19 @@ use std::sync::Arc;
 use enforcer_common::{Class, Reason, Verdict};
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+mod code;
 mod dns;
+mod protocol;
 mod request;
 
+use self::code::named_enum;
+pub use self::code::{Code, Named};
 pub use self::dns::{Answer, Dns, Rebinding, RebindingKind};
+pub use self::protocol::Protocol;
 pub use self::request::Decision;
 use policy::PodIdentity;
-
-/// The values of a record's `protocol`.
-const PROTOCOLS: [&str; 7] = ["tcp", "udp", "icmp", "sctp", "udplite", "raw", "other"];
-
-/// The values that the schema lists for a code.
-fn names(codes: &[impl ToString]) -> Vec<String> {
-    codes.iter().map(ToString::to_string).collect()
-}
 
 /// One line of the audit log.
 #[derive(Debug, JsonSchema, Serialize)]
@@ -42,7 +39,7 @@ pub struct Record<'a> {
 }
 
 /// A record that has no place in a log yet.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Entry {
     pub time: Timestamp,
     /// Whose share of a queue it takes. Zero for the daemon's own records.
@@ -60,11 +57,11 @@ impl Entry {
         (count, other_records): (u64, u64),
         origin: Option<Arc<Origin>>,
     ) -> Self {
-        Self::now(Body::Lost(Lost { count, other_records, reason, origin }))
+        Self::now(Body::Lost(Lost { count, other_records, reason: reason.into(), origin }))
     }
 }
 
-#[derive(Clone, Debug, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Body {
     /// A decision about one attempt, or about several that were the same.
@@ -104,24 +101,20 @@ impl Body {
     }
 }
 
-#[derive(Clone, Debug, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 pub struct Connection {
     /// What became of the attempt. `would_deny` was let through by audit mode.
-    #[schemars(extend("enum" = names(Verdict::ALL)))]
-    pub verdict: &'static str,
+    pub verdict: Code<Verdict>,
     /// The step of the policy that decided.
-    #[schemars(extend("enum" = names(Reason::ALL)))]
-    pub reason: &'static str,
+    pub reason: Code<Reason>,
     /// The kind of place that the address leads to.
-    #[schemars(extend("enum" = names(Class::ALL)))]
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub class: Option<&'static str>,
+    pub class: Option<Code<Class>>,
     /// The rule that decided: its label, or else the addresses that it names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
     /// The socket's protocol.
-    #[schemars(extend("enum" = PROTOCOLS))]
-    pub protocol: &'static str,
+    pub protocol: Code<Protocol>,
     /// The address that was asked for. A refused socket has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<IpAddr>,
@@ -142,7 +135,7 @@ pub struct Connection {
     pub process: Option<Process>,
 }
 
-#[derive(Clone, Debug, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 pub struct Request {
     #[serde(flatten)]
     pub decision: Decision,
@@ -163,7 +156,7 @@ impl Request {
 }
 
 // Where an attempt came from.
-#[derive(Debug, Eq, Hash, PartialEq, JsonSchema, Serialize)]
+#[derive(Debug, Eq, Hash, PartialEq, Deserialize, JsonSchema, Serialize)]
 pub struct Origin {
     /// The profile that judged it.
     pub profile: String,
@@ -186,7 +179,7 @@ pub struct Origin {
     pub pod: Option<Pod>,
 }
 
-#[derive(Clone, Debug, Eq, Hash, PartialEq, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Eq, Hash, PartialEq, Deserialize, JsonSchema, Serialize)]
 pub struct Pod {
     /// The pod's name.
     pub pod: String,
@@ -204,7 +197,7 @@ impl From<PodIdentity> for Pod {
     }
 }
 
-#[derive(Clone, Debug, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 pub struct Process {
     /// The process's id on the host.
     pub pid: u32,
@@ -214,10 +207,10 @@ pub struct Process {
     pub comm: String,
 }
 
-#[derive(Clone, Debug, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 pub struct Change {
     /// What happened.
-    pub event: PolicyEvent,
+    pub event: Code<PolicyEvent>,
     /// The SHA-256 of the policy file in force.
     pub hash: String,
     #[serde(flatten)]
@@ -229,23 +222,23 @@ pub struct Change {
     pub flows: Option<Flows>,
 }
 
-#[derive(Clone, Copy, Debug, Eq, PartialEq, JsonSchema, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum PolicyEvent {
-    Loaded,
-    Refused,
-    WorkloadGained,
-    WorkloadLost,
-    Detached,
-    Repaired,
-    Uncovered,
-    Quarantined,
-    Released,
-    Revoked,
-    ProofFailed,
+named_enum! {
+    PolicyEvent {
+        Loaded = "loaded",
+        Refused = "refused",
+        WorkloadGained = "workload_gained",
+        WorkloadLost = "workload_lost",
+        Detached = "detached",
+        Repaired = "repaired",
+        Uncovered = "uncovered",
+        Quarantined = "quarantined",
+        Released = "released",
+        Revoked = "revoked",
+        ProofFailed = "proof_failed",
+    }
 }
 
-#[derive(Clone, Debug, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 pub struct Subject {
     /// The workload, as `status` prints it.
     pub workload: String,
@@ -259,7 +252,7 @@ pub struct Subject {
 }
 
 // Flows that the policy no longer allows. They have stopped, whether or not they were aborted.
-#[derive(Clone, Debug, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 pub struct Flows {
     /// Whether their owners got an error.
     pub aborted: bool,
@@ -267,9 +260,8 @@ pub struct Flows {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flows: Option<u64>,
     /// The flows' protocol.
-    #[schemars(extend("enum" = PROTOCOLS))]
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub protocol: Option<&'static str>,
+    pub protocol: Option<Code<Protocol>>,
     /// The address that they led to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<IpAddr>,
@@ -278,27 +270,27 @@ pub struct Flows {
     pub port: Option<u16>,
 }
 
-#[derive(Clone, Debug, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 pub struct Lost {
     /// The decisions that have no `connection` record.
     pub count: u64,
     /// The lost records of other types.
     pub other_records: u64,
     /// Where they were lost.
-    pub reason: Loss,
+    pub reason: Code<Loss>,
     #[serde(flatten)]
     pub origin: Option<Arc<Origin>>,
 }
 
-#[derive(Clone, Copy, Debug, JsonSchema, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Loss {
-    /// The workload had used up its share of the kernel's buffer.
-    BufferFull,
-    /// The workload was over its budget.
-    Budget,
-    /// This sink was too slow, was failing, or refused them.
-    Sink,
-    /// The daemon ended before it had written them.
-    Restart,
+named_enum! {
+    Loss {
+        /// The workload had used up its share of the kernel's buffer.
+        BufferFull = "buffer_full",
+        /// The workload was over its budget.
+        Budget = "budget",
+        /// This sink was too slow, was failing, or refused them.
+        Sink = "sink",
+        /// The daemon ended before it had written them.
+        Restart = "restart",
+    }
 }

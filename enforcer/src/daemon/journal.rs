@@ -74,7 +74,7 @@ impl Journal {
         let flows = Flows {
             aborted: revoked.failure.is_none(),
             flows: target.map(|_| revoked.count),
-            protocol: revoked.destination.as_ref().map(audit::protocol),
+            protocol: revoked.destination.as_ref().map(|to| records::Protocol::of(to).into()),
             address: target.map(|it| it.ip()),
             port: target.map(|it| it.port()),
         };
@@ -96,7 +96,7 @@ impl Journal {
         flows: Option<Flows>,
     ) {
         let hash = self.store.policy().ok().flatten().unwrap_or_default().hash;
-        let change = Change { event, hash, subject, message, flows };
+        let change = Change { event: event.into(), hash, subject, message, flows };
         // The thread ends only when the daemon does.
         let _ = self.entries.send(Some(Entry::now(Body::Policy(Box::new(change)))));
     }

@@ -246,7 +246,7 @@ mod tests {
     /// Writes a record for each length of message, as a sink's thread would.
     fn write_messages(log: &mut LogFile, lengths: &[usize]) {
         let body = |&length| {
-            let (event, message) = (PolicyEvent::Refused, Some("x".repeat(length)));
+            let (event, message) = (PolicyEvent::Refused.into(), Some("x".repeat(length)));
             let change = Change { event, hash: String::new(), subject: None, message, flows: None };
             Body::Policy(Box::new(change))
         };

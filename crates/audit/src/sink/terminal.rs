@@ -28,7 +28,7 @@ impl Sink for Terminal {
     fn write(&mut self, records: &[Record<'_>]) -> Result<usize> {
         for record in records {
             let line = match record.body {
-                Body::Connection(it) if it.verdict != "allow" => self.line(it),
+                Body::Connection(it) if it.verdict.name() != "allow" => self.line(it),
                 Body::Rebinding(it) => self.alarm(it),
                 Body::Request(it) if it.is_denial() => self.refusal(&it.decision),
                 _ => None,
@@ -48,7 +48,7 @@ impl Sink for Terminal {
 impl Terminal {
     fn alarm(&mut self, alarm: &Rebinding) -> Option<String> {
         let Rebinding { name, address, class, .. } = alarm;
-        let how = match (alarm.kind, alarm.previous) {
+        let how = match (alarm.kind.name(), alarm.previous) {
             ("flip", Some(previous)) => format!("was {previous} (public), and is now"),
             (_, Some(previous)) => format!("is both {previous} (public) and"),
             _ => "is not in `internal_domains`, but is".into(),
@@ -89,9 +89,10 @@ impl Terminal {
             return None;
         }
         self.unshown += denial.count - 1;
-        let verb = if denial.verdict == "deny" { "denied" } else { "would deny" };
+        let verb = if denial.verdict.name() == "deny" { "denied" } else { "would deny" };
         let name = denial.name.as_deref().map(printable);
-        let about: Vec<_> = denial.class.into_iter().chain(name.as_deref()).collect();
+        let about: Vec<_> =
+            denial.class.iter().map(records::Code::name).chain(name.as_deref()).collect();
         let class =
             if about.is_empty() { String::new() } else { format!(" ({})", about.join(", ")) };
         let who = denial.process.as_ref();
@@ -102,11 +103,11 @@ impl Terminal {
 }
 
 fn hint(denial: &Connection, target: Option<SocketAddr>) -> String {
-    let Some(target) = target.filter(|_| denial.reason != "socket_type") else {
+    let Some(target) = target.filter(|_| denial.reason.name() != "socket_type") else {
         return "only TCP and UDP sockets can be used".into();
     };
-    let udp = if denial.protocol == "udp" { "/udp" } else { "" };
-    match (denial.reason, denial.class.unwrap_or_default()) {
+    let udp = if denial.protocol.name() == "udp" { "/udp" } else { "" };
+    match (denial.reason.name(), denial.class.as_ref().map_or("", records::Code::name)) {
         ("quarantine", _) => "this run is quarantined; `enforcer release` lets it back".into(),
         ("deny_rule", _) => {
             format!("the policy's `deny` has {}", denial.rule.as_deref().unwrap_or("it"))
