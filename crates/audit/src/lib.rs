@@ -29,7 +29,6 @@ pub mod sink;
 mod sink_worker;
 
 pub use broker_log::RequestLog;
-pub use enricher::protocol;
 pub use process::serve;
 pub use protocol::Caller;
 

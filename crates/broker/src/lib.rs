@@ -21,6 +21,7 @@ mod paced;
 mod quota;
 mod record;
 mod refusal;
+mod runtime;
 mod server;
 mod strip;
 mod tenants;
@@ -30,5 +31,6 @@ mod waiting;
 
 pub use config::{Config, MAX_CONFIG_BYTES};
 pub use record::{Decision, Log};
+pub use runtime::run;
 pub use server::Broker;
 pub use strip::strip_standard_input;

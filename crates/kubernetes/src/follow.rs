@@ -13,7 +13,7 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
 use tokio::time::{sleep, timeout};
 
-use super::Shared;
+use super::state::Shared;
 use super::objects::{Object, ResourceKind};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);

@@ -10,7 +10,7 @@ use enforcer_common::{TCP, UDP};
 use ipnet::IpNet;
 use k8s_openapi::jiff::Timestamp;
 use kube::core::{ApiResource, DynamicResourceScope, GroupVersionKind, ObjectMeta, Resource};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use policy::{Containers, PodIdentity};
 
@@ -32,11 +32,13 @@ pub enum Fact {
     Networks(Vec<IpNet>),
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Deserialize, PartialEq, Serialize)]
 pub struct Pod {
     pub identity: PodIdentity,
     pub containers: Containers,
+    #[serde(skip)]
     pub(super) cgroup_id: String,
+    #[serde(skip)]
     pub(super) created: Option<Timestamp>,
 }
 

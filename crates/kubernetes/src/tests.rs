@@ -2,9 +2,16 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use super::*;
+use kube::{Client, Config};
+
+use crate::follow::Timeouts;
+use crate::objects::ResourceKind;
+use crate::process;
+use crate::watch::Watch;
 
 const SHORT: Duration = Duration::from_secs(1);
 const HASTY: Timeouts = Timeouts { ping_interval: SHORT, ping: SHORT, list: SHORT };
@@ -28,13 +35,24 @@ struct Server {
 }
 
 impl Server {
-    fn start(behaviour: Behaviour, timeouts: Timeouts) -> (Arc<Self>, Watch) {
+    fn start(behaviour: Behaviour, timeouts: Timeouts) -> (Arc<Self>, Arc<Watch>) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
         let server = Arc::new(Self { behaviour: behaviour.into(), held: Mutex::default() });
         let serving = Arc::clone(&server);
         thread::spawn(move || listener.incoming().flatten().for_each(|it| serving.answer(it)));
-        (server, Watch::start_with("node", async { Ok(Config::new(url)) }, timeouts).unwrap())
+        let runtime = process::runtime().unwrap();
+        let client = runtime.block_on(async { Client::try_from(Config::new(url)) }).unwrap();
+        let shared = process::follow(runtime, client, "node".into(), timeouts).unwrap();
+        let watch = Arc::new(Watch::new().unwrap());
+        let told = Arc::clone(&watch);
+        thread::spawn(move || {
+            loop {
+                let sent = serde_json::to_vec(&shared.next_update()).unwrap();
+                told.take_in(serde_json::from_slice(&sent).unwrap());
+            }
+        });
+        (server, watch)
     }
 
     fn answer(&self, mut stream: TcpStream) {

@@ -118,6 +118,14 @@ impl Cgroup {
         self.name.to_string_lossy().into_owned()
     }
 
+    /// Moves this process into it. It goes by descriptor, since whoever owns the parent could have
+    /// put an uncovered cgroup in the place of an empty one.
+    pub fn join(&self) -> Result<()> {
+        let join = |directory| fs::write(path_through(&directory).join("cgroup.procs"), "0");
+        let joined = self.open().and_then(join);
+        joined.with_context(|| format!("cannot join cgroup {}", self.path.display()))
+    }
+
     pub fn depth(&self) -> usize {
         self.name.components().count() - 1
     }

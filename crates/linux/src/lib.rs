@@ -15,6 +15,7 @@ pub mod seccomp;
 pub mod sockets;
 pub mod stderr;
 pub mod text;
+pub mod wakeup;
 pub mod worker;
 
 pub use resolvers::resolvers;

@@ -68,7 +68,7 @@ impl Garbage {
         let mut revisions = store.metadata().ids::<Revision>()?;
         // Another layout's programs still report through our ring buffer.
         revisions.retain(|_| observed.others.is_empty());
-        let mut profiles: BTreeSet<_> = store.counters.totals.keys()?.into_iter().collect();
+        let mut profiles: BTreeSet<_> = store.counters().totals.keys()?.into_iter().collect();
         let current = observed
             .policy
             .iter()

@@ -22,7 +22,6 @@ use super::signals::Signals;
 use super::{Account, Child, Log};
 use super::{daemons, descriptors, domain, environment, exec, files, mounts, privileges, seccomp};
 use linux::cgroup::Cgroup;
-use linux::descriptor::path_through;
 use tracing::warn;
 
 pub struct Launch<'a> {
@@ -160,10 +159,7 @@ impl Launch<'_> {
         signals: &Signals,
         mut gate: PipeReader,
     ) -> Result<()> {
-        // Whoever owns the parent could have put an uncovered cgroup in the place of the empty one.
-        let join = |cgroup| fs::write(path_through(&cgroup).join("cgroup.procs"), "0");
-        let joined = self.cgroup.open().and_then(join);
-        joined.with_context(|| format!("cannot join cgroup {}", self.cgroup.path.display()))?;
+        self.cgroup.join()?;
 
         let View { directory, hidden, plan } = view;
         mounts::isolate(hidden)?;

@@ -24,6 +24,7 @@ mod seccomp;
 mod signals;
 mod sudo;
 mod supervisor;
+mod worker;
 
 pub use account::{Account, sudo_caller};
 pub use daemons::{daemon_places, is_daemon_socket};
@@ -32,3 +33,4 @@ pub use log::Log;
 pub use signals::exit_like;
 pub use sudo::{caller_environment, elevate};
 pub use supervisor::Child;
+pub use worker::confine_self;

@@ -7,7 +7,7 @@
 use std::env;
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
@@ -39,12 +39,6 @@ impl Log {
             real_path,
             metadata: file.metadata()?,
         })
-    }
-
-    /// A path by which another root process opens this same file, even if it has been renamed.
-    pub fn path_for_others(&self) -> Result<PathBuf> {
-        let process = fs::canonicalize("/proc/self").context("cannot read /proc")?;
-        Ok(process.join("fd").join(self.file.as_raw_fd().to_string()))
     }
 
     /// The mounts bind only the command's own namespace, so the name can still be changed from

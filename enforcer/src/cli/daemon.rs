@@ -11,11 +11,12 @@ use bytesize::ByteSize;
 use super::{Budget, Places};
 use crate::control::policy_file::DEFAULT_PATH;
 use crate::daemon::{self, Settings};
-use audit::sink::{Endpoint, Journald, LogFile, Otlp, Rotation, Sink};
+use audit::controller::Destination;
+use audit::sink::{OpenLog, Rotation};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The policy file. It is reloaded when it changes, and on SIGHUP
+    /// The policy file. It is reloaded when it changes, on SIGHUP and by `enforcer reload`
     #[arg(long, value_name = "FILE", default_value = DEFAULT_PATH)]
     policy: PathBuf,
     /// Append records to this file, as JSON Lines. `-` is standard output, the default with no other sink flag
@@ -65,28 +66,26 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     daemon::run(settings).map(|()| ExitCode::SUCCESS)
 }
 
-fn sinks(args: &Args) -> Result<Vec<Box<dyn Sink>>> {
+fn sinks(args: &Args) -> Result<Vec<Destination>> {
     let max_bytes = args.log_max_size.as_u64();
     let rotation = (max_bytes > 0).then_some(Rotation { max_bytes, keep: args.log_keep });
-    let mut sinks: Vec<Box<dyn Sink>> = Vec::new();
+    let mut sinks: Vec<Destination> = Vec::new();
     for path in &args.log {
-        let sink = LogFile::exclusive(path, rotation)?;
+        let sink = Destination::Log(OpenLog::exclusive(path, rotation)?);
         anyhow::ensure!(
             sinks.iter().all(|other| other.kind() != sink.kind()),
             "cannot log to {} as well\nhelp: give --log at most one file, and one `-`",
             path.display()
         );
-        sinks.push(Box::new(sink));
+        sinks.push(sink);
     }
     if args.journald {
-        sinks.push(Box::new(Journald::new()?));
+        sinks.push(Destination::Journald);
     }
     // A variable may have been set for the whole machine, so only a flag turns standard output off.
     if sinks.is_empty() && args.otlp.is_none() {
-        sinks.push(Box::new(LogFile::exclusive(Path::new("-"), None)?));
+        sinks.push(Destination::Log(OpenLog::exclusive(Path::new("-"), None)?));
     }
-    if let Some(endpoint) = Endpoint::find(args.otlp.as_deref(), |name| std::env::var(name).ok())? {
-        sinks.push(Box::new(Otlp::new(endpoint)?));
-    }
+    sinks.extend(Destination::otlp(args.otlp.clone())?);
     Ok(sinks)
 }

@@ -9,12 +9,14 @@ mod explain;
 mod manual;
 mod quarantine;
 mod redact;
+mod reload;
 mod report;
 mod run;
 mod schema;
 mod status;
 mod verify;
 mod wait;
+mod worker;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -22,7 +24,6 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 
-use crate::control::workloads::Survey;
 use linux::cgroup::Root;
 use linux::panics;
 use linux::stderr::{self, Unread};
@@ -71,11 +72,6 @@ impl Places {
     fn state(&self) -> StateDir {
         StateDir::at(&self.state_dir)
     }
-
-    /// The instance, if it has state, and its runs.
-    fn surveys(&self) -> Result<Vec<Survey>> {
-        Survey::all(&self.state(), &self.root()?)
-    }
 }
 
 #[derive(clap::Args)]
@@ -97,6 +93,8 @@ enum Command {
     Apply(apply::Args),
     /// Enforce a policy, follow cgroups and the file, and export every decision
     Daemon(daemon::Args),
+    /// Have the daemon or a run read its policy file again, and wait for the outcome
+    Reload(reload::Args),
     /// Return once this process is covered. Needs no privilege
     Wait(wait::Args),
     /// Show what the kernel is enforcing now
@@ -121,16 +119,20 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into a directory
     Manual { directory: PathBuf },
+    #[command(hide = true)]
+    Worker(worker::Args),
 }
 
 pub fn main() -> ExitCode {
     let Cli { command, places } = Cli::parse();
-    let failure = if matches!(command, Command::Run(_)) { run::FAILED } else { 1 };
+    let failure = if matches!(command, Command::Run(_)) { crate::run::FAILED } else { 1 };
     match command {
         Command::Run(_) | Command::Daemon(_) | Command::Broker(_) => {
             stderr::defer(Unread::Drop);
             panics::end_the_process();
         }
+        // The controller reads what a worker prints, and never waits to pass it on.
+        Command::Worker(_) => panics::end_the_process(),
         Command::Apply(_) | Command::Quarantine(_) | Command::Release(_) | Command::Detach(_) => {
             stderr::defer(Unread::Keep);
         }
@@ -142,6 +144,8 @@ pub fn main() -> ExitCode {
         Command::Explain(args) => explain::run(args),
         Command::Apply(args) => apply::run(args, &places),
         Command::Daemon(args) => daemon::run(args, &places),
+        Command::Reload(args) => reload::run(args, &places),
+        Command::Worker(args) => worker::run(args),
         Command::Wait(args) => wait::run(args),
         Command::Status(args) => status::run(args, &places),
         Command::Verify(args) => verify::run(args, &places),

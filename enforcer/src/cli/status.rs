@@ -1,18 +1,13 @@
 //! `enforcer status`: what the kernel is enforcing, read from the kernel.
 
-use std::collections::HashMap;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use enforcer_common::Verdict;
-use serde::Serialize;
+use linux::text::{printable, table};
 
 use super::Places;
-use crate::control::discovery::Unmatched;
-use crate::control::workloads::Survey;
-use linux::instances::Instances;
-use linux::text::{printable, table};
+use crate::control::status::{self, Profile, Status, Workload};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,49 +16,8 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(Default, Serialize)]
-struct Status {
-    policy: Option<String>,
-    daemon: bool,
-    healthy: bool,
-    audit: bool,
-    problems: Vec<String>,
-    /// Patterns that match no cgroup now.
-    unmatched: Vec<Unmatched>,
-    profiles: Vec<Profile>,
-    workloads: Vec<Workload>,
-    /// Cgroups that only the programs of another release cover.
-    other_layouts: Vec<String>,
-}
-
-#[derive(Serialize)]
-struct Profile {
-    name: String,
-    mode: &'static str,
-    cgroups: Vec<String>,
-    pods: Vec<policy::PodSelector>,
-}
-
-#[derive(Serialize)]
-struct Workload {
-    workload: String,
-    /// `NAMESPACE/NAME`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pod: Option<String>,
-    instance: String,
-    profile: String,
-    mode: &'static str,
-    quarantined: bool,
-    retained: bool,
-    whole: bool,
-    allowed: u64,
-    denied: u64,
-    would_deny: u64,
-    lost: u64,
-}
-
 pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
-    let status = read(places)?;
+    let status = status::read(&places.state(), &places.root()?)?;
     let mut out = io::stdout().lock();
     if args.json {
         writeln!(out, "{}", serde_json::to_string_pretty(&status)?)?;
@@ -71,76 +25,6 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
         print(&mut out, &status)?;
     }
     Ok(ExitCode::from(u8::from(!status.healthy)))
-}
-
-fn mode(audit: bool) -> &'static str {
-    if audit { "audit" } else { "enforce" }
-}
-
-fn read(places: &Places) -> Result<Status> {
-    let (dir, surveys) = (places.state(), places.surveys()?);
-    let mut status = Status::default();
-    let own = surveys.iter().find(|survey| survey.store.dir().path() == dir.path());
-    status.unmatched = own.map(|survey| survey.unmatched.clone()).unwrap_or_default();
-    if let Some(policy) = own.and_then(|survey| survey.observed.policy.as_ref()) {
-        status.policy = Some(policy.hash.clone());
-        status.daemon = dir.try_borrow()?.is_none();
-        status.profiles.extend(policy.profiles.iter().map(|it| Profile {
-            name: it.name.clone(),
-            mode: mode(it.is_audit()),
-            cgroups: it.cgroups.clone(),
-            pods: it.pods.clone(),
-        }));
-    }
-    for survey in &surveys {
-        status.problems.extend_from_slice(&survey.problems);
-        status.workloads.extend(workloads(survey)?);
-    }
-    let others = crate::control::workloads::of_other_releases(&dir, &places.root()?)?;
-    status.other_layouts.extend(others.iter().map(|(_, cgroup)| cgroup.label()));
-    if status.policy.is_none() && status.workloads.is_empty() {
-        status.problems.push("no policy is applied".into());
-    }
-    let modes = status.profiles.iter().map(|it| it.mode);
-    status.audit = modes.chain(status.workloads.iter().map(|it| it.mode)).any(|it| it == "audit");
-    status.healthy = status.problems.is_empty();
-    Ok(status)
-}
-
-fn workloads(survey: &Survey) -> Result<Vec<Workload>> {
-    let instances = Instances::new()?;
-    let tallies: HashMap<_, _> = survey.store.counters().workloads()?.into_iter().collect();
-    let childless = |anchor: &&_| {
-        let anchor: &crate::control::workloads::Workload = anchor;
-        anchor.is_split() && !survey.workloads.iter().any(|it| it.anchor.id == anchor.cgroup.id)
-    };
-    // An empty slice is no workload, but one that is retained needs a name to be detached by.
-    let empty = survey.anchors().iter().filter(|anchor| anchor.retained).filter(childless);
-    let describe = |it: &crate::control::workloads::Workload| {
-        let tally = tallies.get(&it.cgroup.id).copied().unwrap_or_default();
-        let count = |verdict: Verdict| tally.verdicts[usize::from(verdict.0)];
-        Workload {
-            workload: it.cgroup.label(),
-            pod: survey
-                .store
-                .metadata()
-                .pod(it.cgroup.id)
-                .ok()
-                .flatten()
-                .map(|pod| pod.to_string()),
-            instance: instances.of(it.cgroup.id),
-            profile: it.profile.clone(),
-            mode: mode(it.is_audit()),
-            quarantined: it.quarantined,
-            retained: it.retained,
-            whole: it.whole,
-            allowed: count(Verdict::ALLOW),
-            denied: count(Verdict::DENY),
-            would_deny: count(Verdict::WOULD_DENY),
-            lost: tally.dropped,
-        }
-    };
-    Ok(survey.workloads.iter().chain(empty).map(describe).collect())
 }
 
 fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {

@@ -1,7 +1,18 @@
-//! Brings the kernel in line with a policy, for `apply`, the daemon and `run`.
+//! Brings the kernel in line with a policy. `apply`, the daemon and `run` share all of it.
+//!
+//! [`reconciler`] is the only code that puts a policy in force. [`tracker`] compares one of its
+//! rounds with the last, and [`journal`] records the differences.
 
+pub mod apply;
+pub mod detach;
 pub mod discovery;
-pub mod enforce;
+pub mod host_policy;
+pub mod journal;
 pub mod policy_file;
+pub mod quarantine;
+pub mod reconciler;
 pub mod revoke;
+pub mod socket;
+pub mod status;
+pub mod tracker;
 pub mod workloads;

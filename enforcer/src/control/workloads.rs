@@ -188,9 +188,25 @@ pub fn of_other_releases(dir: &StateDir, root: &Root) -> Result<Vec<(StateDir, C
     Ok(all.filter_map(|cgroup| Some((attached.remove(&cgroup.id)?, cgroup))).collect())
 }
 
+/// How a person picks out a workload.
+pub enum Target {
+    Named(String),
+    /// The workload that holds this process.
+    Process(u32),
+}
+
+impl Target {
+    pub fn find<'a>(&self, surveys: &'a [Survey], root: &Root) -> Result<(&'a Survey, &'a Workload)> {
+        match self {
+            Self::Named(name) => find(surveys, name),
+            Self::Process(pid) => of_process(surveys, root, *pid),
+        }
+    }
+}
+
 /// Finds the workload or anchor that a person means: by its path, the end of it, its instance id,
 /// or its pod as `NAMESPACE/NAME`.
-pub fn find<'a>(surveys: &'a [Survey], name: &str) -> Result<(&'a Survey, &'a Workload)> {
+fn find<'a>(surveys: &'a [Survey], name: &str) -> Result<(&'a Survey, &'a Workload)> {
     let instances = linux::instances::Instances::new()?;
     let exact = |it: &Workload| it.cgroup.name == Path::new("/").join(name);
     let loose = |survey: &Survey, it: &Workload| {
@@ -221,7 +237,7 @@ pub fn find<'a>(surveys: &'a [Survey], name: &str) -> Result<(&'a Survey, &'a Wo
 }
 
 /// The innermost workload that holds a process.
-pub fn of_process<'a>(
+fn of_process<'a>(
     surveys: &'a [Survey],
     root: &Root,
     pid: u32,

@@ -1,42 +1,36 @@
-//! Keeps the kernel in line with the policy, and tells the journal what changed.
+//! Runs the reconciler for the daemon, and keeps the journal and the health in step with each round.
 //!
 //! The policy that it follows is the one pinned in the kernel. All that it keeps in memory is what
 //! it has already reported, and the source that Services are resolved in.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use audit::health::Census;
+use enforcer_common::state::Binding;
+use linux::cgroup::{Cgroup, Root};
+use loader::{Compiled, Observed, Size, Store, Writer};
+use tracing::{info, warn};
 
-use super::health::{Census, Health};
-use super::journal::Journal;
+use super::health::Health;
 use super::source::{Loaded, Source};
 use super::watch::CgroupWatch;
-use crate::control::discovery;
-use crate::control::discovery::Selection;
-use crate::control::enforce;
-use crate::control::revoke;
+use crate::control::discovery::{self, Selection};
+use crate::control::journal::Journal;
+use crate::control::reconciler::{Depth, Reconciler, Round};
+use crate::control::revoke::Revoked;
+use crate::control::tracker::Tracker;
 use crate::control::workloads::{self, Workload};
-use linux::cgroup::{Cgroup, Root};
-use linux::text::printable;
-use loader::{
-    Compiled, Garbage, Observed, Plan, Size, Step, Store, Uncovered, Writer, warn_if_not_stored,
-};
-use records::PolicyEvent;
-use tracing::{info, warn};
 
 pub struct Controller {
     source: Source,
+    reconciler: Reconciler,
+    tracker: Tracker,
     store: Arc<Store>,
     root: Root,
     journal: Journal,
     health: Arc<Health>,
-    known: BTreeMap<(u64, u64), Workload>,
-    uncovered: BTreeSet<u64>,
-    warnings: Vec<String>,
-    garbage: Garbage,
-    /// Whether flows may have been revoked, and not yet aborted.
-    must_revoke: bool,
 }
 
 impl Controller {
@@ -50,16 +44,12 @@ impl Controller {
         let anchors = workloads::anchors(store, &store.observe_fast(root)?)?;
         Ok(Self {
             source,
-            known: workloads::list(store, &anchors)?.into_iter().map(|it| (it.key(), it)).collect(),
+            reconciler: Reconciler::new(store.dir(), root, Size::Full),
+            tracker: Tracker::new(&workloads::list(store, &anchors)?),
             store: Arc::clone(store),
             root: root.clone(),
             journal: journal.clone(),
             health: Arc::clone(health),
-            uncovered: BTreeSet::new(),
-            warnings: Vec::new(),
-            garbage: Garbage::default(),
-            // The last daemon may have been killed just after its switch.
-            must_revoke: true,
         })
     }
 
@@ -70,23 +60,24 @@ impl Controller {
                 return Err(error);
             }
             self.refuse(&error);
-            self.reconcile(None, true, watch)?;
+            self.reconcile(None, Depth::Thorough, watch)?;
         }
         Ok(())
     }
 
-    pub fn reload(&mut self, watch: &mut CgroupWatch) {
-        if let Err(error) =
-            self.load(self.source.load(&self.root, self.store.dir(), Some(&self.store)), watch)
-        {
-            self.refuse(&error);
+    /// Gives the new policy's hash, or why the file was refused.
+    pub fn reload(&mut self, watch: &mut CgroupWatch) -> Result<String, String> {
+        let loaded = self.source.load(&self.root, self.store.dir(), Some(&self.store));
+        self.load(loaded, watch).map_err(|error| {
+            let cause = self.refuse(&error);
             self.follow(watch);
-        }
+            cause
+        })
     }
 
     /// Covers new cgroups, as quickly as it can.
     pub fn follow(&mut self, watch: &mut CgroupWatch) {
-        if let Err(error) = self.reconcile(None, false, watch) {
+        if let Err(error) = self.reconcile(None, Depth::Quick, watch) {
             self.fail(&error);
         }
     }
@@ -94,20 +85,26 @@ impl Controller {
     /// Also looks at every link, and sweeps up. True if it had to repair one.
     pub fn check(&mut self, watch: &mut CgroupWatch) -> bool {
         let before = self.health.read().repairs;
-        if let Err(error) = self.reconcile(None, true, watch) {
+        if let Err(error) = self.reconcile(None, Depth::Thorough, watch) {
             self.fail(&error);
         }
         self.health.read().repairs > before
     }
 
-    fn load(&mut self, loaded: Result<Loaded>, watch: &mut CgroupWatch) -> Result<()> {
+    /// Records the flows that a quarantine aborted, after the quarantine itself.
+    pub fn record_revoked(&mut self, flows: Vec<Revoked>, watch: &mut CgroupWatch) {
+        self.follow(watch);
+        self.journal.revoked(flows);
+    }
+
+    fn load(&mut self, loaded: Result<Loaded>, watch: &mut CgroupWatch) -> Result<String> {
         let (policy, model) = loaded?;
         let hash = policy.metadata.hash.clone();
         let earlier = std::mem::replace(&mut self.source.model, model);
-        let outcome = self.reconcile(Some(policy), true, watch);
+        let outcome = self.reconcile(Some(policy), Depth::Thorough, watch);
         linux::memory::trim();
         match outcome {
-            Err(error) if self.store.policy()?.is_none_or(|it| it.hash != hash) => {
+            Err(error) if self.store.policy()?.is_none_or(|pinned| pinned.hash != hash) => {
                 self.source.model = earlier;
                 return Err(error);
             }
@@ -115,20 +112,19 @@ impl Controller {
             Err(error) => self.fail(&error),
             Ok(()) => {}
         }
-        info!("loaded the policy {hash:.12}");
         self.health.update(|state| state.refusal = None);
-        self.journal.policy(PolicyEvent::Loaded, None);
-        Ok(())
+        self.journal.loaded(&hash);
+        Ok(hash)
     }
 
-    fn refuse(&self, error: &anyhow::Error) {
-        let message = format!("{error:#}");
-        info!("REFUSED the policy file, and the last good policy holds: {message}");
+    fn refuse(&self, error: &anyhow::Error) -> String {
+        let cause = format!("{error:#}");
         self.health.update(|state| {
-            state.refusal = Some(message.clone());
+            state.refusal = Some(cause.clone());
             state.refusals += 1;
         });
-        self.journal.policy(PolicyEvent::Refused, Some(message));
+        self.journal.refused(&cause);
+        cause
     }
 
     fn fail(&self, error: &anyhow::Error) {
@@ -139,149 +135,72 @@ impl Controller {
         self.health.update(|state| state.faults = faults);
     }
 
-    fn reconcile(
-        &mut self,
-        new: Option<Compiled>,
-        thorough: bool,
-        watch: &mut CgroupWatch,
-    ) -> Result<()> {
-        let writer = Writer::open(self.store.dir(), Size::Full)?;
-        let mut observed =
-            if thorough { writer.observe(&self.root)? } else { writer.observe_fast(&self.root)? };
-        let is_new = new.is_some();
-        let policy = new.or_else(|| observed.policy.clone().map(Compiled::in_force));
-        let policy = policy.context("the pinned policy has gone")?;
-        let snapshot = self.source.snapshot(&self.health);
-        let policy = self.source.bring_up_to_date(policy, snapshot.as_deref())?;
-        let (root, mut want) = (&self.root, |cgroup: &Cgroup| watch.want(cgroup));
-        let pods = discovery::pods::select(
-            root,
-            &writer,
-            &policy.metadata,
-            snapshot.as_deref(),
-            &mut want,
-        )?;
-        let (plan, selection) = enforce::plan(root, &observed, &policy, pods, want)?;
-        if is_new {
-            selection.unmatched.iter().for_each(|unmatched| warn!("{unmatched}"));
-        }
-        self.must_revoke |= plan.may_revoke();
-        let outcome = writer.apply(&plan, &policy);
-        if !plan.steps.is_empty() {
-            observed = writer.observe_fast(&self.root)?;
-        }
-        // A step that failed after the switch must not keep the revoked flows waiting.
-        let uncovered = outcome.inspect_err(|_| drop(self.revoke(&writer, &observed)))?;
-
-        let anchors = workloads::anchors(&writer, &observed)?;
-        anchors.iter().filter(|it| it.is_split()).for_each(|it| watch.want(&it.cgroup));
-        watch.prune();
-        let workloads = workloads::list(&writer, &anchors)?;
-        let children = workloads.iter().filter(|it| it.cgroup != it.anchor).map(|it| &it.cgroup);
-        let named = writer.name_workloads(&children.collect::<Vec<_>>(), observed.root);
-        warn_if_not_stored("store a workload's name", named);
-        self.report_coverage(&plan, &uncovered, selection);
-        self.report_workloads(workloads, &observed, &plan);
-
-        self.revoke(&writer, &observed)?;
-        if thorough {
-            let garbage = Garbage::find(&writer, &observed)?;
-            writer.sweep(&self.garbage, &garbage)?;
-            self.garbage = garbage;
-        }
-        Ok(())
-    }
-
-    fn revoke(&mut self, writer: &Writer, observed: &Observed) -> Result<()> {
-        if self.must_revoke {
-            revoke::revoke(writer, observed)?.iter().for_each(|it| self.journal.revoked(it));
-            self.must_revoke = false;
-        }
-        Ok(())
-    }
-
-    fn report_coverage(&mut self, plan: &Plan, uncovered: &[Uncovered], selection: Selection) {
-        let Selection { mut warnings, faults, unmatched, .. } = selection;
-        warnings.extend_from_slice(&faults);
-        for new in warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
-            warn!("{new}");
-        }
-        self.warnings = warnings;
-        for new in uncovered.iter().filter(|it| !self.uncovered.contains(&it.cgroup.id)) {
-            info!("{new}");
-            let cause = format!("{:#}", new.cause);
-            self.journal.workload(PolicyEvent::Uncovered, &new.cgroup, None, Some(cause));
-        }
-        self.uncovered = uncovered.iter().map(|it| it.cgroup.id).collect();
-        let mut repairs = 0;
-        for step in &plan.steps {
-            if let Step::Repair { cgroup, missing } = step
-                && !missing.is_empty()
-                && !self.uncovered.contains(&cgroup.id)
-            {
-                warn!("links had gone, and it was necessary to {step}");
-                let message = format!("restored {}", missing.join(", "));
-                self.journal.workload(PolicyEvent::Repaired, cgroup, None, Some(message));
-                repairs += 1;
+    /// With no `new` policy, the pinned one is followed.
+    fn reconcile(&mut self, new: Option<Compiled>, depth: Depth, watch: &mut CgroupWatch) -> Result<()> {
+        let Self { source, root, health, .. } = self;
+        let round = self.reconciler.round(depth, |writer, observed| {
+            let is_new = new.is_some();
+            let policy = new.or_else(|| observed.policy.clone().map(Compiled::in_force));
+            let snapshot = source.snapshot(health);
+            let policy = policy.context("the pinned policy has gone")?;
+            let policy = source.bring_up_to_date(policy, snapshot.as_deref())?;
+            let selection = select(root, (writer, observed), &policy, snapshot.as_deref(), watch)?;
+            if is_new {
+                selection.unmatched.iter().for_each(|unmatched| warn!("{unmatched}"));
             }
-        }
-        self.health.update(|state| {
-            state.faults = uncovered.iter().map(ToString::to_string).chain(faults).collect();
-            state.unmatched = unmatched.into_iter().map(|it| it.profile).collect();
-            state.uncovered = uncovered.len();
-            state.repairs += repairs;
+            Ok((policy, selection))
         });
+        let outcome = round.and_then(|round| self.report(round));
+        self.journal.revoked(self.reconciler.take_revoked());
+        outcome
     }
 
-    fn report_workloads(&mut self, workloads: Vec<Workload>, observed: &Observed, plan: &Plan) {
-        let mut retired = BTreeSet::new();
-        for step in &plan.steps {
-            if let Step::Retire { cgroup, .. } = step
-                && !observed.anchors.contains_key(&cgroup.id)
-            {
-                info!(
-                    "{} is now covered by the selected cgroup above it",
-                    printable(&cgroup.label())
-                );
-                retired.insert(cgroup.id);
-            }
-        }
-        let tell = |event, it: &Workload| {
-            self.journal.workload(event, &it.cgroup, Some(&it.profile), None)
-        };
-        let mut census: BTreeMap<&str, Census> = BTreeMap::new();
-        for workload in &workloads {
-            let before = self.known.remove(&workload.key());
-            if before.is_none() {
-                tell(PolicyEvent::WorkloadGained, workload);
-            }
-            match (before.is_some_and(|it| it.quarantined), workload.quarantined) {
-                (false, true) => tell(PolicyEvent::Quarantined, workload),
-                (true, false) => tell(PolicyEvent::Released, workload),
-                _ => {}
-            }
-            let named = || Census { profile: workload.profile.clone(), ..Census::default() };
-            let count = census.entry(&workload.profile).or_insert_with(named);
-            count.all += 1;
-            count.audit += u64::from(workload.is_audit());
-            count.quarantined += u64::from(workload.quarantined);
-            count.retained += u64::from(workload.retained);
-        }
-        for gone in self.known.values() {
-            let (exists, is_attached) =
-                (gone.cgroup.open().is_ok(), observed.anchors.contains_key(&gone.anchor.id));
-            // Some cgroups are listed only for as long as they are quarantined.
-            if gone.quarantined
-                && exists
-                && is_attached
-                && !observed.holding_quarantine.contains(&gone.anchor.id)
-            {
-                tell(PolicyEvent::Released, gone);
-            }
-            let detached = exists && !is_attached && !retired.contains(&gone.anchor.id);
-            tell(if detached { PolicyEvent::Detached } else { PolicyEvent::WorkloadLost }, gone);
-        }
-        self.health.update(|state| state.workloads = census.into_values().collect());
-        self.known = workloads.into_iter().map(|it| (it.key(), it)).collect();
+    fn report(&mut self, round: Round) -> Result<()> {
+        let news = self.tracker.compare(&round, |cgroup| cgroup.open().is_ok());
+        let Round { uncovered, selection, workloads, late_failure, .. } = round;
+        self.health.update(|state| {
+            state.faults = uncovered.iter().map(ToString::to_string).chain(selection.faults).collect();
+            state.unmatched = selection.unmatched.into_iter().map(|pattern| pattern.profile).collect();
+            state.uncovered = uncovered.len();
+            state.repairs += news.repairs();
+            state.workloads = census(&workloads);
+        });
+        self.journal.news(news);
+        late_failure.map_or(Ok(()), Err)
     }
+}
+
+/// The cgroups and pods that a policy selects. It watches each cgroup whose children matter before
+/// those are listed, so that none is missed, and stops watching the rest.
+fn select(
+    root: &Root,
+    (writer, observed): (&Writer, &Observed),
+    policy: &Compiled,
+    cluster: Option<&kubernetes::Snapshot>,
+    watch: &mut CgroupWatch,
+) -> Result<Selection> {
+    let (policy, mut want) = (&policy.metadata, |cgroup: &Cgroup| watch.want(cgroup));
+    let pods = discovery::pods::select(root, writer, policy, cluster, &mut want)?;
+    let mut selection = discovery::select(root, policy, &mut want)?;
+    selection.extend(pods);
+    let selected = selection.selected.iter();
+    let selected = selected.map(|new| (&new.cgroup, policy.profiles[new.profile].binding()));
+    let covered = observed.anchors.values().filter_map(|old| Some((old.cgroup.as_ref()?, old.binding)));
+    let split = selected.chain(covered).filter(|(_, binding)| binding.has(Binding::CHILDREN));
+    split.for_each(|(anchor, _)| want(anchor));
+    watch.prune();
+    Ok(selection)
+}
+
+fn census(workloads: &[Workload]) -> Vec<Census> {
+    let mut by_profile: BTreeMap<&str, Census> = BTreeMap::new();
+    for workload in workloads {
+        let named = || Census { profile: workload.profile.clone(), ..Census::default() };
+        let count = by_profile.entry(&workload.profile).or_insert_with(named);
+        count.all += 1;
+        count.audit += u64::from(workload.is_audit());
+        count.quarantined += u64::from(workload.quarantined);
+        count.retained += u64::from(workload.retained);
+    }
+    by_profile.into_values().collect()
 }

@@ -5,13 +5,11 @@
 
 mod controller;
 mod health;
-mod http;
-mod journal;
-mod metrics;
 mod monitor;
 mod notify;
 mod privileges;
 mod prover;
+mod schedule;
 mod source;
 mod triggers;
 mod watch;
@@ -27,29 +25,30 @@ use sd_notify::NotifyState;
 
 use self::controller::Controller;
 use self::health::Health;
-use self::journal::Journal;
 use self::monitor::Heartbeat;
 use self::prover::Prover;
+use self::schedule::{Action, Schedule};
 use self::source::Source;
 use self::triggers::Triggers;
-use audit::Pipeline;
-use audit::sink::Sink;
+use crate::control::journal::Journal;
+use crate::control::socket::{Call, Server};
+use audit::controller::{Audit, Destination, Listener, Metrics};
 use kubernetes::Watch;
 use linux::cgroup::Root;
 use linux::stderr;
 use loader::{Lock, Size, StateDir, Store, Writer};
-use tracing::info;
+use tracing::{info, warn};
 
-/// How often every link is checked. With so many that this would be costly, it is less often.
-const CHECK: Duration = Duration::from_secs(2);
-/// An editor saves in several steps, and the file is read once they have had time to finish.
-const SAVE: Duration = Duration::from_millis(50);
+/// How long a sink may stall at a stop. What it has not taken is declared lost at the next start.
+const STUCK_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a stop may take in all, while the sinks keep taking records.
+const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Settings {
     pub root: Root,
     pub state_dir: PathBuf,
     pub policy: PathBuf,
-    pub sinks: Vec<Box<dyn Sink>>,
+    pub sinks: Vec<Destination>,
     pub budget: u32,
     pub metrics: Option<SocketAddr>,
     /// Zero turns the proof off.
@@ -72,13 +71,13 @@ pub fn run(settings: Settings) -> Result<()> {
     let dir = StateDir::create(&settings.state_dir)?;
     let owner = own(&dir)?;
     triggers.cgroups.follow_commands(&dir)?;
-    let listener = settings.metrics.map(http::Listener::bind).transpose()?;
+    let listener = settings.metrics.map(Listener::bind).transpose()?;
     privileges::keep_only_what_is_needed(settings.enter_namespaces)?;
     stderr::start_writer()?;
     let health = Arc::new(Health::default());
     let heartbeat = Heartbeat::monitor(Arc::clone(&health))?;
 
-    triggers.cluster = settings.node.as_deref().map(Watch::start).transpose()?.map(Arc::new);
+    triggers.cluster = settings.node.as_deref().map(Watch::start).transpose()?;
     let source = Source { path: path.clone(), cluster: triggers.cluster.clone(), model: None };
     let pinned = Store::open(&dir)?.filter(|it| matches!(it.policy(), Ok(Some(_))));
     let first = match (source.load(root, &dir, pinned.as_ref()), pinned) {
@@ -87,26 +86,29 @@ pub fn run(settings: Settings) -> Result<()> {
     };
     drop(Writer::open(&dir, Size::Full)?);
     let store = Arc::new(Store::open(&dir)?.context("the pins vanished as they were made")?);
-    let pipeline =
-        Pipeline::start(Arc::clone(&store), root.clone(), settings.sinks, settings.budget)?;
-    if let Some(listener) = listener {
-        let metrics = metrics::Source::new(&store, &health, &pipeline);
-        http::serve(listener, metrics, Arc::clone(&health))?;
-    }
-    let (journal, audit) = Journal::start(pipeline, Arc::clone(&store))?;
+    let served = Arc::clone(&health);
+    let metrics = listener.map(|listener| Metrics { listener, health: Box::new(move || served.read()) });
+    let (sinks, budget) = (settings.sinks, settings.budget);
+    let audit = audit::controller::Settings { sinks, budget, metrics, caller: None };
+    let audit = Audit::start(&store, root, audit)?;
+    let journal = Journal::new(audit.outbox(), &store)?;
+    triggers.control = Server::start(&dir, &dir, root);
 
     let mut controller = Controller::new(source, &store, root, &journal, &health)?;
     let ending = controller.start(first, &mut triggers.cgroups).and_then(|()| {
         let prover = Prover::start(&store, root, &journal, &health, settings.prove_every)?;
         follow(&mut controller, &mut triggers, &prover, &store, &health, &heartbeat)
     });
-    audit.finish();
+    let stopping = Instant::now();
+    if !audit.finish(STUCK_TIMEOUT, || stopping.elapsed() > STOP_TIMEOUT) {
+        warn!("a sink did not finish; the next start will report what it lost");
+    }
     match ending? {
         Ending::Asked => Ok(()),
         Ending::StateGone => {
             info!("the pinned state was removed, so nothing may be enforced; starting again");
             stderr::flush();
-            drop(owner);
+            drop((triggers, owner));
             let mut again = std::process::Command::new(std::env::current_exe()?);
             Err(again.args(std::env::args_os().skip(1)).exec()).context("cannot start again")
         }
@@ -121,14 +123,18 @@ fn follow(
     health: &Health,
     heartbeat: &Heartbeat,
 ) -> Result<Ending> {
-    let mut check_at = Instant::now() + CHECK;
-    let mut reload_at = None;
+    let mut schedule = Schedule::new(Instant::now());
     loop {
         heartbeat.beat();
-        let due = reload_at.map_or(check_at, |at| check_at.min(at));
-        let fired = triggers.wait(due.saturating_duration_since(Instant::now()))?;
+        let (fired, calls) = triggers.wait(schedule.timeout(Instant::now()))?;
         heartbeat.beat();
-        let now = Instant::now();
+        let mut waiting = Vec::new();
+        for call in calls {
+            match call {
+                Call::Reload(reply) => waiting.push(reply),
+                Call::Revoked(flows) => controller.record_revoked(flows, &mut triggers.cgroups),
+            }
+        }
         if fired.stop {
             health.systemd.tell(&NotifyState::Stopping);
             return Ok(Ending::Asked);
@@ -137,21 +143,22 @@ fn follow(
         if !store.is_current() && Store::open(store.dir()).is_ok() {
             return Ok(Ending::StateGone);
         }
-        if fired.policy {
-            reload_at = reload_at.or(Some(now + SAVE));
-        }
-        if fired.hang_up || reload_at.is_some_and(|at| at <= now) {
-            reload_at = None;
-            triggers.policy.renew();
-            controller.reload(&mut triggers.cgroups);
-        } else if now >= check_at {
-            if controller.check(&mut triggers.cgroups) {
-                prover.prove_now();
+        let now = Instant::now();
+        match schedule.next(&fired, now) {
+            Action::Reload => {
+                triggers.policy.renew();
+                let outcome = controller.reload(&mut triggers.cgroups);
+                waiting.into_iter().for_each(|reply| reply.send(&outcome));
             }
-            check_at = now + CHECK.max(50 * now.elapsed()).min(5 * CHECK);
-            health.systemd.tell(&NotifyState::Watchdog);
-        } else if fired.world {
-            controller.follow(&mut triggers.cgroups);
+            Action::Check => {
+                if controller.check(&mut triggers.cgroups) {
+                    prover.prove_now();
+                }
+                schedule.checked(now, now.elapsed());
+                health.systemd.tell(&NotifyState::Watchdog);
+            }
+            Action::Follow => controller.follow(&mut triggers.cgroups),
+            Action::Nothing => {}
         }
     }
 }

@@ -16,19 +16,13 @@ pub fn keep_only_what_is_needed(enter_namespaces: bool) -> Result<()> {
     }
     let drop_the_rest = || {
         let held = thread::capabilities(None)?;
-        if held.effective.contains(Set::SETPCAP) {
-            let is_held = |it: &Set| thread::capability_is_in_bounding_set(*it) == Ok(true);
-            let every = (0..64).map(|bit| Set::from_bits_retain(1 << bit));
-            for capability in every.filter(|it| !needed.contains(*it)).filter(is_held) {
-                thread::remove_capability_from_bounding_set(capability)?;
-            }
-        }
         let kept = held.permitted & needed;
-        let inheritable = held.inheritable & needed;
-        thread::set_capabilities(
-            None,
-            CapabilitySets { effective: kept, permitted: kept, inheritable },
-        )?;
+        // A worker starts with the daemon's bounding set, and has no right to shrink it. With that
+        // set empty, the inheritable one is how the daemon keeps its capabilities if it starts again.
+        thread::set_capabilities(None, CapabilitySets { inheritable: kept, ..held })?;
+        linux::worker::empty_bounding_set()?;
+        let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: kept };
+        thread::set_capabilities(None, sets)?;
         thread::set_no_new_privs(true)
     };
     drop_the_rest().context("cannot give up capabilities")

@@ -9,7 +9,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::health::Health;
-use super::journal::Journal;
+use crate::control::journal::Journal;
+use crate::control::tracker::WorkloadEvent;
 use crate::control::workloads::{self, Workload};
 use crate::verify::{self, Proof};
 use linux::cgroup::Root;
@@ -49,12 +50,7 @@ impl Prover {
                             format!("cannot prove {}: {cause}", printable(&it.cgroup.label()));
                         if !known.contains(&it.cgroup.id) {
                             info!("{line}");
-                            journal.workload(
-                                PolicyEvent::ProofFailed,
-                                &it.cgroup,
-                                Some(&it.profile),
-                                Some(cause),
-                            );
+                            journal.workload(WorkloadEvent { event: PolicyEvent::ProofFailed, cgroup: it.cgroup, profile: Some(it.profile), message: Some(cause) });
                         }
                         line
                     };

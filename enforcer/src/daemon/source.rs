@@ -7,13 +7,13 @@ use anyhow::Result;
 use policy::Policy;
 
 use super::health::Health;
-use crate::control::enforce;
+use crate::control::host_policy;
 use kubernetes::{Snapshot, Watch};
 use linux::cgroup::Root;
 use loader::{Compiled, StateDir, Store};
 use tracing::info;
 
-/// See [`enforce::load`].
+/// See [`host_policy::load`].
 pub type Loaded = (Compiled, Option<Policy>);
 
 pub struct Source {
@@ -28,13 +28,13 @@ impl Source {
     /// layout or else in the one before it.
     pub fn load(&self, root: &Root, dir: &StateDir, store: Option<&Store>) -> Result<Loaded> {
         let Some(watch) = &self.cluster else {
-            return enforce::load(&self.path, root, None);
+            return host_policy::load(&self.path, root, None);
         };
         let pinned = store.map(Store::policy).transpose()?.flatten();
         let pinned = pinned.or_else(|| loader::earlier_policy(dir)).unwrap_or_default();
         let snapshot = watch.snapshot();
         let cluster = snapshot.as_ref().map_or(&pinned.cluster, |it| &it.cluster);
-        enforce::load(&self.path, root, Some(cluster))
+        host_policy::load(&self.path, root, Some(cluster))
     }
 
     /// Also tells `health` whether it is current.
@@ -50,7 +50,7 @@ impl Source {
         match self.model.as_ref().zip(now) {
             Some((model, now)) if model.relevant(&now.cluster) != policy.metadata.cluster => {
                 info!("following a change in the cluster's Services or address ranges");
-                enforce::compile_for(&now.cluster, model)
+                host_policy::compile_for(&now.cluster, model)
             }
             _ => Ok(policy),
         }

@@ -1,5 +1,5 @@
-//! Everything that wakes the daemon: signals, cgroups, host addresses, the cluster and the
-//! policy file.
+//! Everything that wakes the daemon: signals, cgroups, host addresses, the cluster, the policy
+//! file and the control socket.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
@@ -15,7 +15,9 @@ use nix::sys::socket::{
     AddressFamily, NetlinkAddr, SockFlag, SockProtocol, SockType, bind, socket,
 };
 
+use super::schedule::Fired;
 use super::watch::{CgroupWatch, PolicyWatch};
+use crate::control::socket::{Call, Server};
 use kubernetes::Watch;
 
 pub struct Triggers {
@@ -24,15 +26,7 @@ pub struct Triggers {
     pub cgroups: CgroupWatch,
     pub policy: PolicyWatch,
     pub cluster: Option<Arc<Watch>>,
-}
-
-#[derive(Default)]
-pub struct Fired {
-    pub stop: bool,
-    pub hang_up: bool,
-    pub policy: bool,
-    /// A cgroup, an address or something in the cluster came or went.
-    pub world: bool,
+    pub control: Option<Server>,
 }
 
 impl Triggers {
@@ -50,27 +44,31 @@ impl Triggers {
             cgroups: CgroupWatch::new()?,
             policy: PolicyWatch::new(policy)?,
             cluster: None,
+            control: None,
         })
     }
 
-    pub fn wait(&mut self, limit: Duration) -> Result<Fired> {
+    pub fn wait(&mut self, limit: Duration) -> Result<(Fired, Vec<Call>)> {
         let sources =
             [self.signals.as_fd(), self.addresses.as_fd(), self.cgroups.fd(), self.policy.fd()];
         let timeout = PollTimeout::try_from(limit + Duration::from_millis(1))?;
         let sources = sources.into_iter().chain(self.cluster.as_deref().map(Watch::fd));
+        let sources = sources.chain(self.control.as_ref().map(Server::fd));
         let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         match poll(&mut sources, timeout) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(error) => return Err(error).context("cannot wait for events"),
         }
+        let calls = self.control.as_ref().map(Server::take_calls).unwrap_or_default();
         let mut fired = Fired {
-            policy: self.policy.changed(),
+            reload: calls.iter().any(|call| matches!(call, Call::Reload(_))),
+            policy_file: self.policy.changed(),
             world: self.cgroups.changed() | self.cluster.as_deref().is_some_and(Watch::changed),
             ..Fired::default()
         };
         while let Some(signal) = self.signals.read_signal()? {
             let hang_up = signal.ssi_signo == Signal::SIGHUP as u32;
-            fired.hang_up |= hang_up;
+            fired.reload |= hang_up;
             fired.stop |= !hang_up;
         }
         // What a message says does not matter, nor does losing some: all addresses are read again.
@@ -80,7 +78,7 @@ impl Triggers {
         ) {
             fired.world = true;
         }
-        Ok(fired)
+        Ok((fired, calls))
     }
 }
 

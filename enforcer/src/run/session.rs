@@ -1,82 +1,165 @@
-//! One confined command: its cgroup and pins, from creation to clean-up.
+//! One run's cgroups and pins, from creation to clean-up, and the policy that covers them.
 //!
 //! Each run has its own maps and programs, so it needs no daemon and disturbs none. Its links are
 //! pinned before the command starts, and unpinned only after every process of it is dead.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
-use policy::Policy;
-
+use anyhow::{Context, Result, ensure};
 use linux::cgroup::{Cgroup, Root};
-use linux::descriptor::path_through;
-use linux::host;
 use linux::panics;
-use loader::{Compiled, Desired, Lock, Selected, Size, StateDir, Store, Writer};
+use loader::{Compiled, Covered, Lock, Selected, Size, StateDir, Store};
+use policy::{Policy, Profile};
 use tracing::warn;
+
+use super::broker_process::{BrokerProcess, Rules};
+use super::cleanup;
+use crate::control::discovery::Selection;
+use crate::control::reconciler::{Depth, Reconciler, Round};
+use crate::control::revoke::Revoked;
+use crate::control::socket::Server;
+use crate::control::workloads::Workload;
 
 pub struct Session {
     pub cgroup: Cgroup,
+    pub broker_cgroup: Option<Cgroup>,
+    /// As they were before the command started.
+    pub first_workloads: Vec<Workload>,
     state: StateDir,
     dir: StateDir,
     root: Root,
-    policy: Compiled,
+    reconciler: Reconciler,
+    /// It has one profile, which does not name the bundled broker.
+    policy: Policy,
+    compiled: Compiled,
+    /// The rules that the bundled broker was started with, and its address once it listens.
+    broker: Option<(Rules, Option<SocketAddr>)>,
+    /// Set once an attempt to end the command has been made.
+    command_ended: Option<Result<()>>,
     _owner: Lock,
 }
 
 pub enum RefreshError {
     /// What was pinned earlier still holds.
     Stale(anyhow::Error),
-    /// The command's cgroup has lost links, and they cannot be restored.
+    /// A cgroup of the run has lost links, and they cannot be restored.
     Uncovered(anyhow::Error),
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot attach to the command's cgroup")]
+struct NotAttached;
+
 impl Session {
-    /// Makes an empty cgroup, covered by the policy's first profile.
-    pub fn create(state: &StateDir, root: &Root, policy: &Policy) -> Result<Self> {
-        let policy = Compiled::new(policy)?;
+    /// Makes an empty, covered cgroup for the command, and one for the broker if it needs one.
+    pub fn create(state: &StateDir, root: &Root, policy: Policy) -> Result<Self> {
+        let rules = Rules::of(&policy).context("cannot start the broker")?;
+        let compiled = compile(&policy, None)?;
         let started = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH)?;
-        let id = format!("{}-{:x}", std::process::id(), started.subsec_nanos());
-        let dir = state.run(&id);
+        let dir = state.run(&format!("{}-{:x}", std::process::id(), started.subsec_nanos()));
         let owner = {
             let _sweeping = state.lock("runs")?;
-            clean_up_after_others(state, root);
+            cleanup::after_others(state, root);
             dir.try_own()?.context("another run has the same id")?
         };
+        let [name, broker_name] = cleanup::cgroup_names(&dir);
         // Under the caller's own cgroup, its limits and any outer enforcement still apply.
-        let cgroup = (|| {
-            let parent = root.of_process(std::process::id())?.map_or_else(|| root.top(), Ok)?;
-            parent.create_child(&cgroup_name(&dir))
-        })()
-        .inspect_err(|_| drop(dir.remove()))?;
-        let (state, root) = (state.clone(), root.clone());
-        let session = Self { cgroup, state, dir, root, policy, _owner: owner };
-        match session.enforce().and_then(|uncovered| uncovered.map_or(Ok(()), Err)) {
+        let create = |name: &str| {
+            root.of_process(std::process::id())?.map_or_else(|| root.top(), Ok)?.create_child(name)
+        };
+        let mut session = Self {
+            cgroup: create(&name).inspect_err(|_| drop(dir.remove()))?,
+            broker_cgroup: None,
+            first_workloads: Vec::new(),
+            reconciler: Reconciler::new(&dir, root, Size::Single),
+            state: state.clone(),
+            root: root.clone(),
+            broker: rules.map(|rules| (rules, None)),
+            command_ended: None,
+            _owner: owner,
+            dir,
+            policy,
+            compiled,
+        };
+        let mut cover = || {
+            session.broker_cgroup = session.broker.as_ref().map(|_| create(&broker_name)).transpose()?;
+            session.first_workloads = session.enforce(None)?.workloads;
+            anyhow::Ok(())
+        };
+        match cover() {
             Ok(()) => Ok(session),
             Err(error) => {
-                let _ = session.cgroup.destroy().and_then(|()| session.dir.remove());
+                let _ = session.cgroups().try_for_each(Cgroup::destroy).and_then(|()| session.dir.remove());
                 Err(error)
             }
         }
     }
 
+    pub fn profile(&self) -> &Profile {
+        &self.policy.profiles[0]
+    }
+
+    /// Starts the bundled broker, if the profile needs it, and lets the command reach it.
+    pub fn start_broker(&mut self) -> Result<Option<BrokerProcess>> {
+        let (Some((rules, address)), Some(cgroup)) = (&mut self.broker, &self.broker_cgroup) else {
+            return Ok(None);
+        };
+        let broker = BrokerProcess::start(rules.clone(), cgroup).context("cannot start the broker")?;
+        *address = Some(broker.address);
+        self.replace_policy(self.policy.clone()).map(|_| Some(broker))
+    }
+
+    /// Opens the run's control socket. It starts a thread.
+    pub fn listen(&self) -> Option<Server> {
+        Server::start(&self.dir, &self.state, &self.root)
+    }
+
+    /// Puts another policy in force, unless it changes what was fixed when the command started.
+    pub fn replace_policy(&mut self, policy: Policy) -> Result<Round> {
+        let help = "help: start the command again, or undo that change";
+        ensure!(
+            policy.profiles[0].files == self.profile().files,
+            "`files` cannot change while the command runs\n{help}"
+        );
+        let can_serve = match (&self.broker, Rules::of(&policy)?) {
+            (Some((running, _)), Some(next)) => running.can_serve(&next),
+            (running, next) => running.is_none() && next.is_none(),
+        };
+        ensure!(
+            can_serve,
+            "the bundled broker keeps the rules that it started with, so `allow_hosts` and \
+             `nat64_prefixes` cannot change, nor `deny` and `internal_networks` shrink\n{help}"
+        );
+        let compiled = compile(&policy, self.broker.as_ref().and_then(|(_, address)| *address))?;
+        let round = self.enforce(Some(&compiled))?;
+        (self.policy, self.compiled) = (policy, compiled);
+        Ok(round)
+    }
+
     /// Puts the policy in force again, with the host's addresses as they are now.
-    pub fn refresh(&self) -> Result<(), RefreshError> {
-        match self.enforce() {
-            Ok(None) => Ok(()),
-            Ok(Some(error)) => Err(RefreshError::Uncovered(error)),
-            Err(error) if self.has_lost_links() => Err(RefreshError::Uncovered(error)),
-            Err(error) => Err(RefreshError::Stale(error)),
-        }
+    pub fn refresh(&mut self) -> Result<Round, RefreshError> {
+        self.enforce(None).map_err(|error| match error.is::<NotAttached>() || self.has_lost_links() {
+            true => RefreshError::Uncovered(error),
+            false => RefreshError::Stale(error),
+        })
+    }
+
+    pub fn take_revoked(&mut self) -> Vec<Revoked> {
+        self.reconciler.take_revoked()
+    }
+
+    /// In the order of their profiles.
+    fn cgroups(&self) -> impl Iterator<Item = &Cgroup> {
+        [&self.cgroup].into_iter().chain(&self.broker_cgroup)
     }
 
     /// False if that cannot be told just now: links are pinned, and go only if root removes them.
     fn has_lost_links(&self) -> bool {
         match Store::open(&self.dir) {
             Ok(Some(store)) => store.observe(&self.root).is_ok_and(|observed| {
-                observed.anchors.get(&self.cgroup.id).is_none_or(|covered| !covered.is_whole())
+                let is_whole = |cgroup: &Cgroup| observed.anchors.get(&cgroup.id).is_some_and(Covered::is_whole);
+                !self.cgroups().all(is_whole)
             }),
             Ok(None) => true,
             Err(_) => false,
@@ -85,72 +168,51 @@ impl Session {
 
     /// Makes a panic of this process end the command too.
     pub fn kill_on_panic(&self) -> Result<()> {
-        let switch = kill_switch(&self.cgroup);
+        let switch = cleanup::kill_switch(&self.cgroup);
         switch.map(panics::also_kill).context("cannot open the cgroup.kill of the run")
     }
 
-    /// Returns why the cgroup is not covered, if it is not.
-    fn enforce(&self) -> Result<Option<anyhow::Error>> {
-        let writer = Writer::open(&self.dir, Size::Single)?;
-        let selected = [Selected { cgroup: self.cgroup.clone(), profile: 0 }];
-        let desired =
-            Desired { policy: &self.policy, selected: &selected, host: &host::addresses()? };
-        let plan = loader::plan(&writer.observe(&self.root)?, &desired);
-        let uncovered = writer.apply(&plan, &self.policy)?.pop();
-        Ok(uncovered
-            .map(|uncovered| uncovered.cause.context("cannot attach to the command's cgroup")))
+    /// One round, with a new policy or else the present one. It fails if a cgroup is not covered.
+    fn enforce(&mut self, new: Option<&Compiled>) -> Result<Round> {
+        let selected = self.cgroups().cloned().enumerate();
+        let selected = selected.map(|(profile, cgroup)| Selected { cgroup, profile }).collect();
+        let desired = (new.unwrap_or(&self.compiled), Selection { selected, ..Selection::default() });
+        let mut round = self.reconciler.round(Depth::Thorough, |_, _| Ok(desired))?;
+        round.uncovered.pop().map_or(Ok(round), |uncovered| Err(uncovered.cause.context(NotAttached)))
     }
 
     pub fn store(&self) -> Result<Store> {
         Store::open(&self.dir)?.context("the run's pins have been removed")
     }
 
-    /// Kills whatever is left, and removes the cgroup and the pins. An open [`Store`] stays readable.
-    pub fn close(self) -> Result<()> {
-        end(&self.dir, &self.cgroup)?;
-        let _sweeping = self.state.lock("runs")?;
-        self.dir.remove()
+    /// Kills whatever is left of the command, and removes its cgroup.
+    pub fn end_command(&mut self) {
+        self.command_ended.get_or_insert_with(|| cleanup::end(&self.dir, &self.cgroup));
+    }
+
+    /// Also ends the broker, and removes the pins. An open [`Store`] stays readable.
+    pub fn close(mut self) {
+        self.end_command();
+        let broker_ended = self.broker_cgroup.iter().try_for_each(|cgroup| cleanup::end(&self.dir, cgroup));
+        let closed = self.command_ended.take().unwrap_or(Ok(())).and(broker_ended).and_then(|()| {
+            let _sweeping = self.state.lock("runs")?;
+            self.dir.remove()
+        });
+        if let Err(error) = closed {
+            warn!("{error:#}; it stays confined until the next run cleans up");
+        }
     }
 }
 
-fn cgroup_name(dir: &StateDir) -> String {
-    format!("enforcer-run-{}", dir.path().file_name().unwrap_or_default().to_string_lossy())
-}
-
-fn end(dir: &StateDir, cgroup: &Cgroup) -> Result<()> {
-    let leave_backstop = || anyhow::Ok(Writer::open(dir, Size::Single)?.leave_backstop(cgroup)?);
-    if let Err(error) = leave_backstop() {
-        // The cgroup and its pins have to stay, but its processes do not.
-        let killed = kill_switch(cgroup).and_then(|mut switch| switch.write_all(b"1"));
-        killed.context("cannot kill the command")?;
-        return Err(error.context("cannot leave the backstop on the run's cgroup"));
-    }
-    cgroup.destroy()
-}
-
-fn kill_switch(cgroup: &Cgroup) -> io::Result<File> {
-    let directory = cgroup.open()?;
-    File::options().write(true).open(path_through(&directory).join("cgroup.kill"))
-}
-
-/// Ends the runs whose supervisors were killed. What cannot be ended stays confined.
-fn clean_up_after_others(state: &StateDir, root: &Root) {
-    let clean_up = |dir: &StateDir| -> Result<()> {
-        let Some(_owner) = dir.try_own()? else {
-            return Ok(());
-        };
-        let name = cgroup_name(dir);
-        let is_its = |cgroup: &Cgroup| cgroup.name.ends_with(&name);
-        match root.top()?.walk().found.into_iter().find(is_its) {
-            Some(cgroup) => end(dir, &cgroup).and_then(|()| dir.remove()),
-            // It may be alive under another cgroup root.
-            None if dir.has_attached_links()? => Ok(()),
-            None => dir.remove(),
+/// The command's profile, and then the broker's if there is one.
+fn compile(policy: &Policy, broker: Option<SocketAddr>) -> Result<Compiled> {
+    let mut command = policy.clone();
+    command.profiles[0].brokers.splice(..0, broker);
+    match Rules::of(policy)? {
+        Some(rules) => {
+            let confinement = rules.confinement(policy).context("cannot start the broker")?;
+            Compiled::of_all(&[&command, &confinement])
         }
-    };
-    for dir in state.runs().unwrap_or_default() {
-        if let Err(error) = clean_up(&dir) {
-            warn!("cannot clean up after an earlier run: {error:#}");
-        }
+        None => Compiled::new(&command),
     }
 }

@@ -5,11 +5,11 @@
 mod access;
 mod attempt;
 mod gap;
+pub mod gate;
 mod process;
 mod proof;
+pub mod report;
 mod search;
 mod sockets;
 
-pub use gap::{Gap, GapKind};
 pub use proof::{Proof, prove};
-pub use search::gaps;

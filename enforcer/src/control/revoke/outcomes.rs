@@ -4,20 +4,22 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::{fmt, io};
 
-use enforcer_common::{Destination, TCP};
-use linux::cgroup::Cgroup;
+use enforcer_common::TCP;
 use linux::text::printable;
+use serde::{Deserialize, Serialize};
 
 use super::coverage::{Coverage, WorkloadRef};
 use super::decide::Denied;
 
 /// The flows of one workload to one destination that had the same outcome.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Revoked {
-    pub workload: Cgroup,
+    /// The id of the workload's cgroup, and its path.
+    pub workload: (u64, String),
     pub profile: String,
-    /// `None` if the workload's sockets could not be listed or judged. The count is then zero.
-    pub destination: Option<Destination>,
+    /// The address and the protocol. `None` if the workload's sockets could not be listed or judged.
+    /// The count is then zero.
+    pub destination: Option<(SocketAddr, u8)>,
     pub count: u64,
     /// Why they were not aborted. They are stopped all the same.
     pub failure: Option<String>,
@@ -25,12 +27,12 @@ pub struct Revoked {
 
 impl fmt::Display for Revoked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: ", printable(&self.workload.label()))?;
-        if let Some(to) = self.destination {
+        write!(f, "{}: ", printable(&self.workload.1))?;
+        if let Some((to, protocol)) = self.destination {
             let done = if self.failure.is_some() { "stopped" } else { "aborted" };
-            let protocol = if to.protocol == TCP { "tcp" } else { "udp" };
+            let protocol = if protocol == TCP { "tcp" } else { "udp" };
             let flows = if self.count == 1 { "flow" } else { "flows" };
-            write!(f, "{done} {} {protocol} {flows} to {}", self.count, to.socket_address())?;
+            write!(f, "{done} {} {protocol} {flows} to {to}", self.count)?;
         }
         match (&self.failure, self.destination) {
             (Some(failure), Some(_)) => write!(f, ", but could not abort: {failure}"),
@@ -83,9 +85,9 @@ impl Outcomes {
         let describe = |(group, count): (Group, u64)| {
             let (cgroup, binding) = coverage.workload(group.workload);
             Ok(Revoked {
-                workload: cgroup.clone(),
+                workload: (cgroup.id, cgroup.label()),
                 profile: profile_of(binding.revision)?,
-                destination: group.destination.map(|(to, protocol)| Destination::of(to, protocol)),
+                destination: group.destination,
                 count,
                 failure: group.failure,
             })

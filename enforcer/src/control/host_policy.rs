@@ -1,4 +1,4 @@
-//! One round of bringing the kernel in line with a host's policy, for `apply` and the daemon.
+//! Reads and compiles the policy of a whole host, for `apply` and the daemon.
 
 use std::path::Path;
 
@@ -6,11 +6,9 @@ use anyhow::{Result, bail};
 use policy::{Cluster, Policy};
 
 use crate::control::discovery;
-use crate::control::discovery::Selection;
 use crate::control::policy_file::{self, Trust};
-use linux::cgroup::{Cgroup, Root};
-use linux::host;
-use loader::{Compiled, Desired, Observed, Plan};
+use linux::cgroup::Root;
+use loader::Compiled;
 use tracing::{info, warn};
 
 /// Reads and compiles a policy for the whole host, and prints its warnings. On a node of a cluster
@@ -49,22 +47,4 @@ pub fn compile_for(cluster: &Cluster, policy: &Policy) -> Result<Compiled> {
     let mut compiled = Compiled::new(&resolved)?;
     compiled.metadata.cluster = policy.relevant(cluster);
     Ok(compiled)
-}
-
-/// The steps from what is observed to the policy, and what it selects.
-pub fn plan(
-    root: &Root,
-    observed: &Observed,
-    policy: &Compiled,
-    pods: Selection,
-    watch: impl FnMut(&Cgroup),
-) -> Result<(Plan, Selection)> {
-    let mut selection = discovery::select(root, &policy.metadata, watch)?;
-    selection.extend(pods);
-    let desired = Desired { policy, selected: &selection.selected, host: &host::addresses()? };
-    let mut plan = loader::plan(observed, &desired);
-    if !selection.faults.is_empty() {
-        plan.retire_nothing();
-    }
-    Ok((plan, selection))
 }

@@ -1,0 +1,24 @@
+//! `enforcer worker`: how a controller starts its unprivileged processes. It is not for users.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use linux::worker;
+
+use crate::run::broker_process;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(value_parser = [audit::ROLE, broker_process::ROLE, kubernetes::ROLE])]
+    role: String,
+}
+
+pub fn run(Args { role }: Args) -> Result<ExitCode> {
+    let channel = worker::connect(&role)?;
+    match role.as_str() {
+        audit::ROLE => audit::serve(&channel),
+        kubernetes::ROLE => kubernetes::serve(&channel),
+        _ => broker_process::serve(channel),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}

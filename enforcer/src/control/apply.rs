@@ -1,0 +1,46 @@
+//! Puts a host's policy in force once, with no daemon.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use linux::cgroup::Root;
+use loader::{Compiled, Observed, Size, StateDir, Store};
+use tracing::{info, warn};
+
+use super::discovery::{self, Selection};
+use super::host_policy;
+use super::reconciler::{self, Depth, Reconciler, Round};
+use super::revoke::Revoked;
+
+/// Every lock has been released when this returns, so the caller may print at its leisure.
+pub fn apply(file: &Path, state_dir: &Path, root: &Root) -> Result<(Round, Vec<Revoked>)> {
+    let (policy, _) = host_policy::load(file, root, None)?;
+    let dir = StateDir::create(state_dir)?;
+    let _no_daemon = dir.try_borrow()?.context(
+        "cannot apply a policy: a daemon is running, and holds the lock\n\
+         help: change its policy file, which it reloads",
+    )?;
+    let mut reconciler = Reconciler::new(&dir, root, Size::Full);
+    let mut round = reconciler.round(Depth::Only, |_, _| Ok((&policy, select(root, &policy)?)))?;
+    round.late_failure.take().map_or(Ok((round, reconciler.take_revoked())), Err)
+}
+
+/// Plans a round, and changes nothing.
+pub fn dry_run(file: &Path, dir: &StateDir, root: &Root) -> Result<Round> {
+    let (policy, _) = host_policy::load(file, root, None)?;
+    let observed = match Store::open(dir)? {
+        Some(store) => store.observe(root)?,
+        None => Observed::without_store(dir)?,
+    };
+    let selection = select(root, &policy)?;
+    let plan = reconciler::plan(&observed, &policy, &selection)?;
+    Ok(Round { plan, selection, ..Round::default() })
+}
+
+fn select(root: &Root, policy: &Compiled) -> Result<Selection> {
+    let selection = discovery::select(root, &policy.metadata, |_| ())?;
+    selection.warnings.iter().for_each(|warning| warn!("{warning}"));
+    selection.unmatched.iter().for_each(|unmatched| warn!("{unmatched}"));
+    selection.faults.iter().for_each(|fault| info!("{fault}"));
+    Ok(selection)
+}

@@ -1,0 +1,135 @@
+//! One round of enforcing: observe, plan, apply, revoke and sweep.
+//!
+//! The caller only says what it wants. A round holds the write lock throughout, and prints nothing,
+//! so a stuck terminal cannot keep another controller waiting.
+
+use std::borrow::Borrow;
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use linux::cgroup::Root;
+use linux::host;
+use loader::{
+    Compiled, Desired, Garbage, Observed, Plan, Size, StateDir, Uncovered, Writer,
+    warn_if_not_stored,
+};
+
+use super::discovery::Selection;
+use super::revoke::{self, Revoked};
+use super::workloads::{self, Workload};
+
+/// How much a round looks at.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub enum Depth {
+    /// Trusts the links that are pinned, so that a new cgroup is covered soon.
+    Quick,
+    /// Checks every link, and sweeps what the last thorough round also found unused. The wait lets
+    /// the audit name the last decisions of a workload that has ended.
+    Thorough,
+    /// Checks every link, and sweeps all that is unused, since no round will follow.
+    Only,
+}
+
+pub struct Reconciler {
+    dir: StateDir,
+    root: Root,
+    size: Size,
+    garbage: Garbage,
+    /// Whether flows may have been revoked, and not yet aborted.
+    must_revoke: bool,
+    revoked: Vec<Revoked>,
+}
+
+/// What a round did, and what the kernel enforced at its end.
+#[derive(Default)]
+pub struct Round {
+    pub plan: Plan,
+    pub selection: Selection,
+    pub uncovered: Vec<Uncovered>,
+    pub workloads: Vec<Workload>,
+    /// The ids of the cgroups that have our programs.
+    pub anchors: BTreeSet<u64>,
+    /// Those of them that enforce a quarantine.
+    pub holding_quarantine: BTreeSet<u64>,
+    /// Why aborting flows or sweeping failed. The policy is in force all the same.
+    pub late_failure: Option<anyhow::Error>,
+}
+
+impl Reconciler {
+    pub fn new(dir: &StateDir, root: &Root, size: Size) -> Self {
+        let (dir, root, garbage) = (dir.clone(), root.clone(), Garbage::default());
+        // The last controller may have been killed just after its switch.
+        Self { dir, root, size, garbage, must_revoke: true, revoked: Vec::new() }
+    }
+
+    /// `desire` gives the policy and the cgroups that it selects. It is called under the lock.
+    pub fn round<P: Borrow<Compiled>>(
+        &mut self,
+        depth: Depth,
+        desire: impl FnOnce(&Writer, &Observed) -> Result<(P, Selection)>,
+    ) -> Result<Round> {
+        let writer = Writer::open(&self.dir, self.size)?;
+        let mut observed = match depth {
+            Depth::Quick => writer.observe_fast(&self.root)?,
+            Depth::Thorough | Depth::Only => writer.observe(&self.root)?,
+        };
+        let (policy, selection) = desire(&writer, &observed)?;
+        let plan = plan(&observed, policy.borrow(), &selection)?;
+        self.must_revoke |= plan.may_revoke();
+        let outcome = writer.apply(&plan, policy.borrow());
+        if !plan.steps.is_empty() {
+            observed = writer.observe_fast(&self.root)?;
+        }
+        // A step that failed after the switch must not keep the revoked flows waiting.
+        let uncovered = outcome.inspect_err(|_| drop(self.revoke(&writer, &observed)))?;
+        let revoked = self.revoke(&writer, &observed);
+
+        // Only an audit reads the workloads' names, and a command that runs once has none.
+        let workloads = if depth == Depth::Only { Vec::new() } else { name(&writer, &observed)? };
+        let late_failure = revoked.and_then(|()| self.sweep(&writer, &observed, depth)).err();
+        let anchors = observed.anchors.into_keys().collect();
+        let holding_quarantine = observed.holding_quarantine;
+        Ok(Round { plan, selection, uncovered, workloads, anchors, holding_quarantine, late_failure })
+    }
+
+    /// The flows that were aborted since the last call, even by a round that then failed.
+    pub fn take_revoked(&mut self) -> Vec<Revoked> {
+        std::mem::take(&mut self.revoked)
+    }
+
+    fn revoke(&mut self, writer: &Writer, observed: &Observed) -> Result<()> {
+        if self.must_revoke {
+            self.revoked.extend(revoke::revoke(writer, observed)?);
+            self.must_revoke = false;
+        }
+        Ok(())
+    }
+
+    fn sweep(&mut self, writer: &Writer, observed: &Observed, depth: Depth) -> Result<()> {
+        if depth != Depth::Quick {
+            let garbage = Garbage::find(writer, observed)?;
+            writer.sweep(if depth == Depth::Only { &garbage } else { &self.garbage }, &garbage)?;
+            self.garbage = garbage;
+        }
+        Ok(())
+    }
+}
+
+/// The steps from what is observed to the policy.
+pub fn plan(observed: &Observed, policy: &Compiled, selection: &Selection) -> Result<Plan> {
+    let desired = Desired { policy, selected: &selection.selected, host: &host::addresses()? };
+    let mut plan = loader::plan(observed, &desired);
+    if !selection.faults.is_empty() {
+        plan.retire_nothing();
+    }
+    Ok(plan)
+}
+
+/// Lists the workloads, and pins their names for the records that are written after they have gone.
+fn name(writer: &Writer, observed: &Observed) -> Result<Vec<Workload>> {
+    let workloads = workloads::list(writer, &workloads::anchors(writer, observed)?)?;
+    let children = workloads.iter().filter(|workload| workload.cgroup != workload.anchor);
+    let children: Vec<_> = children.map(|child| &child.cgroup).collect();
+    warn_if_not_stored("store a workload's name", writer.name_workloads(&children, observed.root));
+    Ok(workloads)
+}

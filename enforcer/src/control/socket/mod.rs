@@ -1,0 +1,104 @@
+//! The control socket, on which a command asks a running daemon or `run` to do something.
+//!
+//! Each connection carries one [`Request`] and one answer. The socket is in a directory that only
+//! root can enter, and [`peer`] also refuses a root process that is part of a workload.
+
+mod peer;
+mod server;
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use linux::worker::Channel;
+use loader::StateDir;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use serde::{Deserialize, Serialize};
+
+pub use self::server::{Call, Server};
+use super::revoke::Revoked;
+
+const DIRECTORY: &str = "/run/enforcer";
+/// For a request and for an answer.
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
+/// Twice the time after which a daemon counts as stalled.
+const RELOAD_TIMEOUT: Duration = Duration::from_secs(60);
+/// A quarantine is in force before its flows are reported, and its command should end soon after.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Deserialize, Serialize)]
+enum Request {
+    Reload,
+    Revoked(Vec<Revoked>),
+}
+
+/// The policy's hash after a reload, and otherwise empty. An error is a message for the user.
+type Answer = Result<String, String>;
+
+/// Has the controller of `dir` read its policy file again, and gives the hash that is then in force.
+pub fn reload(dir: &StateDir) -> Result<String> {
+    let answer = ask(dir, &Request::Reload, RELOAD_TIMEOUT).context("cannot ask for a reload")?;
+    let Some(answer) = answer else {
+        bail!(
+            "cannot reload: no daemon or run is listening for {}\n\
+             help: without a daemon, `enforcer apply` puts a policy in force",
+            dir.path().display()
+        );
+    };
+    answer.map_err(|cause| anyhow!(cause))
+}
+
+/// Has the controller of `dir`, if there is one, record flows that this process has aborted.
+pub fn report_revoked(dir: &StateDir, revoked: &[Revoked]) -> Result<()> {
+    let answer = ask(dir, &Request::Revoked(revoked.to_vec()), REPORT_TIMEOUT)?;
+    answer.transpose().map(drop).map_err(|cause| anyhow!(cause))
+}
+
+/// Removes the socket of a controller that has ended, or is about to.
+pub fn remove(dir: &StateDir) {
+    // One that stays is harmless: nothing listens on it.
+    let _ = path(dir).and_then(fs::remove_file);
+}
+
+/// `None` if nothing listens.
+fn ask(dir: &StateDir, request: &Request, timeout: Duration) -> Result<Option<Answer>> {
+    let answer = path(dir).and_then(|path| connect(&path, timeout)).and_then(|socket| {
+        let channel = Channel::from(socket);
+        // A controller that refuses us answers without reading, so sending may fail.
+        let sent = channel.send(request);
+        channel.receive(MAX_MESSAGE_BYTES).map_err(|error| sent.err().unwrap_or(error))
+    });
+    match answer {
+        Ok(answer) => Ok(Some(answer)),
+        Err(error) => match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => Ok(None),
+            ErrorKind::PermissionDenied => bail!("{error}\nhelp: run this with sudo"),
+            ErrorKind::WouldBlock => bail!("the controller has not answered in {timeout:?}"),
+            ErrorKind::UnexpectedEof => bail!("the controller ended before it answered"),
+            _ => Err(error.into()),
+        },
+    }
+}
+
+/// The timeouts are set first, since connecting waits while a stopped controller's queue is full.
+fn connect(path: &Path, timeout: Duration) -> io::Result<OwnedFd> {
+    let (family, flags) = (AddressFamily::UNIX, SocketFlags::CLOEXEC);
+    let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;
+    for direction in [Timeout::Send, Timeout::Recv] {
+        set_socket_timeout(&socket, direction, Some(timeout))?;
+    }
+    rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
+    Ok(socket)
+}
+
+/// A BPF file system cannot hold a socket. The name comes from the state directory's identity, so
+/// it is short, and the same by whichever path the directory is reached.
+fn path(dir: &StateDir) -> io::Result<PathBuf> {
+    let identity = dir.path().metadata()?;
+    Ok(Path::new(DIRECTORY).join(format!("control-{}-{}", identity.dev(), identity.ino())))
+}

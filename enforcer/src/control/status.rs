@@ -1,0 +1,125 @@
+//! What the kernel is enforcing, read from the kernel. These types are the output of `status --json`.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use enforcer_common::Verdict;
+use linux::cgroup::Root;
+use linux::instances::Instances;
+use loader::StateDir;
+use serde::Serialize;
+
+use super::discovery::Unmatched;
+use super::workloads::{self, Survey};
+
+#[derive(Default, Serialize)]
+pub struct Status {
+    pub policy: Option<String>,
+    pub daemon: bool,
+    pub healthy: bool,
+    pub audit: bool,
+    pub problems: Vec<String>,
+    /// Patterns that match no cgroup now.
+    pub unmatched: Vec<Unmatched>,
+    pub profiles: Vec<Profile>,
+    pub workloads: Vec<Workload>,
+    /// Cgroups that only the programs of another release cover.
+    pub other_layouts: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Profile {
+    pub name: String,
+    pub mode: &'static str,
+    pub cgroups: Vec<String>,
+    pub pods: Vec<policy::PodSelector>,
+}
+
+#[derive(Serialize)]
+pub struct Workload {
+    pub workload: String,
+    /// `NAMESPACE/NAME`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    pub instance: String,
+    pub profile: String,
+    pub mode: &'static str,
+    pub quarantined: bool,
+    pub retained: bool,
+    pub whole: bool,
+    pub allowed: u64,
+    pub denied: u64,
+    pub would_deny: u64,
+    pub lost: u64,
+}
+
+fn mode(audit: bool) -> &'static str {
+    if audit { "audit" } else { "enforce" }
+}
+
+pub fn read(dir: &StateDir, root: &Root) -> Result<Status> {
+    let surveys = Survey::all(dir, root)?;
+    let mut status = Status::default();
+    let own = surveys.iter().find(|survey| survey.store.dir().path() == dir.path());
+    status.unmatched = own.map(|survey| survey.unmatched.clone()).unwrap_or_default();
+    if let Some(policy) = own.and_then(|survey| survey.observed.policy.as_ref()) {
+        status.policy = Some(policy.hash.clone());
+        status.daemon = dir.try_borrow()?.is_none();
+        status.profiles.extend(policy.profiles.iter().map(|it| Profile {
+            name: it.name.clone(),
+            mode: mode(it.is_audit()),
+            cgroups: it.cgroups.clone(),
+            pods: it.pods.clone(),
+        }));
+    }
+    for survey in &surveys {
+        status.problems.extend_from_slice(&survey.problems);
+        status.workloads.extend(workloads(survey)?);
+    }
+    let others = workloads::of_other_releases(dir, root)?;
+    status.other_layouts.extend(others.iter().map(|(_, cgroup)| cgroup.label()));
+    if status.policy.is_none() && status.workloads.is_empty() {
+        status.problems.push("no policy is applied".into());
+    }
+    let modes = status.profiles.iter().map(|it| it.mode);
+    status.audit = modes.chain(status.workloads.iter().map(|it| it.mode)).any(|it| it == "audit");
+    status.healthy = status.problems.is_empty();
+    Ok(status)
+}
+
+fn workloads(survey: &Survey) -> Result<Vec<Workload>> {
+    let instances = Instances::new()?;
+    let counters: HashMap<_, _> = survey.store.counters().workloads()?.into_iter().collect();
+    let childless = |anchor: &&_| {
+        let anchor: &workloads::Workload = anchor;
+        anchor.is_split() && !survey.workloads.iter().any(|it| it.anchor.id == anchor.cgroup.id)
+    };
+    // An empty slice is no workload, but one that is retained needs a name to be detached by.
+    let empty = survey.anchors().iter().filter(|anchor| anchor.retained).filter(childless);
+    let describe = |it: &workloads::Workload| {
+        let counted = counters.get(&it.cgroup.id).copied().unwrap_or_default();
+        let count = |verdict: Verdict| counted.verdicts[usize::from(verdict.0)];
+        Workload {
+            workload: it.cgroup.label(),
+            pod: survey
+                .store
+                .metadata()
+                .pod(it.cgroup.id)
+                .ok()
+                .flatten()
+                .map(|pod| pod.to_string()),
+            instance: instances.of(it.cgroup.id),
+            profile: it.profile.clone(),
+            mode: mode(it.is_audit()),
+            quarantined: it.quarantined,
+            retained: it.retained,
+            whole: it.whole,
+            allowed: count(Verdict::ALLOW),
+            denied: count(Verdict::DENY),
+            would_deny: count(Verdict::WOULD_DENY),
+            lost: counted.dropped,
+        }
+    };
+    Ok(survey.workloads.iter().chain(empty).map(describe).collect())
+}
+

@@ -1,0 +1,121 @@
+//! The broker that `run` starts for `allow_hosts`, as the controller holds it.
+//!
+//! It is a worker in a covered cgroup of its own, with the command's kind of sandbox and an account
+//! of its own. Its records pass through here to the audit, and are not parsed on the way.
+
+mod process;
+mod rules;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use audit::controller::Outbox;
+use linux::cgroup::Cgroup;
+use linux::worker::{Channel, Worker};
+use tracing::warn;
+
+use self::process::Setup;
+pub use self::process::serve;
+pub use self::rules::Rules;
+
+/// The role in `enforcer worker broker`.
+pub const ROLE: &str = "broker";
+/// All that it needs of the caller's environment, which holds the agent's keys.
+const PASSED_ON: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
+/// The broker has no privilege, and must not be able to fill root's memory. It clips each text of a
+/// record, so a true one is far shorter.
+const MAX_MESSAGE_BYTES: usize = 64 << 10;
+
+pub struct BrokerProcess {
+    pub address: SocketAddr,
+    token: String,
+    worker: Worker,
+    denials: Arc<AtomicU64>,
+    /// Nothing is sent on it. It closes when the last record has been relayed.
+    relaying: Option<Receiver<()>>,
+}
+
+impl BrokerProcess {
+    /// `cgroup` must be covered already. This starts no thread.
+    pub fn start(rules: Rules, cgroup: &Cgroup) -> Result<Self> {
+        let mut random = [0; 16];
+        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
+        let token = format!("{:032x}", u128::from_ne_bytes(random));
+        let setup = Setup { rules, token, cgroup: (cgroup.id, cgroup.path.clone().into()) };
+        let mut worker = Worker::spawn(ROLE, |name| PASSED_ON.contains(&name))?;
+        let address = worker.channel.send(&setup).and_then(|()| worker.channel.receive(MAX_MESSAGE_BYTES));
+        // What it has printed says why.
+        let address = address.or_else(|_| Err(anyhow!("it ended with {}", worker.wait()?)))?;
+        Ok(Self { address, token: setup.token, worker, denials: Arc::default(), relaying: None })
+    }
+
+    /// For the proxy variables.
+    pub fn url(&self) -> String {
+        format!("http://agent:{}@{}", self.token, self.address)
+    }
+
+    /// Starts the threads that pass on its records and messages. Call it after the command's fork.
+    pub fn relay(&mut self, outbox: Arc<Outbox>) -> Result<()> {
+        self.worker.relay_output()?;
+        let (channel, denials) = (self.worker.channel.try_clone()?, Arc::clone(&self.denials));
+        let (unfinished, finished) = mpsc::channel();
+        thread::Builder::new().name("broker".into()).spawn(move || {
+            let _unfinished = unfinished;
+            for (is_denial, json) in records(&channel) {
+                denials.fetch_add(is_denial.into(), Relaxed);
+                outbox.send_from_broker(json);
+            }
+            // A broker whose records cannot be read must not go on.
+            channel.finish_sending();
+        })?;
+        self.relaying = Some(finished);
+        Ok(())
+    }
+
+    /// Tells it to end, and waits for at most `timeout`. True once it has gone.
+    pub fn wind_down(&mut self, timeout: Duration) -> bool {
+        self.worker.channel.finish_sending();
+        let waited = self.relaying.as_ref().map(|relaying| relaying.recv_timeout(timeout));
+        if waited == Some(Err(RecvTimeoutError::Timeout)) {
+            return false;
+        }
+        match self.worker.wait() {
+            Ok(status) if !status.success() => warn!("the broker ended early, with {status}"),
+            _ => {}
+        }
+        true
+    }
+
+    /// How many requests it has refused.
+    pub fn denials(&self) -> u64 {
+        self.denials.load(Relaxed)
+    }
+}
+
+/// Each record, and whether it is of a denial.
+fn records(channel: &Channel) -> impl Iterator<Item = (bool, String)> {
+    std::iter::from_fn(|| {
+        let message = channel.receive_bytes(MAX_MESSAGE_BYTES).ok()?;
+        let (flag, json) = message.split_first()?;
+        Some((*flag != 0, String::from_utf8_lossy(json).into_owned()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_any_bytes_is_passed_on_and_one_past_the_limit_ends_the_stream() {
+        let (ours, theirs) = Channel::pair().unwrap();
+        let sent = [vec![1, 0xff], vec![0; MAX_MESSAGE_BYTES], vec![0; MAX_MESSAGE_BYTES + 1], vec![1]];
+        thread::spawn(move || sent.iter().try_for_each(|message| theirs.send_bytes(message, &[])));
+        let passed_on: Vec<_> = records(&ours).map(|(is_denial, json)| (is_denial, json.len())).collect();
+        assert_eq!(passed_on, [(true, '\u{fffd}'.len_utf8()), (false, MAX_MESSAGE_BYTES - 1)]);
+    }
+}

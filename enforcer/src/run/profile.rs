@@ -1,0 +1,152 @@
+//! The one profile of a run, from its policy file and its flags.
+
+use std::collections::HashSet;
+use std::fs::Metadata;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use policy::{BrokerError, Files, Mode, Policy, Profile, Rule, Site, Workloads};
+use sandbox::Account;
+use tracing::{info, warn};
+
+use crate::control::policy_file::{self, Loaded, Trust};
+
+/// The flags of `run` that shape its profile.
+pub struct Flags {
+    pub policy: Option<PathBuf>,
+    pub profile: Option<String>,
+    pub allow_hosts: Vec<Site>,
+    pub brokers: Vec<String>,
+    pub resolvers: Vec<SocketAddr>,
+    pub allow: Vec<Rule>,
+    pub own_loopback: bool,
+    pub audit: bool,
+    pub files: Files,
+}
+
+/// Gives a policy of one profile: the chosen one, with what the flags add.
+pub struct Source {
+    flags: Flags,
+    /// The addresses of `--broker`, which are resolved once.
+    brokers: Vec<SocketAddr>,
+    trust: Trust,
+    quiet: bool,
+    /// The file as it was when it was last read, and when it was last looked at.
+    read: Option<Stamp>,
+    seen: Option<Stamp>,
+}
+
+/// Changes whenever a file's contents, owner or mode do, or another file takes its name.
+type Stamp = (u64, u64, u64, i64, i64);
+
+impl Source {
+    pub fn open(flags: Flags, account: &Account, quiet: bool) -> Result<(Self, Policy)> {
+        let trust = Trust::NotWritableBy { uid: account.uid, groups: account.groups.clone() };
+        let mut source = Self { flags, brokers: Vec::new(), trust, quiet, read: None, seen: None };
+        source.read = source.stamp();
+        let loaded = source.flags.policy.as_ref().map(|path| policy_file::load(path, source.trust.clone()));
+        let (policy, profile) = match loaded.transpose()? {
+            Some(loaded) => choose(loaded, source.flags.profile.as_deref())?,
+            None => (Policy::default(), Profile::new("run")),
+        };
+        for broker in &source.flags.brokers {
+            source.brokers.extend(resolve(broker)?);
+        }
+        // A profile that is added to the file later must not make the choice ambiguous.
+        source.flags.profile = Some(profile.name.clone());
+        let policy = source.add_flags(policy, profile)?;
+        Ok((source, policy))
+    }
+
+    /// Whether the file has changed, and has then stayed the same since the last call. A file that
+    /// has been removed is no change, since callers often write a temporary one.
+    pub fn has_changed(&mut self) -> bool {
+        let now = self.stamp();
+        std::mem::replace(&mut self.seen, now) == now && now.is_some() && now != self.read
+    }
+
+    pub fn reload(&mut self) -> Result<Policy> {
+        self.read = self.stamp();
+        let path = self.flags.policy.as_ref().context("this run was started with no --policy")?;
+        let loaded = policy_file::reload(path, self.trust.clone())?;
+        let (policy, profile) = choose(loaded, self.flags.profile.as_deref())?;
+        self.add_flags(policy, profile)
+    }
+
+    fn stamp(&self) -> Option<Stamp> {
+        let stamp = |file: Metadata| (file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec());
+        self.flags.policy.as_ref()?.metadata().map(stamp).ok()
+    }
+
+    fn add_flags(&self, mut policy: Policy, mut profile: Profile) -> Result<Policy> {
+        let flags = &self.flags;
+        let already_said: HashSet<_> = policy.validate_profile(&profile)?.into_iter().collect();
+        // The proxy variables name the first broker, and a flag outranks the file.
+        profile.brokers.splice(..0, self.brokers.iter().copied());
+        profile.resolvers.extend(&flags.resolvers);
+        profile.allow.extend_from_slice(&flags.allow);
+        profile.allow_hosts.extend_from_slice(&flags.allow_hosts);
+        if flags.files != Files::default() {
+            let files = profile.files.get_or_insert_default();
+            files.read.extend_from_slice(&flags.files.read);
+            files.write.extend_from_slice(&flags.files.write);
+            files.hide.extend_from_slice(&flags.files.hide);
+        }
+        profile.own_loopback |= flags.own_loopback;
+        profile.workloads = Workloads::One;
+        if flags.audit {
+            profile.mode = Mode::Audit;
+        }
+        let warnings = policy.validate_profile(&profile)?;
+        for warning in warnings.iter().filter(|warning| !already_said.contains(*warning)) {
+            warn!("{warning}");
+        }
+        if let Some(broker) = flags.brokers.first().filter(|_| !profile.allow_hosts.is_empty()) {
+            warn!(
+                "{broker} is allowed, but the proxy variables name the bundled broker\n\
+                 help: choose a profile without `allow_hosts`"
+            );
+        }
+        if profile.mode == Mode::Audit && !self.quiet {
+            let but = if profile.allow_hosts.is_empty() { "" } else { ", except by the broker" };
+            info!("AUDIT MODE: nothing is denied{but}");
+        }
+        policy.profiles = vec![profile];
+        Ok(policy)
+    }
+}
+
+fn choose(Loaded { policy, warnings }: Loaded, name: Option<&str>) -> Result<(Policy, Profile)> {
+    if !warnings.is_empty() {
+        info!("the policy has warnings\n{}", warnings.trim_end());
+    }
+    let profile = match (name, &policy.profiles[..]) {
+        (None, [only]) => only.clone(),
+        (name, _) => policy.profile(name.unwrap_or_default())?.clone(),
+    };
+    if let Some(service) = profile.services().next() {
+        bail!(
+            "cannot use the profile {}: it names the Service {service}\n\
+             help: only the daemon follows a cluster; write the Service's address",
+            profile.name
+        );
+    }
+    Ok((policy, profile))
+}
+
+fn resolve(broker: &str) -> Result<Vec<SocketAddr>> {
+    match policy::parse_broker(broker) {
+        Err(BrokerError::Name { host, port }) => {
+            let cannot = || format!("cannot resolve the broker {host}");
+            let mut found: Vec<_> =
+                (&*host, port).to_socket_addrs().with_context(cannot)?.collect();
+            ensure!(!found.is_empty(), "{}: it has no address", cannot());
+            // Most proxies that listen on one family listen on IPv4.
+            found.sort_by_key(SocketAddr::is_ipv6);
+            Ok(found)
+        }
+        address => Ok(vec![address?]),
+    }
+}
