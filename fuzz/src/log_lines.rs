@@ -38,12 +38,14 @@ fn check(input: &[u8]) {
     let read = report::read(&logs, &EVERYTHING, |line| {
         summary.add(line);
         traffic.add(line);
-        if line.verdict().is_some() {
-            attempts = attempts.saturating_add(line.count);
+        if line.connection().is_some() {
+            attempts = attempts.saturating_add(line.count());
             addresses
                 .extend(line.endpoint().map(|(to, _)| (classes.judged_as(to.ip()), to.port())));
-        } else if line.request_verdict() == Some(enforcer_common::Verdict::ALLOW) {
-            hosts.push((line.name.to_string(), line.port));
+        } else if let Some(request) = line.request()
+            && request.verdict == enforcer_common::Verdict::ALLOW
+        {
+            hosts.push((request.name.clone().unwrap_or_default(), request.port));
         }
     });
     let Ok(log) = read else {

@@ -11,7 +11,7 @@ use super::names::{Names, Source};
 use crate::dns::{Alarm, Lookup, Naming};
 use linux::cgroup::Root;
 use loader::Store;
-use records::{Answer, Body, Connection, Dns, Entry, Loss, Process, Protocol, Rebinding};
+use records::{Answer, Body, Connection, Dns, Entry, Loss, Protocol, Rebinding};
 
 const MAX_ANSWERS: usize = 64;
 
@@ -45,7 +45,7 @@ impl Enricher {
             name,
             query_type,
             rcode,
-            resolver: capture.server.socket_address(),
+            resolver: Some(capture.server.socket_address()),
             cnames,
             answers: answers.iter().take(MAX_ANSWERS).map(answer).collect(),
             origin: self.names.origin(&self.store, (&capture).into()),
@@ -61,8 +61,14 @@ impl Enricher {
     pub fn alarm(&mut self, alarm: Alarm, clock: Clock) -> Entry {
         let Alarm { answer, name, kind, address, class, previous } = alarm;
         let origin = self.names.origin(&self.store, (&answer).into());
-        let alarm =
-            Rebinding { name, kind: kind.into(), address, class: class.into(), previous, origin };
+        let alarm = Rebinding {
+            name,
+            kind: kind.into(),
+            address: Some(address),
+            class: class.into(),
+            previous,
+            origin,
+        };
         Entry {
             time: clock.at(answer.time),
             workload: answer.workload,
@@ -85,6 +91,7 @@ impl Enricher {
         let labels = &self.names.revision(&self.store, event.revision).labels;
         let target = (destination.protocol != 0).then(|| destination.socket_address());
         let comm = event.comm.split(|&byte| byte == 0).next().unwrap_or_default();
+        let has_process = event.pid != 0;
         let connection = Connection {
             verdict: event.verdict.into(),
             reason: decision.reason.into(),
@@ -93,15 +100,13 @@ impl Enricher {
             protocol: Protocol::of(&destination).into(),
             address: target.map(|target| target.ip()),
             port: target.map(|target| target.port()),
-            rebinding: naming.as_ref().and_then(|it| it.rebinding.then_some(true)),
-            name: naming.map(|it| it.name),
+            rebinding: naming.as_ref().and_then(|naming| naming.rebinding.then_some(true)),
+            name: naming.map(|naming| naming.name),
             count,
             origin: self.names.origin(&self.store, event.into()),
-            process: (event.pid != 0).then(|| Process {
-                pid: event.pid,
-                uid: event.uid,
-                comm: String::from_utf8_lossy(comm).into_owned(),
-            }),
+            pid: has_process.then_some(event.pid),
+            uid: has_process.then_some(event.uid),
+            comm: has_process.then(|| String::from_utf8_lossy(comm).into_owned()),
         };
         Entry { time: clock.at(event.time), workload, body: Body::Connection(connection) }
     }

@@ -9,7 +9,7 @@ use redact::{Key, Redactor};
 
 use crate::quota::Turn;
 use crate::record::Entry;
-use crate::refusal::{Reason, Refusal};
+use crate::refusal::{Reason, ReasonExt, Refusal};
 
 /// `withheld` if the body is the standard refusal, and otherwise `passed`.
 const RESULT: HeaderName = HeaderName::from_static("x-sanitize-result");

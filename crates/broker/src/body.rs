@@ -10,7 +10,7 @@ use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName};
 
 use crate::config::Limits;
 use crate::paced;
-use crate::refusal::{Reason, Refusal, unreachable};
+use crate::refusal::{Reason, ReasonExt, Refusal, unreachable};
 
 /// In lower case, and without its parameters.
 pub fn header(headers: &HeaderMap, name: HeaderName) -> String {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::{Method, Request, Response, header};
+use records::Via;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -14,18 +15,18 @@ use crate::fetch::{Asked, Errand};
 use crate::files::{FileTool, Intent};
 use crate::quota::Turn;
 use crate::record::{Entry, clipped};
-use crate::refusal::{Reason, Refusal};
+use crate::refusal::{Reason, ReasonExt, Refusal};
 use crate::server::{REQUEST_TIMEOUT, json_response};
 use crate::tenants::{ActiveTenant, Named, Work};
 
 const MAX_CALL_BYTES: usize = 1 << 20;
 
 /// Which route a path names, as records call it.
-pub fn route(path: &str) -> Option<&'static str> {
+pub fn route(path: &str) -> Option<Via> {
     match path {
-        "/fetch" => Some("fetch"),
-        "/redact" => Some("redact"),
-        _ => path.starts_with("/tools/").then_some("tool"),
+        "/fetch" => Some(Via::Fetch),
+        "/redact" => Some(Via::Redact),
+        _ => path.starts_with("/tools/").then_some(Via::Tool),
     }
 }
 

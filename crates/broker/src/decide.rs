@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use policy::{Classifier, Hosts, Site};
 use url::{Host, Url};
 
-use crate::refusal::{Reason, Refusal};
+use crate::refusal::{Reason, ReasonExt, Refusal};
 
 const MAX_URL_BYTES: usize = 8192;
 /// These two would hand back a tunnel, or the broker's own headers.

@@ -33,7 +33,7 @@ use crate::config::{Config, seconds};
 use crate::decide::{Addresses, Target};
 use crate::paced::Paced;
 use crate::record::Entry;
-use crate::refusal::{Reason, Refusal, unreachable};
+use crate::refusal::{Reason, ReasonExt, Refusal, unreachable};
 use crate::server::Body;
 
 /// How long one address has before the next is tried beside it.

@@ -11,7 +11,7 @@ use url::Url;
 use crate::config::{Credential, Limits, seconds};
 use crate::decide::{self, Rule};
 use crate::record::{Entry, clipped};
-use crate::refusal::{Reason, Refusal};
+use crate::refusal::{Reason, ReasonExt, Refusal};
 use crate::server::full;
 use crate::tenants::{ActiveTenant, Tenant};
 use crate::{body, strip};

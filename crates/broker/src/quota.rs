@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::refusal::{Reason, Refusal, unreachable};
+use crate::refusal::{Reason, ReasonExt, Refusal, unreachable};
 
 /// Each holds a whole answer in memory.
 const CALLS_AT_ONCE: usize = 16;

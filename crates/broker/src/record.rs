@@ -1,12 +1,14 @@
-//! One record for each decision. It is written when its request ends, however that ends.
+//! Builds the record of each request. The record is written when the request ends, however it ends.
 
 use std::sync::Arc;
 
+use enforcer_common::Verdict;
 pub use records::Decision;
+use records::Via;
 use url::Url;
 
 use crate::backlog::Slot;
-use crate::refusal::{Reason, Refusal};
+use crate::refusal::{Reason, ReasonExt, Refusal};
 
 const MAX_TEXT_BYTES: usize = 512;
 
@@ -14,30 +16,32 @@ const MAX_TEXT_BYTES: usize = 512;
 /// wait, so nothing passes unrecorded. The broker drops it after its last record.
 pub type Log = Arc<dyn Fn(Decision) + Send + Sync>;
 
-/// A record in the making. Dropping it writes it, as `cancelled` unless it was settled.
+/// The record of a request in progress. Dropping the entry writes the record, with the reason
+/// `cancelled` unless the request was answered or refused.
 pub struct Entry {
+    via: Via,
     pub decision: Decision,
     /// Whether the reply is to carry a checksum.
     pub is_signed: bool,
-    /// Until it has one, nothing may be done for the request, and there is nothing to record.
+    /// The record's place in the log's queue. No work may be done for a request that has none yet.
     pub slot: Option<Slot>,
 }
 
-/// As much of an agent's text as a record takes.
+/// Cuts an agent's text to the length that a record allows.
 pub fn clipped(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_TEXT_BYTES)].to_owned()
 }
 
 impl Entry {
-    pub fn new(via: &str, method: &str) -> Self {
+    pub fn new(via: Via, method: &str) -> Self {
         let decision = Decision {
-            verdict: "deny".into(),
-            reason: Reason::Cancelled.name(),
+            verdict: Verdict::DENY.into(),
+            reason: Reason::Cancelled.into(),
             via: via.into(),
             method: clipped(method),
             ..Decision::default()
         };
-        Self { decision, is_signed: false, slot: None }
+        Self { via, decision, is_signed: false, slot: None }
     }
 
     pub fn aim(&mut self, url: &Url) {
@@ -46,26 +50,26 @@ impl Entry {
         self.decision.path = (self.decision.method != "CONNECT").then(|| clipped(url.path()));
     }
 
-    /// The rules have passed it, whatever happens to it next.
+    /// Notes that the rules allow the request, even if it fails later.
     pub fn allow(&mut self) {
-        self.decision.verdict = "allow".into();
+        self.decision.verdict = Verdict::ALLOW.into();
     }
 
     pub fn answered(&mut self, status: u16) {
-        (self.decision.reason, self.decision.status) = ("allow_rule".into(), Some(status));
+        (self.decision.reason, self.decision.status) = (Reason::AllowRule.into(), Some(status));
     }
 
     pub fn refuse(&mut self, Refusal { reason, message }: &Refusal) {
         if reason.is_denial() {
-            self.decision.verdict = "deny".into();
+            self.decision.verdict = Verdict::DENY.into();
         }
-        (self.decision.reason, self.decision.message) = (reason.name(), Some(clipped(message)));
+        (self.decision.reason, self.decision.message) = ((*reason).into(), Some(clipped(message)));
         self.decision.status.get_or_insert(reason.status().as_u16());
     }
 
-    /// Writes this hop of a redirect, and becomes the next.
+    /// Writes the record of this hop of a redirect, and starts the next hop's.
     pub fn follow(&mut self, method: &str, slot: Slot) {
-        let mut next = Self::new(&self.decision.via, method);
+        let mut next = Self::new(self.via, method);
         let Decision { tenant, instance, tool, .. } = self.decision.clone();
         (next.decision.tenant, next.decision.instance, next.decision.tool) =
             (tenant, instance, tool);

@@ -4,45 +4,7 @@ use std::fmt::Display;
 use std::io;
 
 use hyper::StatusCode;
-use serde::Serialize;
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Reason {
-    BadRequest,
-    Unauthenticated,
-    RateLimit,
-    ConcurrencyLimit,
-    Scheme,
-    Userinfo,
-    IpLiteral,
-    HostNotAllowed,
-    PortNotAllowed,
-    PlainHttp,
-    MethodNotAllowed,
-    PathNotAllowed,
-    TunnelNotAllowed,
-    ProhibitedClass,
-    ServerName,
-    ForbiddenHeader,
-    UnknownTool,
-    BadArgument,
-    TooManyRedirects,
-    RedirectLoop,
-    TooLarge,
-    ContentType,
-    PathBlocked,
-    SpecialFile,
-    HardLink,
-    Binary,
-    Withheld,
-    /// The rest are failures, and not the policy's doing.
-    NotFound,
-    FileError,
-    Unreachable,
-    Timeout,
-    Cancelled,
-}
+pub use records::RequestReason as Reason;
 
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Refusal {
@@ -50,24 +12,38 @@ pub struct Refusal {
     pub message: String,
 }
 
-impl Reason {
-    pub fn because(self, message: impl Display) -> Refusal {
+/// What the broker does with each reason. The records crate has the list of reasons.
+pub trait ReasonExt {
+    fn because(self, message: impl Display) -> Refusal;
+
+    /// Whether a rule caused it, and not a failure.
+    fn is_denial(&self) -> bool;
+
+    fn status(self) -> StatusCode;
+
+    fn advice(self) -> &'static str;
+}
+
+impl ReasonExt for Reason {
+    fn because(self, message: impl Display) -> Refusal {
         Refusal { reason: self, message: format!("{message:#}") }
     }
 
-    pub fn name(self) -> String {
-        serde_json::json!(self).as_str().unwrap_or_default().to_owned()
-    }
-
-    pub fn is_denial(self) -> bool {
+    fn is_denial(&self) -> bool {
         !matches!(
             self,
-            Self::NotFound | Self::FileError | Self::Unreachable | Self::Timeout | Self::Cancelled
+            Self::AllowRule
+                | Self::NotFound
+                | Self::FileError
+                | Self::Unreachable
+                | Self::Timeout
+                | Self::Cancelled
         )
     }
 
-    pub fn status(self) -> StatusCode {
+    fn status(self) -> StatusCode {
         match self {
+            Self::AllowRule => StatusCode::OK,
             Self::BadRequest | Self::BadArgument => StatusCode::BAD_REQUEST,
             Self::Unauthenticated => StatusCode::PROXY_AUTHENTICATION_REQUIRED,
             Self::UnknownTool | Self::NotFound => StatusCode::NOT_FOUND,
@@ -80,7 +56,7 @@ impl Reason {
         }
     }
 
-    pub fn advice(self) -> &'static str {
+    fn advice(self) -> &'static str {
         match self {
             Self::RateLimit | Self::ConcurrencyLimit | Self::Unreachable | Self::Timeout => {
                 "Wait a moment, and try again."

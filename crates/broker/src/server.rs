@@ -16,6 +16,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use records::Via;
 use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
@@ -27,7 +28,7 @@ use crate::config::{Config, seconds};
 use crate::dial::{self, Dialer};
 use crate::quota::{Quota, Turn};
 use crate::record::{Entry, Log};
-use crate::refusal::{Reason, Refusal};
+use crate::refusal::{Reason, ReasonExt, Refusal};
 use crate::tenants::ActiveTenant;
 use crate::tunnel::Tunnel;
 use crate::waiting::{Admitted, Connection, WaitingList};
@@ -150,9 +151,9 @@ impl Broker {
         let is_ours = |to: &Authority| route.is_some() && to.port_u16() == Some(own_port);
         let is_call =
             request.method() != Method::CONNECT && request.uri().authority().is_none_or(is_ours);
-        let via = if is_call { route.unwrap_or("fetch") } else { "proxy" };
+        let via = if is_call { route.unwrap_or(Via::Fetch) } else { Via::Proxy };
         let mut entry = Entry::new(via, request.method().as_str());
-        entry.is_signed = via == "redact";
+        entry.is_signed = via == Via::Redact;
         let (mut response, held) =
             match self.attempt(request, connection, is_call, &mut entry).await {
                 Ok((Outcome::Tunnel(tunnel), place)) => {

@@ -12,7 +12,7 @@ use tokio::net::unix::pipe;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::quota::Quota;
-use crate::refusal::{Reason, Refusal, unreachable};
+use crate::refusal::{Reason, ReasonExt, Refusal, unreachable};
 
 /// With these, the broker's own program must call [`strip_standard_input`].
 const ARGUMENTS: [&str; 2] = ["broker", "--strip-html"];

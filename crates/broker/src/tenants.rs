@@ -16,7 +16,7 @@ use crate::dial::Dialer;
 use crate::files::FileTool;
 use crate::quota::Quota;
 use crate::record::{Entry, clipped};
-use crate::refusal::{Reason, Refusal};
+use crate::refusal::{Reason, ReasonExt, Refusal};
 use crate::tools::Tool;
 
 const USUAL_CONCURRENCY: u32 = 1024;

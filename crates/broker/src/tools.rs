@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 use crate::config::Credential;
 use crate::decide::{self, Rule};
 use crate::fetch::Errand;
-use crate::refusal::{Reason, Refusal};
+use crate::refusal::{Reason, ReasonExt, Refusal};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const MAX_WORD_BYTES: usize = 128;

@@ -18,7 +18,7 @@ use crate::decide::{self, Target};
 use crate::dial::Stream;
 use crate::half_closed::HalfClosedTimeout;
 use crate::record::Entry;
-use crate::refusal::{Reason, Refusal};
+use crate::refusal::{Reason, ReasonExt, Refusal};
 use crate::server::Place;
 use crate::tenants::ActiveTenant;
 

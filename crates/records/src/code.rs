@@ -6,13 +6,14 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::Deref;
 
 use enforcer_common::{Class, Reason, Verdict};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// A type whose values each have a name in records.
-pub trait Named: Copy + 'static {
+pub trait Named: Copy + Eq + 'static {
     /// Every value, in the order in which the schema lists them.
     const VALUES: &[Self];
 
@@ -105,7 +106,7 @@ impl<T: Named> Code<T> {
         if let Self::Known(value) = self { Some(*value) } else { None }
     }
 
-    pub fn name(&self) -> &str {
+    pub fn as_str(&self) -> &str {
         match self {
             Self::Known(value) => value.name(),
             Self::Unknown(name) => name,
@@ -119,27 +120,68 @@ impl<T> Default for Code<T> {
     }
 }
 
-impl<T> From<T> for Code<T> {
+impl<T: Named> From<T> for Code<T> {
     fn from(value: T) -> Self {
         Self::Known(value)
     }
 }
 
-impl<T: PartialEq> PartialEq<T> for Code<T> {
+impl<T: Named> PartialEq<T> for Code<T> {
     fn eq(&self, other: &T) -> bool {
         matches!(self, Self::Known(value) if value == other)
     }
 }
 
+// The fields of `broker::Decision` were strings in release 0.1.0. The next six implementations keep
+// the usual ways to read, compare and build them compiling.
+
+impl<T: Named> Deref for Code<T> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        self.as_str()
+    }
+}
+
+impl<T: Named> PartialEq<str> for Code<T> {
+    fn eq(&self, name: &str) -> bool {
+        self.as_str() == name
+    }
+}
+
+impl<T: Named> PartialEq<&str> for Code<T> {
+    fn eq(&self, name: &&str) -> bool {
+        self.as_str() == *name
+    }
+}
+
+impl<T: Named> From<&str> for Code<T> {
+    fn from(name: &str) -> Self {
+        Self::from_name(name)
+    }
+}
+
+impl<T: Named> From<String> for Code<T> {
+    fn from(name: String) -> Self {
+        Self::from_name(&name)
+    }
+}
+
+impl<T: Named> From<Code<T>> for String {
+    fn from(code: Code<T>) -> Self {
+        code.as_str().into()
+    }
+}
+
 impl<T: Named> fmt::Display for Code<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
+        f.pad(self.as_str())
     }
 }
 
 impl<T: Named> Serialize for Code<T> {
     fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
-        output.serialize_str(self.name())
+        output.serialize_str(self.as_str())
     }
 }
 

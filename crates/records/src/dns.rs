@@ -7,10 +7,11 @@ use enforcer_common::Class;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Origin;
 use crate::code::{Code, named_enum};
+use crate::origin::Origin;
 
 named_enum! {
+    /// How a name came to give a prohibited address.
     RebindingKind {
         Flip = "flip",
         Mixed = "mixed",
@@ -18,7 +19,9 @@ named_enum! {
     }
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(default)]
+#[schemars(!default)]
 pub struct Dns {
     /// In lower case and punycode, with no final dot. Unusual bytes are written `\DDD`.
     pub name: Arc<str>,
@@ -28,7 +31,8 @@ pub struct Dns {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rcode: Option<String>,
     /// The server that the process asked for.
-    pub resolver: SocketAddr,
+    // Always written. It is optional so that a reader can do without it.
+    pub resolver: Option<SocketAddr>,
     /// The aliases that led on from the name, in order.
     pub cnames: Vec<String>,
     /// The first 64 addresses, prohibited ones first if there were more.
@@ -45,17 +49,22 @@ pub struct Answer {
     pub address: IpAddr,
     pub class: Code<Class>,
     /// In seconds: the least of the address's own and its aliases'.
+    #[serde(default)]
+    #[schemars(!default)]
     pub ttl: u32,
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(default)]
+#[schemars(!default)]
 pub struct Rebinding {
     /// The name that was asked for.
     pub name: Arc<str>,
     /// `flip`: it was public before. `mixed`: it is both at once. `internal`: it never was public.
     pub kind: Code<RebindingKind>,
     /// The prohibited address that it gave.
-    pub address: IpAddr,
+    // Always written. It is optional so that a reader can do without it.
+    pub address: Option<IpAddr>,
     /// That address's class.
     pub class: Code<Class>,
     /// A public address that it gave before, or beside this one.

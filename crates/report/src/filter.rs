@@ -8,8 +8,9 @@ use anyhow::{Context, Result};
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Span, SpanRelativeTo, Timestamp};
+use records::Body;
 
-use super::line::{Kind, Line};
+use super::line::Line;
 
 #[derive(Clone, clap::Args)]
 pub struct Filter {
@@ -23,13 +24,16 @@ pub struct Filter {
 
 impl Filter {
     pub(super) fn passes(&self, line: &Line) -> bool {
-        let is_general = line.workload.is_empty() && matches!(line.kind, Kind::Lost | Kind::Policy);
+        let is_general = line.workload().is_empty()
+            && matches!(line.body, Some(Body::Lost(_) | Body::Policy(_)));
         self.since.is_none_or(|since| line.time >= since) && (is_general || self.names(line))
     }
 
     pub(super) fn names(&self, line: &Line) -> bool {
-        let is_it = |it: &String| line.instance == **it || Path::new(&*line.workload).ends_with(it);
-        self.workload.as_ref().is_none_or(is_it)
+        let matches = |wanted: &String| {
+            line.instance() == wanted || Path::new(line.workload()).ends_with(wanted)
+        };
+        self.workload.as_ref().is_none_or(matches)
     }
 }
 

@@ -12,11 +12,12 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use records::Body;
 use serde_json::Value;
 
 use super::filter::Filter;
-use super::input::{Input, MAX_LINE_BYTES, Piece};
-use super::line::{Kind, Line};
+use super::input::{Input, MAX_LINE_BYTES, RawLine};
+use super::line::{Line, Target, subject};
 use super::words::{Name, amount, moment, number};
 use linux::text::printable;
 use tracing::{info, warn};
@@ -39,12 +40,12 @@ pub fn run(logs: &[PathBuf], filter: &Filter, json: bool) -> Result<()> {
 
 fn follow(path: &Path, mut input: Input, mut printer: Printer) -> Result<()> {
     if path == "-" || !input.file().metadata()?.is_file() {
-        while let Some(piece) = input.next()? {
-            printer.print(&piece)?;
+        while let Some(raw) = input.next()? {
+            printer.print(&raw)?;
         }
         return Ok(());
     }
-    // The first line is where a compressed file shows.
+    // Reading the first line refuses a compressed file.
     input.next()?;
     input.seek(0)?;
     let mut head = bytes(&input, 0, HEAD_BYTES)?;
@@ -55,9 +56,10 @@ fn follow(path: &Path, mut input: Input, mut printer: Printer) -> Result<()> {
     loop {
         let (open, named) = (input.file().metadata()?, fs::metadata(path));
         // A writer has left the old file only once it has written to the new one.
-        let replaced =
-            named.is_ok_and(|it| it.len() > 0 && (it.dev(), it.ino()) != (open.dev(), open.ino()));
-        // The head tells of a truncation even when the file has grown back since.
+        let replaced = named.is_ok_and(|file| {
+            file.len() > 0 && (file.dev(), file.ino()) != (open.dev(), open.ino())
+        });
+        // Changed first bytes reveal a truncation even if the file has grown back since.
         head.truncate(input.offset().min(HEAD_BYTES) as usize);
         let now = bytes(&input, 0, HEAD_BYTES)?;
         let truncated = open.len() < input.offset() || !now.starts_with(&head);
@@ -65,25 +67,25 @@ fn follow(path: &Path, mut input: Input, mut printer: Printer) -> Result<()> {
         input.seek(if truncated { 0 } else { input.offset() })?;
         let end = end_of_lines(&input)?;
         while input.offset() < end
-            && let Some(piece) = input.next()?.filter(|piece| piece.ended)
+            && let Some(raw) = input.next()?.filter(|raw| raw.ended)
         {
-            printer.print(&piece)?;
+            printer.print(&raw)?;
         }
         match replaced.then(|| Input::open(path)) {
             Some(Ok(next)) => input = next,
-            // It can be between two names for a moment.
+            // During a rotation, the path can briefly name no file.
             Some(Err(error)) if path.exists() => return Err(error),
             _ => thread::sleep(POLL),
         }
     }
 }
 
-/// Where the whole lines end. A writer may take back what comes after, and put another line there.
+/// The offset after the last whole line. A writer may still truncate and replace what follows it.
 fn end_of_lines(input: &Input) -> io::Result<u64> {
     let size = input.file().metadata()?.len();
     let start = size.saturating_sub(MAX_LINE_BYTES).max(input.offset());
     let tail = bytes(input, start, size.saturating_sub(start))?;
-    Ok(start + tail.iter().rposition(|&it| it == b'\n').map_or(0, |at| at as u64 + 1))
+    Ok(start + tail.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at as u64 + 1))
 }
 
 fn bytes(input: &Input, offset: u64, most: u64) -> io::Result<Vec<u8>> {
@@ -101,12 +103,12 @@ struct Printer {
 }
 
 impl Printer {
-    fn print(&mut self, Piece { text, place, .. }: &Piece) -> io::Result<()> {
+    fn print(&mut self, RawLine { text, position, .. }: &RawLine) -> io::Result<()> {
         let Some(line) = Line::parse(text) else {
-            warn!("skipped an unreadable line of {}", place.file);
+            warn!("skipped an unreadable line of {}", position.file);
             return Ok(());
         };
-        let is_daemons = !line.is_from_run() && (line.kind != Kind::Lost || self.seq.is_some());
+        let is_daemons = !line.is_from_run() && (!line.is_loss() || self.seq.is_some());
         let seq = line.seq.filter(|_| is_daemons).map(|seq| (line.host.to_string(), seq));
         if let (Some((before, last)), Some((host, seq))) = (&self.seq, &seq)
             && let missing @ 1.. = seq.saturating_sub(*last).saturating_sub(1)
@@ -117,7 +119,9 @@ impl Printer {
         self.seq = seq;
         let shown = match self.json {
             _ if !self.filter.passes(&line) => None,
-            true => serde_json::from_str(text).ok().map(|record| defused(record).to_string()),
+            true => {
+                serde_json::from_str(text).ok().map(|record| made_printable(record).to_string())
+            }
             false => describe(&line).map(|words| format!("{} {words}", moment(line.time))),
         };
         shown.map_or(Ok(()), |shown| writeln!(io::stdout(), "{shown}"))
@@ -129,54 +133,55 @@ fn describe(line: &Line) -> Option<String> {
         "" => String::new(),
         _ => format!("{before}{}", Name::new(text)),
     };
-    let (reason, workload) = (Name::new(&line.reason), part(" in ", &line.workload));
-    Some(match line.kind {
-        Kind::Connection => {
-            let (verdict, target) = (line.verdict()?, line.target());
-            let (class, comm) = (part(", ", &line.class), part(" by ", &line.comm));
-            let pid = line.pid.map(|pid| format!("[{pid}]")).unwrap_or_default();
-            let times = (line.count > 1).then(|| format!(", {} times", number(line.count)));
+    let workload = part(" in ", line.workload());
+    Some(match line.body.as_ref()? {
+        Body::Connection(connection) => {
+            let (verdict, target) = (connection.verdict.known()?, Target::of(connection));
+            let reason = Name::new(&connection.reason);
+            let class = part(", ", connection.class.as_deref().unwrap_or_default());
+            let comm = part(" by ", connection.comm.as_deref().unwrap_or_default());
+            let pid = connection.pid.map(|pid| format!("[{pid}]")).unwrap_or_default();
+            let times =
+                (connection.count > 1).then(|| format!(", {} times", number(connection.count)));
             let times = times.unwrap_or_default();
             format!("{verdict:<10} {target}: {reason}{class}{comm}{pid}{workload}{times}")
         }
-        Kind::Request => {
-            let (method, name) = (Name::new(&line.method), Name::new(line.subject()));
-            let (verdict, tenant) = (line.request_verdict()?, part(" for ", &line.tenant));
+        Body::Request(request) => {
+            let decision = &request.decision;
+            let verdict = decision.verdict.known()?;
+            let [method, name, reason] =
+                [&decision.method, subject(decision), &decision.reason].map(Name::new);
+            let tenant = part(" for ", decision.tenant.as_deref().unwrap_or_default());
             format!("{verdict:<10} {method} {name} at the broker: {reason}{tenant}{workload}")
         }
-        Kind::Dns => {
-            let answers = line.answers.iter().map(|it| format!(" {}", it.address));
-            format!(
-                "dns        {}:{}{workload}",
-                Name::new(&line.name),
-                answers.collect::<String>()
-            )
+        Body::Dns(dns) => {
+            let answers = dns.answers.iter().map(|answer| format!(" {}", answer.address));
+            format!("dns        {}:{}{workload}", Name::new(&dns.name), answers.collect::<String>())
         }
-        Kind::Rebinding => {
-            let [name, kind, class] =
-                [&line.name, &line.alarm, &line.class].map(|it| Name::new(it));
-            format!("REBINDING  {name} gave {} ({class}): {kind}{workload}", line.address?)
+        Body::Rebinding(alarm) => {
+            let [name, kind, class] = [&*alarm.name, &alarm.kind, &alarm.class].map(Name::new);
+            format!("REBINDING  {name} gave {} ({class}): {kind}{workload}", alarm.address?)
         }
-        Kind::Policy => {
-            format!("policy     {}{workload}{}", Name::new(&line.event), part(": ", &line.message))
+        Body::Policy(change) => {
+            let message = part(": ", change.message.as_deref().unwrap_or_default());
+            format!("policy     {}{workload}{message}", Name::new(&change.event))
         }
-        Kind::Lost => {
-            let decisions = amount(line.count, "decision");
-            let others = amount(line.other_records, "other record");
-            format!("lost       {decisions} and {others}: {reason}{workload}")
+        Body::Lost(lost) => {
+            let decisions = amount(lost.count, "decision");
+            let others = amount(lost.other_records, "other record");
+            format!("lost       {decisions} and {others}: {}{workload}", Name::new(&lost.reason))
         }
-        Kind::Other => return None,
     })
 }
 
 /// The record with all of its text made printable.
-fn defused(value: Value) -> Value {
+fn made_printable(value: Value) -> Value {
     match value {
         Value::String(text) => printable(&text).into(),
-        Value::Array(items) => items.into_iter().map(defused).collect(),
+        Value::Array(items) => items.into_iter().map(made_printable).collect(),
         Value::Object(fields) => fields
             .into_iter()
-            .map(|(key, it)| (printable(&key).into_owned(), defused(it)))
+            .map(|(key, value)| (printable(&key).into_owned(), made_printable(value)))
             .collect(),
         plain => plain,
     }

@@ -3,12 +3,14 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
+use enforcer_common::Class;
 use hashlink::LruCache;
 use jiff::Timestamp;
+use records::{Body, Connection};
 use serde::Serialize;
 
-use super::line::{Kind, Line};
-use super::tally::{Listing, Row, Tally, fingerprint};
+use super::counters::{Counters, Listing, Row, fingerprint};
+use super::line::Line;
 use super::words::{Name, number};
 
 const MAX_INCIDENTS: usize = 4096;
@@ -53,38 +55,50 @@ struct Attempt {
 pub struct Incidents {
     /// When a workload last had a public address from a name.
     answered: LruCache<u64, Timestamp>,
-    timelines: Tally<Incident, Timeline>,
+    timelines: Counters<Incident, Timeline>,
 }
 
 impl Incidents {
     pub fn new() -> Self {
-        Self { answered: LruCache::new(MAX_ANSWERS), timelines: Tally::new(MAX_INCIDENTS) }
+        Self { answered: LruCache::new(MAX_ANSWERS), timelines: Counters::new(MAX_INCIDENTS) }
     }
 
     pub fn add(&mut self, line: &Line) {
-        let answer = |address: IpAddr| fingerprint((&line.instance, &line.name, address));
-        for public in line.answers.iter().filter(|it| it.class == "public") {
-            self.answered.insert(answer(public.address), line.time);
+        let answer = |name: &str, address: IpAddr| fingerprint((line.instance(), name, address));
+        let (time, count) = (Some(line.time), line.count());
+        match &line.body {
+            Some(Body::Dns(dns)) => {
+                for public in dns.answers.iter().filter(|answer| answer.class == Class::PUBLIC) {
+                    self.answered.insert(answer(&dns.name, public.address), line.time);
+                }
+            }
+            Some(Body::Rebinding(alarm)) if let Some(address) = alarm.address => {
+                let earlier = alarm.previous.map(|address| {
+                    let time = self.answered.peek(&answer(&alarm.name, address)).copied();
+                    let (step, class) = (Name::new("answer"), Name::new(Class::PUBLIC.name()));
+                    Step { time, step, address, class, attempt: None, count: 1 }
+                });
+                let (step, class) = (Name::new(&alarm.kind), Name::new(&alarm.class));
+                let now = Step { time, step, address, class, attempt: None, count };
+                let timeline = self.timeline(Name::new(&alarm.name), line);
+                earlier.into_iter().chain([now]).for_each(|step| timeline.add(step));
+            }
+            Some(Body::Connection(connection))
+                if let (Some(true), Some(address)) = (connection.rebinding, connection.address) =>
+            {
+                let (step, class) =
+                    (Name::new(&connection.verdict), Name::optional(&connection.class));
+                let attempt = Some(Attempt::of(connection));
+                let timeline = self.timeline(Name::optional(&connection.name), line);
+                timeline.add(Step { time, step, address, class, attempt, count });
+            }
+            _ => {}
         }
-        let (step, attempt) = match (line.kind, line.verdict()) {
-            (Kind::Rebinding, _) => (&*line.alarm, None),
-            (_, Some(verdict)) if line.rebinding => (verdict.name(), Some(Attempt::of(line))),
-            _ => return,
-        };
-        let Some(address) = line.address else {
-            return;
-        };
-        let [name, workload, instance] =
-            [&line.name, &line.workload, &line.instance].map(|it| Name::new(it));
-        let timeline =
-            self.timelines.add(&line.workload, Incident { name, workload, instance }, line);
-        if let Some(address) = line.previous {
-            let time = self.answered.peek(&answer(address)).copied();
-            let (step, class) = (Name::new("answer"), Name::new("public"));
-            timeline.add(Step { time, step, address, class, attempt: None, count: 1 });
-        }
-        let (time, step, class) = (Some(line.time), Name::new(step), Name::new(&line.class));
-        timeline.add(Step { time, step, address, class, attempt, count: line.count });
+    }
+
+    fn timeline(&mut self, name: Name, line: &Line) -> &mut Timeline {
+        let [workload, instance] = [line.workload(), line.instance()].map(Name::new);
+        self.timelines.add(line.workload(), Incident { name, workload, instance }, line)
     }
 
     pub fn finish(self, top: usize) -> Listing<Incident, Timeline> {
@@ -96,9 +110,9 @@ impl Incidents {
 }
 
 impl Attempt {
-    fn of(line: &Line) -> Self {
-        let (protocol, comm) = (Name::new(&line.protocol), Name::new(&line.comm));
-        Self { protocol, port: line.port.unwrap_or(0), comm, pid: line.pid }
+    fn of(connection: &Connection) -> Self {
+        let (protocol, comm) = (Name::new(&connection.protocol), Name::optional(&connection.comm));
+        Self { protocol, port: connection.port.unwrap_or(0), comm, pid: connection.pid }
     }
 }
 
@@ -106,9 +120,9 @@ impl Timeline {
     /// Repeated attempts fold into one step. Attempts leave room for alarms, which may come later.
     fn add(&mut self, new: Step) {
         let room = if new.attempt.is_some() { MAX_STEPS - 4 } else { MAX_STEPS };
-        let repeats = |it: &&mut Step| {
-            it.attempt.is_some()
-                && (&it.step, it.address, &it.attempt) == (&new.step, new.address, &new.attempt)
+        let repeats = |old: &&mut Step| {
+            old.attempt.is_some()
+                && (&old.step, old.address, &old.attempt) == (&new.step, new.address, &new.attempt)
         };
         if let Some(old) = self.steps.iter_mut().find(repeats) {
             (old.count, old.time) = (old.count.saturating_add(new.count), old.time.min(new.time));

@@ -15,21 +15,21 @@ pub const MAX_LINE_BYTES: u64 = 1 << 20;
 const GZIP: &[u8] = b"\x1f\x8b";
 
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct Position {
     pub file: Name,
     pub line: u64,
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.file, self.line)
     }
 }
 
-pub struct Piece<'a> {
+pub struct RawLine<'a> {
     /// Empty for a line that is too long.
     pub text: Cow<'a, str>,
-    pub place: &'a Place,
+    pub position: &'a Position,
     /// False if the input stopped before the newline.
     pub ended: bool,
 }
@@ -37,7 +37,7 @@ pub struct Piece<'a> {
 pub struct Input {
     reader: BufReader<File>,
     bytes: Vec<u8>,
-    place: Place,
+    position: Position,
     /// Just past the last newline that was read.
     offset: u64,
 }
@@ -49,22 +49,22 @@ impl Input {
             Some("-") => ("stdin".into(), io::stdin().as_fd().try_clone_to_owned().map(File::from)),
             _ => (path.to_string_lossy(), File::open(path)),
         };
-        let place = Place { file: Name::new(&name), line: 0 };
-        let file = file.with_context(|| format!("cannot read {}", place.file))?;
+        let position = Position { file: Name::new(&name), line: 0 };
+        let file = file.with_context(|| format!("cannot read {}", position.file))?;
         Ok(Self {
             reader: BufReader::with_capacity(64 << 10, file),
             bytes: vec![],
-            place,
+            position,
             offset: 0,
         })
     }
 
     /// The next line that is not blank.
-    pub fn next(&mut self) -> Result<Option<Piece<'_>>> {
+    pub fn next(&mut self) -> Result<Option<RawLine<'_>>> {
         loop {
             let read = self.read_line();
             let (length, ended) =
-                read.with_context(|| format!("cannot read {}", self.place.file))?;
+                read.with_context(|| format!("cannot read {}", self.position.file))?;
             if length == 0 {
                 return Ok(None);
             }
@@ -72,16 +72,18 @@ impl Input {
                 self.offset > 0 || !self.bytes.starts_with(GZIP),
                 "cannot read {}: it is compressed with gzip\n\
                  help: unpack it on the way: zcat -f LOG… | enforcer report",
-                self.place.file
+                self.position.file
             );
-            self.place.line += 1;
+            self.position.line += 1;
             self.offset += if ended { length } else { 0 };
             if length > MAX_LINE_BYTES {
-                return Ok(Some(Piece { text: "".into(), place: &self.place, ended }));
+                return Ok(Some(RawLine { text: "".into(), position: &self.position, ended }));
             }
             if !self.content().is_empty() {
-                let text = String::from_utf8_lossy(self.content());
-                return Ok(Some(Piece { text, place: &self.place, ended }));
+                // On valid text, `from_utf8` is several times faster than the lossy conversion.
+                let lossy = |_| String::from_utf8_lossy(self.content());
+                let text = str::from_utf8(self.content()).map_or_else(lossy, Cow::Borrowed);
+                return Ok(Some(RawLine { text, position: &self.position, ended }));
             }
         }
     }

@@ -1,171 +1,108 @@
-//! One record, as a reader sees it.
-//!
-//! A single flat struct serves every type, so that a line is parsed once and borrows its text. To
-//! read a new type, add it to [`Kind`] and its fields to [`Line`]. Absent text is empty.
+//! One record of a log, with the questions that several reports ask of it.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
+use std::ops::Deref;
 
-use enforcer_common::{TCP, UDP, Verdict};
-use jiff::Timestamp;
-use serde::{Deserialize, Deserializer, Serialize};
+use enforcer_common::{Reason, TCP, UDP, Verdict};
+use records::{Body, Connection, Decision, Protocol, StoredRecord, WorkloadRef};
+use serde::Serialize;
 
 use super::words::Name;
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Connection,
-    Request,
-    Dns,
-    Rebinding,
-    Policy,
-    Lost,
-    #[default]
-    #[serde(other)]
-    Other,
+pub struct Line {
+    record: StoredRecord,
+    /// `NAMESPACE/POD`, if the workload is a pod.
+    pod_name: Option<String>,
 }
 
-#[derive(Debug, Default, Deserialize)]
-pub struct Line<'a> {
-    pub time: Timestamp,
-    #[serde(rename = "type")]
-    pub kind: Kind,
-    pub seq: Option<u64>,
-    #[serde(default, borrow)]
-    pub host: Cow<'a, str>,
+impl Deref for Line {
+    type Target = StoredRecord;
 
-    #[serde(default, borrow)]
-    pub profile: Cow<'a, str>,
-    #[serde(default, borrow)]
-    pub workload: Cow<'a, str>,
-    #[serde(default, borrow)]
-    pub instance: Cow<'a, str>,
-    #[serde(default, borrow)]
-    namespace: Cow<'a, str>,
-    #[serde(default, borrow)]
-    pod: Cow<'a, str>,
-    #[serde(default, borrow)]
-    pub comm: Cow<'a, str>,
-    pub pid: Option<u32>,
-    pub uid: Option<u32>,
-
-    #[serde(default, deserialize_with = "verdict")]
-    verdict: Option<Verdict>,
-    #[serde(default, borrow)]
-    pub reason: Cow<'a, str>,
-    #[serde(default, borrow)]
-    pub class: Cow<'a, str>,
-    #[serde(default, borrow)]
-    pub protocol: Cow<'a, str>,
-    pub address: Option<IpAddr>,
-    pub port: Option<u16>,
-    #[serde(default, borrow)]
-    pub name: Cow<'a, str>,
-    #[serde(default = "one")]
-    pub count: u64,
-
-    #[serde(default, borrow)]
-    pub tenant: Cow<'a, str>,
-    #[serde(default, borrow)]
-    pub tool: Cow<'a, str>,
-    #[serde(default, borrow)]
-    pub via: Cow<'a, str>,
-    #[serde(default, borrow)]
-    pub method: Cow<'a, str>,
-
-    #[serde(default)]
-    pub rebinding: bool,
-    #[serde(default, borrow)]
-    pub answers: Vec<Answer<'a>>,
-    #[serde(default, borrow, rename = "kind")]
-    pub alarm: Cow<'a, str>,
-    pub previous: Option<IpAddr>,
-
-    #[serde(default)]
-    pub other_records: u64,
-    #[serde(default, borrow)]
-    pub event: Cow<'a, str>,
-    #[serde(default, borrow)]
-    pub message: Cow<'a, str>,
+    fn deref(&self) -> &StoredRecord {
+        &self.record
+    }
 }
 
-#[derive(Debug, Deserialize)]
-pub struct Answer<'a> {
-    pub address: IpAddr,
-    #[serde(borrow)]
-    pub class: Cow<'a, str>,
-}
-
-/// What every record has.
-#[derive(Deserialize)]
-struct Envelope {
-    time: Timestamp,
-    r#type: Kind,
-    seq: Option<u64>,
-    #[serde(default)]
-    host: String,
-}
-
-fn one() -> u64 {
-    1
-}
-
-fn verdict<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Verdict>, D::Error> {
-    <&str>::deserialize(input).map(Verdict::from_name)
-}
-
-impl<'a> Line<'a> {
-    pub fn parse(text: &'a str) -> Option<Self> {
-        if let Ok(mut line) = serde_json::from_str::<Self>(text) {
-            // As `status` names a pod. Its cgroup's path tells a person nothing.
-            if !line.pod.is_empty() {
-                line.workload = format!("{}/{}", line.namespace, line.pod).into();
-            }
-            return (line.kind != Kind::Connection || line.verdict.is_some()).then_some(line);
+impl Line {
+    /// `None` if the text is not a record, or is a `connection` with no known verdict. Such an attempt
+    /// fits none of the totals, so it must show as an unreadable line.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut line = Self { record: StoredRecord::parse(text).ok()?, pod_name: None };
+        if let Some(Body::Connection(connection)) = &line.body {
+            connection.verdict.known()?;
         }
-        // A type that is unknown here may use a known field's name for another kind of value.
-        let Envelope { time, r#type, seq, host } = serde_json::from_str(text).ok()?;
-        (r#type == Kind::Other).then(|| Self { time, seq, host: host.into(), ..Self::default() })
+        let pod = line.workload_ref().pod.filter(|pod| !pod.pod.is_empty());
+        line.pod_name = pod.map(|pod| format!("{}/{}", pod.namespace, pod.pod));
+        Some(line)
     }
 
-    /// The kernel's verdict, which a `connection` record has and no other.
-    pub fn verdict(&self) -> Option<Verdict> {
-        self.verdict.filter(|_| self.kind == Kind::Connection)
+    fn workload_ref(&self) -> WorkloadRef<'_> {
+        self.body.as_ref().map(Body::workload).unwrap_or_default()
     }
 
-    /// The broker's verdict, which a `request` record has.
-    pub fn request_verdict(&self) -> Option<Verdict> {
-        self.verdict.filter(|_| self.kind == Kind::Request)
+    /// The workload as `status` names it, or empty. A pod goes by its name, not by its cgroup.
+    pub fn workload(&self) -> &str {
+        self.pod_name.as_deref().unwrap_or_else(|| self.workload_ref().name)
     }
 
-    /// What a request was for: its host, or else its tool or its route.
-    pub fn subject(&self) -> &str {
-        [&self.name, &self.tool].into_iter().find(|it| !it.is_empty()).unwrap_or(&self.via)
+    pub fn instance(&self) -> &str {
+        self.workload_ref().instance
     }
 
-    /// The destination and protocol number, if a policy could name them.
+    pub fn profile(&self) -> &str {
+        self.workload_ref().profile
+    }
+
+    /// How many occurrences the record stands for.
+    pub fn count(&self) -> u64 {
+        match &self.body {
+            Some(body @ (Body::Connection(_) | Body::Lost(_))) => body.decisions(),
+            _ => 1,
+        }
+    }
+
+    /// The record and its verdict, if it is a `connection`.
+    pub fn connection(&self) -> Option<(&Connection, Verdict)> {
+        match &self.body {
+            Some(Body::Connection(connection)) => Some((connection, connection.verdict.known()?)),
+            _ => None,
+        }
+    }
+
+    /// The broker's decision, if the record is a `request`.
+    pub fn request(&self) -> Option<&Decision> {
+        match &self.body {
+            Some(Body::Request(request)) => Some(&request.decision),
+            _ => None,
+        }
+    }
+
+    pub fn is_loss(&self) -> bool {
+        matches!(self.body, Some(Body::Lost(_)))
+    }
+
+    /// A connection's destination and protocol number, if a policy could name them.
     pub fn endpoint(&self) -> Option<(SocketAddr, u8)> {
-        let protocol = match &*self.protocol {
-            "tcp" => TCP,
-            "udp" => UDP,
+        let (connection, _) = self.connection()?;
+        let protocol = match connection.protocol.known()? {
+            Protocol::Tcp => TCP,
+            Protocol::Udp => UDP,
             _ => return None,
         };
-        Some(((self.address?.to_canonical(), self.port?).into(), protocol))
+        Some(((connection.address?.to_canonical(), connection.port?).into(), protocol))
     }
 
     /// Whether the workload is a command under `enforcer run`, whose cgroup is made for it.
     pub fn is_from_run(&self) -> bool {
-        self.workload.rsplit('/').next().is_some_and(|last| last.starts_with("enforcer-run-"))
+        self.workload().rsplit('/').next().is_some_and(|last| last.starts_with("enforcer-run-"))
     }
+}
 
-    pub fn target(&self) -> Target {
-        // A reply goes to a port that the client picked at random, which tells nobody anything.
-        let port = self.port.filter(|_| self.reason != "inbound");
-        let (protocol, name) = (Name::new(&self.protocol), Name::new(&self.name));
-        Target { protocol, address: self.address, port, name, class: Name::new(&self.class) }
-    }
+/// What a request was for: its host, or else its tool or its route.
+pub fn subject(request: &Decision) -> &str {
+    let mut names = [&request.name, &request.tool].into_iter().flatten();
+    names.find(|name| !name.is_empty()).map_or(request.via.as_str(), String::as_str)
 }
 
 /// Where an attempt was aimed.
@@ -180,6 +117,19 @@ pub struct Target {
     name: Name,
     #[serde(skip_serializing_if = "Name::is_empty")]
     pub class: Name,
+}
+
+impl Target {
+    pub fn of(connection: &Connection) -> Self {
+        Self {
+            address: connection.address,
+            // A reply goes to a port that the client picked at random, which is of no interest.
+            port: connection.port.filter(|_| connection.reason != Reason::INBOUND),
+            protocol: Name::new(&connection.protocol),
+            name: Name::optional(&connection.name),
+            class: Name::optional(&connection.class),
+        }
+    }
 }
 
 impl fmt::Display for Target {

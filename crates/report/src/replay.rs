@@ -6,14 +6,14 @@ use std::collections::HashMap;
 use std::fmt;
 
 use anyhow::Result;
-use enforcer_common::{Destination, Facts, Reason, Verdict};
+use enforcer_common::{Class, Destination, Facts, Reason, Verdict};
 use policy::{Classifier, Mode, Policy, Profile, Table};
 use serde::Serialize;
 
+use super::completeness::Completeness;
+use super::counters::{Counters, Listing};
 use super::line::Line;
-use super::soundness::Soundness;
 use super::summary::Attempt;
-use super::tally::{Listing, Tally};
 use super::view::attempts;
 use super::words::{Name, amount, number};
 
@@ -57,15 +57,15 @@ pub struct Replay<'a> {
     classes: Classifier,
     profiles: HashMap<&'a str, (&'a Profile, Table)>,
     totals: Totals,
-    changes: [(u64, Tally<Attempt>); 4],
-    missing: Tally<Missing>,
+    changes: [(u64, Counters<Attempt>); 4],
+    missing: Counters<Missing>,
 }
 
 #[derive(Serialize)]
 pub struct Comparison {
     #[serde(flatten)]
     totals: Totals,
-    log: Soundness,
+    log: Completeness,
     missing_profiles: Listing<Missing>,
     changes: Vec<Change>,
 }
@@ -82,29 +82,33 @@ struct Change {
 
 impl<'a> Replay<'a> {
     pub fn new(policy: &'a Policy) -> Result<Self> {
-        let compile = |it: &'a Profile| Ok((&*it.name, (it, policy::compile(policy, it)?)));
+        let compile = |profile: &'a Profile| {
+            Ok((&*profile.name, (profile, policy::compile(policy, profile)?)))
+        };
         Ok(Self {
             classes: Classifier::new(policy),
             profiles: policy.profiles.iter().map(compile).collect::<Result<_>>()?,
             totals: Totals::default(),
-            changes: std::array::from_fn(|_| (0, Tally::new(MAX_ROWS))),
-            missing: Tally::new(MAX_MISSING),
+            changes: std::array::from_fn(|_| (0, Counters::new(MAX_ROWS))),
+            missing: Counters::new(MAX_MISSING),
         })
     }
 
     pub fn add(&mut self, line: &Line) {
-        let Some(before) = line.verdict() else {
+        let Some((connection, before)) = line.connection() else {
             return;
         };
-        let count = |total: &mut u64| *total = total.saturating_add(line.count);
-        let Some((profile, table)) = self.profiles.get(&*line.profile) else {
-            self.missing.add((), Missing { profile: Name::new(&line.profile) }, line);
+        let count = |total: &mut u64| *total = total.saturating_add(line.count());
+        let Some((profile, table)) = self.profiles.get(line.profile()) else {
+            self.missing.add((), Missing { profile: Name::new(line.profile()) }, line);
             return count(&mut self.totals.not_replayed);
         };
-        let recorded = Reason::from_name(&line.reason);
+        let (recorded, class) = (connection.reason.known(), connection.known_class());
         let reason = match (recorded, line.endpoint()) {
-            // No rule has a say in these, though the mode may.
-            (Some(it @ (Reason::QUARANTINE | Reason::SOCKET_TYPE | Reason::IP_OPTIONS)), _) => it,
+            // No rule can change these reasons, though the profile's mode can change the verdict.
+            (Some(fixed @ (Reason::QUARANTINE | Reason::SOCKET_TYPE | Reason::IP_OPTIONS)), _) => {
+                fixed
+            }
             (_, None) => Reason::SOCKET_TYPE,
             (_, Some((target, protocol))) => {
                 let facts = Facts {
@@ -112,31 +116,35 @@ impl<'a> Replay<'a> {
                     reply: profile.inbound && recorded == Some(Reason::INBOUND),
                     own_listener: profile.own_loopback && recorded == Some(Reason::OWN_LOOPBACK),
                 };
-                let host = (line.class == "host").then(|| self.classes.judged_as(target.ip()));
+                let host =
+                    (class == Some(Class::HOST)).then(|| self.classes.judged_as(target.ip()));
                 table.judge(&Destination::of(target, protocol), facts, host.as_slice()).reason
             }
         };
         count(&mut self.totals.replayed);
-        if profile.own_loopback && line.class == "loopback" && reason == Reason::PROHIBITED_CLASS {
+        if profile.own_loopback
+            && class == Some(Class::LOOPBACK)
+            && reason == Reason::PROHIBITED_CLASS
+        {
             count(&mut self.totals.uncertain);
         }
         match direction(before, Verdict::of(reason, profile.mode == Mode::Audit)) {
             None => count(&mut self.totals.unchanged),
             Some(index) => {
-                let (total, tally) = &mut self.changes[index];
+                let (total, counters) = &mut self.changes[index];
                 count(total);
-                Attempt::of(line, reason.name()).count_in(tally, line);
+                Attempt::of(line, connection, reason.name()).count_in(counters, line);
             }
         }
     }
 
-    pub fn finish(self, log: Soundness, top: usize) -> Comparison {
+    pub fn finish(self, log: Completeness, top: usize) -> Comparison {
         let changes = DIRECTIONS.into_iter().zip(self.changes);
-        let changes = changes.map(|((direction, title), (count, tally))| Change {
+        let changes = changes.map(|((direction, title), (count, counters))| Change {
             direction,
             title,
             count,
-            attempts: tally.top(top),
+            attempts: counters.top(top),
         });
         let missing_profiles = self.missing.top(usize::MAX);
         Comparison { totals: self.totals, log, missing_profiles, changes: changes.collect() }
@@ -157,7 +165,7 @@ impl fmt::Display for Comparison {
             let (profile, count) = (&row.key.profile, amount(row.count, "attempt"));
             writeln!(f, "warning: the policy has no profile {profile}: {count} not replayed")?;
         }
-        let caps = self.changes.iter().map(|it| it.attempts.warning("distinct changes"));
+        let caps = self.changes.iter().map(|change| change.attempts.warning("distinct changes"));
         for warning in caps.chain([self.missing_profiles.warning("missing profiles")]).flatten() {
             writeln!(f, "warning: {warning}; the totals are exact")?;
         }

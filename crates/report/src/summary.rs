@@ -4,21 +4,23 @@
 
 use std::collections::HashMap;
 
-use enforcer_common::Verdict;
+use enforcer_common::{Reason, Verdict};
 use jiff::Timestamp;
+use records::{Body, Connection, Decision, PolicyEvent};
 use serde::Serialize;
 
+use super::completeness::Completeness;
+use super::counters::{Counters, Listing, fingerprint};
 use super::incidents::{Incident, Incidents, Timeline};
-use super::line::{Kind, Line, Target};
-use super::soundness::Soundness;
-use super::tally::{Listing, Tally};
+use super::line::{Line, Target, subject};
 use super::trend::{Counts, Series, Trend};
 use super::words::Name;
 
 const MANY: usize = 32_768;
 const FEW: usize = 4096;
 /// The policy events of ordinary operation.
-const ROUTINE: [&str; 3] = ["loaded", "workload_gained", "workload_lost"];
+const ROUTINE: [PolicyEvent; 3] =
+    [PolicyEvent::Loaded, PolicyEvent::WorkloadGained, PolicyEvent::WorkloadLost];
 
 #[derive(Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct Workload {
@@ -53,14 +55,15 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub fn of(line: &Line, reason: &str) -> Self {
-        let (workload, comm) = (Name::new(&line.workload), Name::new(&line.comm));
-        Self { target: line.target(), reason: Name::new(reason), workload, comm }
+    pub fn of(line: &Line, connection: &Connection, reason: &str) -> Self {
+        let (workload, comm) = (Name::new(line.workload()), Name::optional(&connection.comm));
+        Self { target: Target::of(connection), reason: Name::new(reason), workload, comm }
     }
 
-    /// Each class takes its own turn, so that a scan cannot hide one try at a metadata service.
-    pub fn count_in(self, tally: &mut Tally<Self>, line: &Line) {
-        tally.add((&line.workload, &line.class), self, line);
+    /// Each class is an owner of its own, so that a scan cannot hide one try at a metadata service.
+    pub fn count_in(self, counters: &mut Counters<Self>, line: &Line) {
+        let owner = fingerprint((line.workload(), &self.target.class));
+        counters.add(owner, self, line);
     }
 }
 
@@ -75,7 +78,7 @@ pub struct Event {
 
 /// What was asked of the broker.
 #[derive(Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
-pub struct Visit {
+pub struct BrokerRequest {
     pub verdict: &'static str,
     pub reason: Name,
     pub method: Name,
@@ -90,19 +93,19 @@ pub struct Visit {
 }
 
 pub struct Summary {
-    requests: Tally<Visit>,
+    requests: Counters<BrokerRequest>,
     /// Each instance's workload.
     instances: HashMap<String, Name>,
     span: Option<(Timestamp, Timestamp)>,
     totals: Counts,
     trend: Trend,
-    events: Tally<Event>,
+    events: Counters<Event>,
     incidents: Incidents,
-    workloads: Tally<Workload, Counts>,
-    destinations: Tally<Target, Counts>,
-    causes: Tally<Cause, Example>,
-    denied: Tally<Attempt>,
-    would_deny: Tally<Attempt>,
+    workloads: Counters<Workload, Counts>,
+    destinations: Counters<Target, Counts>,
+    causes: Counters<Cause, Example>,
+    denied: Counters<Attempt>,
+    would_deny: Counters<Attempt>,
 }
 
 /// What `--json` prints. It may gain fields, and never loses one.
@@ -111,33 +114,39 @@ pub struct Report {
     pub first: Option<Timestamp>,
     pub last: Option<Timestamp>,
     pub totals: Counts,
-    pub log: Soundness,
+    pub log: Completeness,
     pub events: Listing<Event>,
     pub rebindings: Listing<Incident, Timeline>,
     pub workloads: Listing<Workload, Counts>,
     pub destinations: Listing<Target, Counts>,
-    pub requests: Listing<Visit>,
+    pub requests: Listing<BrokerRequest>,
     pub causes: Listing<Cause, Example>,
     pub denied: Listing<Attempt>,
     pub would_deny: Listing<Attempt>,
     pub trend: Series,
 }
 
+impl Default for Summary {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl Summary {
     pub fn new() -> Self {
         Self {
-            requests: Tally::new(MANY),
+            requests: Counters::new(MANY),
             instances: HashMap::new(),
             span: None,
             totals: Counts::default(),
             trend: Trend::new(),
-            events: Tally::new(FEW),
+            events: Counters::new(FEW),
             incidents: Incidents::new(),
-            workloads: Tally::new(MANY),
-            destinations: Tally::new(MANY),
-            causes: Tally::new(FEW),
-            denied: Tally::new(MANY),
-            would_deny: Tally::new(MANY),
+            workloads: Counters::new(MANY),
+            destinations: Counters::new(MANY),
+            causes: Counters::new(FEW),
+            denied: Counters::new(MANY),
+            would_deny: Counters::new(MANY),
         }
     }
 
@@ -145,78 +154,81 @@ impl Summary {
         let (first, last) = self.span.unwrap_or((line.time, line.time));
         self.span = Some((first.min(line.time), last.max(line.time)));
         self.incidents.add(line);
-        match line.kind {
-            Kind::Connection | Kind::Lost => self.decisions(line),
-            Kind::Request => {
-                let verdict = line.request_verdict().map_or("", Verdict::name);
-                let [reason, method, tenant, instance, workload] =
-                    [&line.reason, &line.method, &line.tenant, &line.instance, &line.workload]
-                        .map(|it| Name::new(it));
-                let visit = Visit {
-                    verdict,
-                    reason,
-                    method,
-                    name: Name::new(line.subject()),
-                    port: line.port,
-                    tenant,
-                    instance,
-                    workload,
+        match &line.body {
+            Some(Body::Connection(_) | Body::Lost(_)) => self.add_decisions(line),
+            Some(Body::Request(request)) => self.add_request(line, &request.decision),
+            Some(Body::Policy(change)) if !ROUTINE.iter().any(|event| change.event == *event) => {
+                let event = Event {
+                    event: Name::new(&change.event),
+                    workload: Name::new(line.workload()),
+                    message: Name::optional(&change.message),
                 };
-                self.requests.add((&line.tenant, verdict), visit, line);
+                self.events.add(change.event.as_str(), event, line);
             }
-            Kind::Policy if !ROUTINE.contains(&&*line.event) => {
-                let [event, workload, message] =
-                    [&line.event, &line.workload, &line.message].map(|it| Name::new(it));
-                self.events.add(&line.event, Event { event, workload, message }, line);
-            }
-            Kind::Policy | Kind::Dns | Kind::Rebinding | Kind::Other => {}
+            Some(Body::Policy(_) | Body::Dns(_) | Body::Rebinding(_)) | None => {}
         }
     }
 
-    fn decisions(&mut self, line: &Line) {
+    fn add_request(&mut self, line: &Line, decision: &Decision) {
+        let verdict = decision.verdict.known().map_or("", Verdict::name);
+        let request = BrokerRequest {
+            verdict,
+            reason: Name::new(&decision.reason),
+            method: Name::new(&decision.method),
+            name: Name::new(subject(decision)),
+            port: decision.port,
+            tenant: Name::optional(&decision.tenant),
+            instance: Name::new(line.instance()),
+            workload: Name::new(line.workload()),
+        };
+        self.requests.add((&decision.tenant, verdict), request, line);
+    }
+
+    fn add_decisions(&mut self, line: &Line) {
         let counts = Counts::of(line);
         self.totals.add(counts);
         self.trend.add(line.time, counts);
-        if !line.workload.is_empty() {
+        if !line.workload().is_empty() {
             let [workload, profile, host] =
-                [&line.workload, &line.profile, &line.host].map(|it| Name::new(it));
+                [line.workload(), line.profile(), &line.host].map(Name::new);
             let key = Workload { workload, profile, host };
-            self.workloads.add(&line.profile, key, line).add(counts);
+            self.workloads.add(line.profile(), key, line).add(counts);
         }
-        if line.reason == "broker"
-            && line.instance.len() <= 64
-            && self.instances.len() < MANY
-            && !self.instances.contains_key(&*line.instance)
-        {
-            self.instances.insert(line.instance.to_string(), Name::new(&line.workload));
-        }
-        let Some(verdict) = line.verdict() else {
+        let Some((connection, verdict)) = line.connection() else {
             return;
         };
-        if line.address.is_some() {
-            self.destinations.add(&line.workload, line.target(), line).add(counts);
+        if connection.reason == Reason::BROKER
+            && line.instance().len() <= 64
+            && self.instances.len() < MANY
+            && !self.instances.contains_key(line.instance())
+        {
+            self.instances.insert(line.instance().into(), Name::new(line.workload()));
+        }
+        if connection.address.is_some() {
+            self.destinations.add(line.workload(), Target::of(connection), line).add(counts);
         }
         let denials = match verdict {
             Verdict::DENY => &mut self.denied,
             Verdict::WOULD_DENY => &mut self.would_deny,
             _ => return,
         };
-        Attempt::of(line, &line.reason).count_in(denials, line);
-        let (reason, class) = (Name::new(&line.reason), Name::new(&line.class));
+        Attempt::of(line, connection, &connection.reason).count_in(denials, line);
+        let (reason, class) = (Name::new(&connection.reason), Name::optional(&connection.class));
         let example = self.causes.add((), Cause { verdict: verdict.name(), reason, class }, line);
         if example.example_workload.is_empty() {
-            example.example_workload = Name::new(&line.workload);
+            example.example_workload = Name::new(line.workload());
         }
     }
 
-    pub fn finish(self, log: Soundness, top: usize) -> Report {
+    pub fn finish(self, log: Completeness, top: usize) -> Report {
         let mut requests = self.requests.top(top);
-        for visit in
-            requests.rows.iter_mut().map(|row| &mut row.key).filter(|it| it.workload.is_empty())
+        for request in
+            requests.rows.iter_mut().map(|row| &mut row.key).filter(|key| key.workload.is_empty())
         {
-            if let Some(workload) = visit.instance.verbatim().and_then(|it| self.instances.get(it))
+            if let Some(workload) =
+                request.instance.verbatim().and_then(|id| self.instances.get(id))
             {
-                visit.workload = workload.clone();
+                request.workload = workload.clone();
             }
         }
         Report {
@@ -229,7 +241,7 @@ impl Summary {
             rebindings: self.incidents.finish(top),
             workloads: self.workloads.top(top),
             destinations: self.destinations.top(top),
-            // The rare ones matter most, and the kernel has only so many.
+            // Rare causes matter most, and there are few enough to list them all.
             causes: self.causes.top(top.max(64)),
             denied: self.denied.top(top),
             would_deny: self.would_deny.top(top),

@@ -6,13 +6,13 @@ use enforcer_common::Verdict;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::line::{Kind, Line};
+use super::line::Line;
 
 const MAX_BUCKETS: i64 = 24;
 /// In seconds. Each divides the next, so that buckets merge exactly. Past a day, they double.
 const WIDTHS: [i64; 13] = [1, 5, 10, 30, 60, 300, 600, 1800, 3600, 10_800, 21_600, 43_200, 86_400];
 
-/// Decisions, by what is known of them.
+/// Decisions by verdict, and those whose records were lost.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Counts {
     pub allow: u64,
@@ -23,12 +23,13 @@ pub struct Counts {
 
 impl Counts {
     pub fn of(line: &Line) -> Self {
-        let when = |holds| if holds { line.count } else { 0 };
+        let verdict = line.connection().map(|(_, verdict)| verdict);
+        let when = |holds| if holds { line.count() } else { 0 };
         Self {
-            allow: when(line.verdict() == Some(Verdict::ALLOW)),
-            deny: when(line.verdict() == Some(Verdict::DENY)),
-            would_deny: when(line.verdict() == Some(Verdict::WOULD_DENY)),
-            lost: when(line.kind == Kind::Lost),
+            allow: when(verdict == Some(Verdict::ALLOW)),
+            deny: when(verdict == Some(Verdict::DENY)),
+            would_deny: when(verdict == Some(Verdict::WOULD_DENY)),
+            lost: when(line.is_loss()),
         }
     }
 
@@ -53,7 +54,7 @@ pub struct Trend {
 #[derive(Serialize)]
 pub struct Series {
     pub bucket_seconds: i64,
-    /// With no holes: a quiet stretch shows as one.
+    /// Consecutive: a period with no records has a bucket of zeros.
     pub buckets: Vec<Bucket>,
 }
 
@@ -72,7 +73,8 @@ impl Trend {
     pub fn add(&mut self, time: Timestamp, counts: Counts) {
         self.buckets.entry(time.as_second().div_euclid(self.width)).or_default().add(counts);
         while self.ends().is_some_and(|(first, last)| last - first >= MAX_BUCKETS) {
-            let wider = WIDTHS.into_iter().find(|&it| it > self.width).unwrap_or(2 * self.width);
+            let wider =
+                WIDTHS.into_iter().find(|&width| width > self.width).unwrap_or(2 * self.width);
             for (index, counts) in std::mem::take(&mut self.buckets) {
                 self.buckets.entry(index.div_euclid(wider / self.width)).or_default().add(counts);
             }

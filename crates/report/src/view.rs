@@ -4,8 +4,8 @@ use std::fmt;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::counters::{Listing, Row};
 use super::summary::{Attempt, Report};
-use super::tally::{Listing, Row};
 use super::trend::{Bucket, Counts, Series};
 use super::words::{amount, moment, number, section};
 
@@ -115,10 +115,10 @@ impl Report {
         section("Requests to the broker", head, rows, self.requests.unshown)
     }
 
-    /// Only where the lists of denials are partial, since it repeats them otherwise.
+    /// Shown only if the lists of denials are cut short. Otherwise it would only repeat them.
     fn causes(&self) -> String {
         let is_partial =
-            [&self.denied, &self.would_deny].iter().any(|it| it.unshown > 0 || it.capped);
+            [&self.denied, &self.would_deny].iter().any(|list| list.unshown > 0 || list.capped);
         let rows = self.causes.rows.iter().filter(|_| is_partial);
         let rows = rows.map(|Row { key, value, count, .. }| {
             let [reason, class, workload] =
@@ -151,7 +151,9 @@ fn chart(Series { bucket_seconds, buckets }: &Series) -> String {
     if buckets.len() < 2 {
         return String::new();
     }
-    let peak = |column: usize| buckets.iter().map(|it| it.counts.each()[column]).max().unwrap_or(0);
+    let peak = |column: usize| {
+        buckets.iter().map(|bucket| bucket.counts.each()[column]).max().unwrap_or(0)
+    };
     let day = |bucket: &Bucket| bucket.start.as_second().div_euclid(86_400);
     let format = match bucket_seconds {
         ..60 => "%H:%M:%S",

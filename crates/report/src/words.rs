@@ -1,6 +1,7 @@
 //! How names, numbers, times and tables are written.
 
 use std::fmt;
+use std::ops::Deref;
 
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
@@ -16,6 +17,11 @@ pub struct Name(Box<str>);
 impl Name {
     pub fn new(text: &str) -> Self {
         Self::within(text, MAX_NAME_BYTES)
+    }
+
+    /// Empty for a field that the record lacks.
+    pub fn optional(text: &Option<impl Deref<Target = str>>) -> Self {
+        Self::new(text.as_deref().unwrap_or_default())
     }
 
     pub fn within(text: &str, bytes: usize) -> Self {

@@ -14,7 +14,7 @@ use super::workload::{Counts, Finding, Output, Workload};
 
 /// The most for all workloads together.
 pub(super) const TOTAL_BYTES: usize = 24 << 20;
-/// Making room visits every workload, so it frees enough for many packets.
+/// An eviction visits every workload, so each one frees enough memory for many packets.
 const RELIEVED_BYTES: usize = TOTAL_BYTES - TOTAL_BYTES / 16;
 
 #[derive(Default)]
@@ -45,7 +45,7 @@ impl Auditor {
         self.workloads.get(&event.workload)?.naming(event)
     }
 
-    /// What has waited long enough by `now`. `u64::MAX` gives all that is waiting.
+    /// Returns the findings whose wait is over by `now`. `u64::MAX` returns all of them.
     pub fn expire(&mut self, now: u64) -> Vec<Finding> {
         let mut findings = Vec::new();
         let mut output = Output { findings: &mut findings, counts: &mut self.counts };
@@ -60,7 +60,7 @@ impl Auditor {
         self.bytes = self.workloads.values().map(Workload::bytes).sum();
     }
 
-    /// Halves the largest workload of the largest anchor, again and again.
+    /// Halves the largest workload of the largest anchor, until there is enough room.
     fn make_room(&mut self, findings: &mut Vec<Finding>) {
         let mut members = HashMap::<u64, BinaryHeap<(usize, u64)>>::new();
         for (&id, workload) in &self.workloads {

@@ -18,7 +18,7 @@ use super::message::Message;
 use super::packet::Packet;
 use super::stream::Stream;
 
-/// After this, a query is reported as unanswered. It can still be answered for as long as it is kept.
+/// After this, a query is reported as unanswered. It can still be answered until it is evicted.
 pub const ANSWER_TIMEOUT: u64 = 10 * SECOND;
 /// How long a query that has had an answer stays open for another: glibc's longest timeout.
 const SECOND_ANSWER_TIMEOUT: u64 = 30 * SECOND;
@@ -106,7 +106,7 @@ impl Query {
     }
 }
 
-/// Keyed, so that a server cannot look for other questions with the same digest.
+/// The hash is keyed, so that a server cannot find other questions with the same digest.
 fn digest(message: &Message) -> u64 {
     static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     KEY.hash_one(&message.question_section)
@@ -130,7 +130,7 @@ impl Exchanges {
         messages
     }
 
-    /// Returns a query that had to make way, if there is something to report of it.
+    /// Returns the query that was evicted to make room, if it still needs a record.
     pub fn ask(
         &mut self,
         question: Question,
@@ -155,7 +155,9 @@ impl Exchanges {
     pub fn pair(&self, capture: &Capture, message: &Message, from: SocketAddr) -> Option<Pairing> {
         let went_there = |query: &Query| query.servers.contains(&from);
         let repeated = Question::of(capture, message);
-        if let Some(question) = repeated.filter(|it| self.queries.get(it).is_some_and(went_there)) {
+        if let Some(question) =
+            repeated.filter(|question| self.queries.get(question).is_some_and(went_there))
+        {
             return Some(Pairing { question, repeats_question: true });
         }
         let (question, _) = self.queries.iter().rfind(|(question, query)| {
@@ -211,7 +213,7 @@ impl Exchanges {
         self.query_bytes + self.stream_bytes + 256 * self.streams.len()
     }
 
-    /// One that has its record goes before one that is still waiting.
+    /// Evicts a query that already has its record in preference to one that is still waiting.
     pub fn evict_query(&mut self) -> Option<Expired> {
         let reported = self.queries.iter().find(|(_, query)| query.reported);
         let question = reported.or(self.queries.front())?.0.clone();
@@ -223,7 +225,7 @@ impl Exchanges {
     pub fn evict_stream(&mut self) {
         let bytes = self.streams.pop_front().map_or(0, |(_, stream)| stream.bytes());
         self.stream_bytes -= bytes;
-        // One with nothing half read has lost nothing. Most belong to closed connections.
+        // Dropping a stream with no partial message loses nothing. Most such streams are closed.
         self.evictions += u64::from(bytes > 0);
     }
 

@@ -80,7 +80,10 @@ impl History {
             return None;
         }
         let (now, expected) = (answer.time, is_internal_name);
-        let public = addresses.iter().find(|(_, class)| *class == Class::PUBLIC).map(|it| it.0);
+        let public = addresses
+            .iter()
+            .find(|(_, class)| *class == Class::PUBLIC)
+            .map(|&(address, _)| address);
         let prohibited = addresses.iter().find(|(_, class)| *class != Class::PUBLIC);
         let family = match query_type {
             RecordType::A => 0,
@@ -124,7 +127,7 @@ impl History {
             self.bytes += ENTRY_BYTES + name.len();
             let resolved = Resolved { name, pid: answer.pid, time: now, suspect };
             let replaced = self.addresses.insert(address.to_canonical(), resolved);
-            self.bytes -= replaced.map_or(0, |it| ENTRY_BYTES + it.name.len());
+            self.bytes -= replaced.map_or(0, |old| ENTRY_BYTES + old.name.len());
         }
         alarm
     }
@@ -142,7 +145,7 @@ impl History {
             return None;
         }
         let in_incident =
-            self.names.get(&resolved.name).is_some_and(|it| it.is_suspect(event.time));
+            self.names.get(&resolved.name).is_some_and(|name| name.is_suspect(event.time));
         Some(Naming {
             name: Arc::clone(&resolved.name),
             rebinding: resolved.suspect || in_incident,

@@ -13,7 +13,7 @@ use super::name::{self, Dialect};
 
 const HEADER_BYTES: usize = 12;
 const MAX_CNAMES: usize = 32;
-/// The aliases among which a chain is sought. Spelling out every name of a long answer is slow.
+/// How many aliases are searched for a chain. Decoding every name of a long answer is slow.
 const MAX_ALIASES: usize = 4 * MAX_CNAMES;
 
 const RESPONSE: u16 = 0x8000;
@@ -33,12 +33,12 @@ pub struct Message {
     pub rcode: u16,
     /// Whether its questions and answers can all be read.
     pub is_whole: bool,
-    /// Whether its flags and code end a look-up, where others make a client wait or ask again.
+    /// Whether a client ends its look-up on these flags and this code, and does not wait or retry.
     pub is_final: bool,
     pub has_additional_records: bool,
     /// The aliases that lead on from the name, in order.
     pub cnames: Vec<String>,
-    /// Each address, with how long the whole way to it may be cached.
+    /// Each address, with the least time to live of its own record and its aliases'.
     pub addresses: Vec<(IpAddr, u32)>,
 }
 

@@ -45,7 +45,9 @@ impl Stream {
             let kept = self.early.entry(self.received + ahead.unsigned_abs()).or_default();
             kept.extend_from_slice(payload.get(kept.len()..).unwrap_or_default());
         }
-        while let Some(first) = self.early.first_entry().filter(|it| *it.key() <= self.received) {
+        while let Some(first) =
+            self.early.first_entry().filter(|segment| *segment.key() <= self.received)
+        {
             let (place, payload) = first.remove_entry();
             self.append(self.received - place, &payload);
         }
@@ -53,7 +55,8 @@ impl Stream {
     }
 
     pub fn bytes(&self) -> usize {
-        self.unread.capacity() + self.early.values().map(|it| 64 + it.capacity()).sum::<usize>()
+        self.unread.capacity()
+            + self.early.values().map(|segment| 64 + segment.capacity()).sum::<usize>()
     }
 
     fn append(&mut self, already_seen: u64, payload: &[u8]) {

@@ -64,7 +64,10 @@ fn message(name: &str, answer: Option<&[[u8; 4]]>) -> Vec<u8> {
 }
 
 fn framed(messages: &[Vec<u8>]) -> Vec<u8> {
-    messages.iter().flat_map(|it| [&(it.len() as u16).to_be_bytes()[..], it].concat()).collect()
+    messages
+        .iter()
+        .flat_map(|message| [&(message.len() as u16).to_be_bytes()[..], message].concat())
+        .collect()
 }
 
 /// A UDP packet, or with a segment, a TCP one.
@@ -72,7 +75,7 @@ fn packet(outgoing: bool, tcp: Option<Segment>, payload: &[u8]) -> Vec<u8> {
     let (from, to) =
         if outgoing { ((CLIENT, 9), (SERVER, 53)) } else { ((SERVER, 53), (CLIENT, 9)) };
     let (ip, mut bytes) = (PacketBuilder::ipv4(from.0, to.0, 64), Vec::new());
-    match tcp.map(|it| (it.opens, it.sequence)) {
+    match tcp.map(|segment| (segment.opens, segment.sequence)) {
         None => ip.udp(from.1, to.1).write(&mut bytes, payload),
         Some((true, at)) => ip.tcp(from.1, to.1, at, 1).syn().write(&mut bytes, payload),
         Some((false, at)) => ip.tcp(from.1, to.1, at, 1).write(&mut bytes, payload),
@@ -87,12 +90,13 @@ fn scrambled<'a>(
     start: u32,
     cuts: &[(Index, u8, u16)],
 ) -> Vec<(Segment, &'a [u8])> {
-    let mut starts: Vec<_> = cuts.iter().map(|it| (it.0.index(stream.len()), it.1, it.2)).collect();
+    let mut starts: Vec<_> =
+        cuts.iter().map(|cut| (cut.0.index(stream.len()), cut.1, cut.2)).collect();
     starts.push((0, 0, 1 << 15));
     starts.sort_unstable();
-    let ends = starts.iter().skip(1).map(|it| it.0).chain([stream.len()]);
+    let ends = starts.iter().skip(1).map(|start| start.0).chain([stream.len()]);
     let mut pieces: Vec<_> = starts.iter().zip(ends).collect();
-    pieces.sort_by_key(|(it, _)| it.2);
+    pieces.sort_by_key(|(start, _)| start.2);
     let segment = |(&(from, overlap, _), to): (&(usize, u8, u16), usize)| {
         let sequence = start.wrapping_add(1 + from as u32);
         (
@@ -140,12 +144,14 @@ impl Bench {
     fn name_of(&self, workload: u64, address: [u8; 4]) -> Option<String> {
         let destination = Destination::of((address, 80).into(), UDP);
         let event = Event { workload, destination, ..Event::zeroed() };
-        self.auditor.naming(&event).map(|it| it.name.to_string())
+        self.auditor.naming(&event).map(|naming| naming.name.to_string())
     }
 }
 
 fn kinds(findings: &[Finding]) -> Vec<RebindingKind> {
-    let kind = |it: &Finding| if let Finding::Alarm(alarm) = it { Some(alarm.kind) } else { None };
+    let kind = |finding: &Finding| {
+        if let Finding::Alarm(alarm) = finding { Some(alarm.kind) } else { None }
+    };
     findings.iter().filter_map(kind).collect()
 }
 
@@ -166,7 +172,7 @@ proptest! {
     ) {
         let (bytes, mut stream) = (framed(&messages), Stream::default());
         let segments = scrambled(&bytes, start, &cuts);
-        let got: Vec<_> = segments.into_iter().flat_map(|(it, payload)| stream.add(it, payload)).collect();
+        let got: Vec<_> = segments.into_iter().flat_map(|(segment, payload)| stream.add(segment, payload)).collect();
         prop_assert_eq!(got, messages);
         prop_assert_eq!(stream.bytes(), 0);
     }
@@ -200,7 +206,7 @@ proptest! {
             for (at, byte) in changes {
                 *at.get_mut(&mut bytes) = byte;
             }
-            bytes.truncate(length.map_or(usize::MAX, |it| it.index(bytes.len())));
+            bytes.truncate(length.map_or(usize::MAX, |length| length.index(bytes.len())));
             bench.see(2, outgoing, &bytes);
         }
         bench.auditor.expire(u64::MAX);
@@ -215,7 +221,8 @@ proptest! {
 fn one_incident_gives_one_alarm_and_a_later_one_gives_another() {
     let mut bench = Bench::new();
     let answers = [PUBLIC, PRIVATE, PUBLIC, PRIVATE, [127, 0, 0, 1]];
-    let alarms: Vec<_> = answers.iter().flat_map(|it| bench.alarms("a.test", &[*it])).collect();
+    let alarms: Vec<_> =
+        answers.iter().flat_map(|answer| bench.alarms("a.test", &[*answer])).collect();
     assert_eq!(alarms, [RebindingKind::Flip]);
     bench.now += 600 * SECOND;
     assert_eq!(bench.alarms("a.test", &[PRIVATE]), [RebindingKind::Flip]);

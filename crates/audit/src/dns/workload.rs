@@ -159,7 +159,10 @@ impl Workload {
     ) {
         let alarm = self.history.learn(answer, (name, *query_type), addresses, is_internal_name);
         self.trim_history(HISTORY_BYTES, output);
-        let public = addresses.iter().find(|(_, class)| *class == Class::PUBLIC).map(|it| it.0);
+        let public = addresses
+            .iter()
+            .find(|(_, class)| *class == Class::PUBLIC)
+            .map(|&(address, _)| address);
         let mixed = self.held.extract_if(.., |held| public.is_some() && held.name == *name);
         let upgrade =
             |held| Finding::Alarm(Alarm { kind: RebindingKind::Mixed, previous: public, ..held });
@@ -196,7 +199,7 @@ impl Workload {
         output.findings.extend(self.held.extract_if(.., is_due).map(Finding::Alarm));
     }
 
-    /// Gives up at least half of all that it holds, oldest first. Nothing goes unreported.
+    /// Evicts at least half of the state, oldest first. Whatever was waiting is reported now.
     pub fn halve(&mut self, output: &mut Output<'_>) {
         let (history, exchanges) = (self.history.bytes() / 2, self.exchanges.bytes() / 2);
         while self.exchanges.bytes() > exchanges {

@@ -1,17 +1,18 @@
 //! A record as log systems want it: named fields, a severity, and one line for a person.
 //!
-//! All three come from the serialized record, so a new field or type needs nothing here.
+//! The fields come from the serialized record, so a new field needs nothing here.
 
 use std::fmt::Write;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use enforcer_common::Verdict;
 use serde_json::{Map, Value};
 
 use linux::text::printable;
-use records::Record;
+use records::{Body, Code, Connection, PolicyEvent, Record};
 
-/// What the line leaves to the fields.
-const UNSPOKEN: [&str; 7] = ["time", "seq", "host", "type", "event", "instance", "hash"];
+/// The fields that the line for a person does not list as `name=value`.
+const UNLISTED: [&str; 7] = ["time", "seq", "host", "type", "event", "instance", "hash"];
 
 /// The numbers are syslog's.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -22,65 +23,80 @@ pub enum Severity {
     Info = 6,
 }
 
-pub struct Fields(pub Map<String, Value>);
+impl Severity {
+    fn of(body: &Body) -> Self {
+        use PolicyEvent::{Detached, ProofFailed, Quarantined, Refused, Repaired, Uncovered};
+        match body {
+            Body::Connection(connection) => Self::of_verdict(&connection.verdict),
+            Body::Request(request) => Self::of_verdict(&request.decision.verdict),
+            Body::Dns(_) => Self::Info,
+            Body::Rebinding(_) | Body::Lost(_) => Self::Warning,
+            Body::Policy(change) => match change.event.known() {
+                Some(Refused | Uncovered | ProofFailed) => Self::Error,
+                Some(Repaired | Quarantined | Detached) => Self::Warning,
+                _ => Self::Notice,
+            },
+        }
+    }
+
+    fn of_verdict(verdict: &Code<Verdict>) -> Self {
+        match verdict.known() {
+            Some(Verdict::DENY) => Self::Warning,
+            Some(Verdict::WOULD_DENY) => Self::Notice,
+            _ => Self::Info,
+        }
+    }
+}
+
+pub struct Fields {
+    pub values: Map<String, Value>,
+    pub severity: Severity,
+    /// One printable line for a person.
+    pub line: String,
+}
 
 impl Fields {
     pub fn of(record: &Record<'_>) -> Result<Self> {
         match serde_json::to_value(record)? {
-            Value::Object(fields) => Ok(Self(fields)),
-            _ => anyhow::bail!("a record is not an object"),
+            Value::Object(values) => Ok(Self::new(record.body, values)),
+            _ => bail!("a record is not an object"),
         }
     }
 
-    /// Empty if there is no such text.
-    pub fn text(&self, name: &str) -> &str {
-        self.0.get(name).and_then(Value::as_str).unwrap_or_default()
-    }
-
-    pub fn severity(&self) -> Severity {
-        match (self.text("type"), self.text("verdict"), self.text("event")) {
-            (_, _, "refused" | "uncovered" | "proof_failed") => Severity::Error,
-            (_, _, "repaired" | "quarantined" | "detached")
-            | (_, "deny", _)
-            | ("lost" | "rebinding", _, _) => Severity::Warning,
-            (_, "would_deny", _) | ("policy", _, _) => Severity::Notice,
-            _ => Severity::Info,
-        }
-    }
-
-    /// One printable line.
-    pub fn line(&self) -> String {
-        let line = if self.text("type") == "connection" { self.sentence() } else { self.listing() };
-        printable(&line).into_owned()
-    }
-
-    fn sentence(&self) -> String {
-        let text = |name| self.text(name);
-        let number = |name| self.0.get(name).and_then(Value::as_u64);
-        let target = match (text("address"), number("port")) {
-            (_, None) => "socket".to_owned(),
-            (address, Some(port)) if address.contains(':') => format!("to [{address}]:{port}"),
-            (address, Some(port)) => format!("to {address}:{port}"),
+    fn new(body: &Body, values: Map<String, Value>) -> Self {
+        let line = match body {
+            Body::Connection(connection) => sentence(connection),
+            _ => listing(&values),
         };
-        let mut line =
-            format!("{} {} {target} ({})", text("verdict"), text("protocol"), text("reason"));
-        if let Some(pid) = number("pid") {
-            let _ = write!(line, " from {}[{pid}]", text("comm"));
-        }
-        let _ = write!(line, " in {}", text("workload"));
-        if let Some(count @ 2..) = number("count") {
-            let _ = write!(line, ", {count} times");
-        }
-        line
+        Self { values, severity: Severity::of(body), line: printable(&line).into_owned() }
     }
 
-    fn listing(&self) -> String {
-        let mut line = [self.text("type"), self.text("event")].join(" ").trim_end().to_owned();
-        for (name, value) in self.0.iter().filter(|(name, _)| !UNSPOKEN.contains(&name.as_str())) {
-            let _ = write!(line, " {name}={value}");
-        }
-        line
+    pub fn record_type(&self) -> &str {
+        self.values.get("type").and_then(Value::as_str).unwrap_or_default()
     }
+}
+
+fn sentence(connection: &Connection) -> String {
+    let Connection { verdict, protocol, reason, count, origin, .. } = connection;
+    let target = connection.target().map_or("socket".into(), |target| format!("to {target}"));
+    let mut line = format!("{verdict} {protocol} {target} ({reason})");
+    if let (Some(comm), Some(pid)) = (&connection.comm, connection.pid) {
+        let _ = write!(line, " from {comm}[{pid}]");
+    }
+    let _ = write!(line, " in {}", origin.workload);
+    if *count > 1 {
+        let _ = write!(line, ", {count} times");
+    }
+    line
+}
+
+fn listing(values: &Map<String, Value>) -> String {
+    let heading = ["type", "event"].iter().filter_map(|&name| values.get(name)?.as_str());
+    let mut line = heading.collect::<Vec<_>>().join(" ");
+    for (name, value) in values.iter().filter(|(name, _)| !UNLISTED.contains(&name.as_str())) {
+        let _ = write!(line, " {name}={value}");
+    }
+    line
 }
 
 #[cfg(test)]
@@ -90,7 +106,8 @@ pub(super) mod tests {
     use super::*;
 
     pub fn fields(record: Value) -> Fields {
-        Fields(serde_json::from_value(record).expect("an object"))
+        let body = serde_json::from_value(record.clone()).expect("a record");
+        Fields::new(&body, serde_json::from_value(record).expect("an object"))
     }
 
     #[test]
@@ -102,13 +119,13 @@ pub(super) mod tests {
         }));
         let line =
             r"would_deny tcp to [2001:db8::1]:443 (not_allowed) from a\nb[7] in /agents/a, 3 times";
-        assert_eq!((denial.line().as_str(), denial.severity()), (line, Severity::Notice));
+        assert_eq!((denial.line.as_str(), denial.severity), (line, Severity::Notice));
     }
 
     #[test]
-    fn a_type_that_is_not_known_here_is_listed() {
-        let novel = fields(json!({ "type": "novel", "seq": 1, "names": ["a\u{9b}"] }));
-        assert_eq!(novel.line(), r#"novel names=["a\u{9b}"]"#);
-        assert_eq!(novel.severity(), Severity::Info);
+    fn a_field_that_is_not_known_here_is_listed() {
+        let novel = fields(json!({ "type": "dns", "seq": 1, "names": ["a\u{9b}"] }));
+        assert_eq!(novel.line, r#"dns names=["a\u{9b}"]"#);
+        assert_eq!(novel.severity, Severity::Info);
     }
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use rustix::fs::OFlags;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 
 use super::{Sink, SinkKind};
@@ -20,7 +20,7 @@ use linux::descriptor::{await_writable, reopen};
 use linux::log_file::Target;
 use linux::text::is_printable;
 use loader::SinkCursor;
-use records::Record;
+use records::{Record, StoredRecord};
 
 /// One write is at most this much, or one line, so that is how far back recovery needs to look.
 const MAX_WRITE_BYTES: usize = 256 << 10;
@@ -171,13 +171,6 @@ impl Sink for LogFile {
     }
 
     fn written_after(&mut self, after: u64) -> Option<SinkCursor> {
-        #[derive(Deserialize)]
-        struct Line {
-            seq: u64,
-            r#type: String,
-            #[serde(default)]
-            count: u64,
-        }
         let tail = self.tail().ok()?;
         let unfinished = last_line(&tail);
         // Only what we began may be cut off. Anything else just gets its newline.
@@ -191,12 +184,12 @@ impl Sink for LogFile {
             return None;
         }
         let lines = tail[..tail.len() - unfinished.len()].rsplit(|&byte| byte == b'\n');
-        let mut lines =
-            lines.filter_map(|line| serde_json::from_slice::<Line>(line).ok()).peekable();
-        let seq = lines.peek()?.seq;
-        let counted = |line: &Line| matches!(&*line.r#type, "connection" | "lost");
-        let decisions =
-            lines.take_while(|it| it.seq > after).filter(counted).map(|it| it.count).sum();
+        let parse = |line| StoredRecord::parse(str::from_utf8(line).ok()?).ok();
+        let numbered = |record: StoredRecord| Some((record.seq?, record.body));
+        let mut records = lines.filter_map(parse).filter_map(numbered).peekable();
+        let seq = records.peek()?.0;
+        let newer = records.take_while(|(seq, _)| *seq > after).filter_map(|(_, body)| body);
+        let decisions = newer.map(|body| body.decisions()).sum();
         Some(SinkCursor { seq, decisions })
     }
 

@@ -54,7 +54,7 @@ impl Sink for Journald {
         SinkKind::Journald
     }
 
-    /// One at a time, so that the pinned account is never more than a record behind the journal.
+    /// Sends one record at a time, so that the pinned cursor is at most one behind the journal.
     fn write(&mut self, records: &[Record<'_>]) -> Result<usize> {
         self.send(&Fields::of(records.first().context("there is no record to send")?)?)?;
         Ok(1)
@@ -63,11 +63,11 @@ impl Sink for Journald {
 
 fn encode(fields: &Fields) -> Vec<u8> {
     let mut entry = Vec::new();
-    put(&mut entry, "MESSAGE", &fields.line());
-    put(&mut entry, "PRIORITY", &(fields.severity() as u8).to_string());
+    put(&mut entry, "MESSAGE", &fields.line);
+    put(&mut entry, "PRIORITY", &(fields.severity as u8).to_string());
     put(&mut entry, "SYSLOG_IDENTIFIER", "enforcer");
     let legal = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' };
-    for (name, value) in &fields.0 {
+    for (name, value) in &fields.values {
         let name = "ENFORCER_".chars().chain(name.chars().map(legal));
         let name: String = name.take(MAX_NAME_BYTES).collect();
         match value {

@@ -93,8 +93,8 @@ impl Sink for Otlp {
 
     fn write(&mut self, records: &[Record<'_>]) -> Result<usize> {
         ensure!(Instant::now() >= self.quiet_until, "the receiver has asked for a pause");
-        // `lost` records travel apart. Being heavy, they would be taken for the rejected part of any
-        // batch, and be counted again.
+        // `lost` records go in batches of their own. A partial rejection is charged to the records
+        // with the highest counts, which in a mixed batch would declare the same losses twice.
         let is_loss = |record: &Record<'_>| matches!(record.body, Body::Lost(_));
         let alike = records.chunk_by(|a, b| is_loss(a) == is_loss(b)).next().unwrap_or_default();
         let (offered, receiver) = (alike.len().min(self.batch), self.endpoint.origin());
@@ -115,7 +115,7 @@ impl Sink for Otlp {
                 return self.write(records);
             }
             429 | 502 | 503 | 504 => {
-                let asked = answer.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok());
+                let asked = answer.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
                 let pause = asked.and_then(|text| pause(text, Timestamp::now()));
                 self.quiet_until = Instant::now() + pause.unwrap_or_default();
                 bail!("{receiver} answered {status}");
@@ -160,7 +160,7 @@ mod tests {
 
     #[test]
     fn a_pause_is_seconds_or_a_date_and_has_a_limit() {
-        let seconds = |text| pause(text, Timestamp::UNIX_EPOCH).map(|it| it.as_secs());
+        let seconds = |text| pause(text, Timestamp::UNIX_EPOCH).map(|pause| pause.as_secs());
         assert_eq!(seconds("7"), Some(7));
         assert_eq!(seconds("Thu, 01 Jan 1970 00:00:30 GMT"), Some(30));
         assert_eq!(seconds("18446744073709551615"), Some(300));

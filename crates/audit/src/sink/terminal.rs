@@ -1,13 +1,15 @@
 //! Tells the person at the terminal about each denial of `run`, in one line with a hint.
 
 use std::collections::HashSet;
-use std::net::SocketAddr;
 
 use anyhow::Result;
+use enforcer_common::{Class, Reason, Verdict};
 
 use super::{Sink, SinkKind};
 use linux::text::printable;
-use records::{Body, Connection, Rebinding, Record};
+use records::{
+    Body, Code, Connection, Decision, Protocol, Rebinding, RebindingKind, Record, RequestReason,
+};
 use tracing::info;
 
 /// A scan must not bury the command's own output.
@@ -28,9 +30,11 @@ impl Sink for Terminal {
     fn write(&mut self, records: &[Record<'_>]) -> Result<usize> {
         for record in records {
             let line = match record.body {
-                Body::Connection(it) if it.verdict.name() != "allow" => self.line(it),
-                Body::Rebinding(it) => self.alarm(it),
-                Body::Request(it) if it.is_denial() => self.refusal(&it.decision),
+                Body::Connection(connection) if connection.verdict != Verdict::ALLOW => {
+                    self.line(connection)
+                }
+                Body::Rebinding(alarm) => self.alarm(alarm),
+                Body::Request(request) if request.is_denial() => self.refusal(&request.decision),
                 _ => None,
             };
             line.inspect(|line| info!("{line}"));
@@ -47,9 +51,11 @@ impl Sink for Terminal {
 
 impl Terminal {
     fn alarm(&mut self, alarm: &Rebinding) -> Option<String> {
-        let Rebinding { name, address, class, .. } = alarm;
-        let how = match (alarm.kind.name(), alarm.previous) {
-            ("flip", Some(previous)) => format!("was {previous} (public), and is now"),
+        let (Rebinding { name, class, .. }, address) = (alarm, alarm.address?);
+        let how = match (alarm.kind.known(), alarm.previous) {
+            (Some(RebindingKind::Flip), Some(previous)) => {
+                format!("was {previous} (public), and is now")
+            }
             (_, Some(previous)) => format!("is both {previous} (public) and"),
             _ => "is not in `internal_domains`, but is".into(),
         };
@@ -57,7 +63,8 @@ impl Terminal {
         (self.shown.len() < MAX_LINES && self.shown.insert(line.clone())).then_some(line)
     }
 
-    fn refusal(&mut self, refused: &records::Decision) -> Option<String> {
+    fn refusal(&mut self, refused: &Decision) -> Option<String> {
+        use RequestReason::{HostNotAllowed, PlainHttp, PortNotAllowed};
         let cause = refused.message.as_deref().unwrap_or(&refused.reason);
         let mut line = format!(
             "the broker refused {} {}: {cause}",
@@ -65,7 +72,7 @@ impl Terminal {
             refused.name.as_deref().unwrap_or("a call")
         );
         if let (Some(name), Some(port)) = (&refused.name, refused.port)
-            && ["host_not_allowed", "port_not_allowed", "plain_http"].contains(&&*refused.reason)
+            && matches!(refused.reason.known(), Some(HostNotAllowed | PortNotAllowed | PlainHttp))
         {
             line += &match port {
                 443 => format!("; hint: --allow-host {name} opens it"),
@@ -79,8 +86,7 @@ impl Terminal {
     }
 
     fn line(&mut self, denial: &Connection) -> Option<String> {
-        let target = denial.address.zip(denial.port).map(SocketAddr::from);
-        let what = match target {
+        let what = match denial.target() {
             Some(target) => format!("{} to {target}", denial.protocol),
             None => format!("a socket of type {}", denial.protocol),
         };
@@ -89,45 +95,52 @@ impl Terminal {
             return None;
         }
         self.unshown += denial.count - 1;
-        let verb = if denial.verdict.name() == "deny" { "denied" } else { "would deny" };
+        let verb = if denial.verdict == Verdict::DENY { "denied" } else { "would deny" };
         let name = denial.name.as_deref().map(printable);
-        let about: Vec<_> =
-            denial.class.iter().map(records::Code::name).chain(name.as_deref()).collect();
+        let about: Vec<_> = denial.class.iter().map(Code::as_str).chain(name.as_deref()).collect();
         let class =
             if about.is_empty() { String::new() } else { format!(" ({})", about.join(", ")) };
-        let who = denial.process.as_ref();
-        let who = who.map(|it| format!(" from {}[{}]", printable(&it.comm), it.pid));
-        let (who, hint) = (who.unwrap_or_default(), hint(denial, target));
+        let who = denial.comm.as_deref().zip(denial.pid);
+        let who = who.map(|(comm, pid)| format!(" from {}[{pid}]", printable(comm)));
+        let (who, hint) = (who.unwrap_or_default(), hint(denial));
         Some(format!("{verb} {what}{class}{who}; hint: {hint}"))
     }
 }
 
-fn hint(denial: &Connection, target: Option<SocketAddr>) -> String {
-    let Some(target) = target.filter(|_| denial.reason.name() != "socket_type") else {
+fn hint(denial: &Connection) -> String {
+    let Some(target) = denial.target().filter(|_| denial.reason != Reason::SOCKET_TYPE) else {
         return "only TCP and UDP sockets can be used".into();
     };
-    let udp = if denial.protocol.name() == "udp" { "/udp" } else { "" };
-    match (denial.reason.name(), denial.class.as_ref().map_or("", records::Code::name)) {
-        ("quarantine", _) => "this run is quarantined; `enforcer release` lets it back".into(),
-        ("deny_rule", _) => {
+    let udp = if denial.protocol == Protocol::Udp { "/udp" } else { "" };
+    match (denial.reason.known(), denial.known_class()) {
+        (Some(Reason::QUARANTINE), _) => {
+            "this run is quarantined; `enforcer release` lets it back".into()
+        }
+        (Some(Reason::DENY_RULE), _) => {
             format!("the policy's `deny` has {}", denial.rule.as_deref().unwrap_or("it"))
         }
-        ("ip_options", _) => "packets with IP options or routing headers are dropped".into(),
-        ("no_policy", _) => "the policy's table is missing from the kernel".into(),
+        (Some(Reason::IP_OPTIONS), _) => {
+            "packets with IP options or routing headers are dropped".into()
+        }
+        (Some(Reason::NO_POLICY), _) => "the policy's table is missing from the kernel".into(),
         _ if denial.rebinding.is_some() => {
             "a name led here from outside, as in DNS rebinding".into()
         }
-        (_, "unspecified") => "this address never opens; connect to 127.0.0.1 or ::1".into(),
+        (_, Some(Class::UNSPECIFIED)) => {
+            "this address never opens; connect to 127.0.0.1 or ::1".into()
+        }
         // The C library does this to sort the addresses of a name, and sends nothing.
         _ if target.port() == 0 => "only a route check, which programs do without".into(),
         _ if target.port() == 53 => {
             format!("let the broker look names up, or add --resolver {}", target.ip())
         }
-        (_, "metadata") => "this is a cloud metadata service, which hands out credentials".into(),
-        (_, "loopback") => {
+        (_, Some(Class::METADATA)) => {
+            "this is a cloud metadata service, which hands out credentials".into()
+        }
+        (_, Some(Class::LOOPBACK)) => {
             format!("add --own-loopback for its own servers, or --allow {target}{udp}")
         }
-        (_, "public") => format!("go through the broker, or add --allow {target}{udp}"),
+        (_, Some(Class::PUBLIC)) => format!("go through the broker, or add --allow {target}{udp}"),
         _ => format!("this address is internal; --allow {target}{udp} opens it"),
     }
 }

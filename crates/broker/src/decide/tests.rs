@@ -3,7 +3,7 @@ use super::*;
 fn outcome(rules: &[Rule], method: Option<Method>, url: &str) -> String {
     match parse(url, None).and_then(|url| decide(rules, method.as_ref(), &url)) {
         Ok(target) => target.authority(),
-        Err(refusal) => refusal.reason.name(),
+        Err(refusal) => refusal.reason.name().into(),
     }
 }
 

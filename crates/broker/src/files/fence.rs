@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use regex::bytes::RegexSet;
 
-use crate::refusal::{Reason, Refusal};
+use crate::refusal::{Reason, ReasonExt, Refusal};
 
 pub struct Fence {
     folders: Vec<Folder>,

@@ -53,12 +53,12 @@ pub fn select(workloads: &[Name]) -> Selection<'_> {
     }
     let paths = &mut selection.paths;
     // A process in the parent itself makes a workload of it.
-    parents.extend(paths.iter().map(|path| parent(path)).filter(|it| paths.contains(it)));
+    parents.extend(paths.iter().map(|path| parent(path)).filter(|parent| paths.contains(parent)));
     paths.retain(|path| !parents.contains(parent(path)));
     paths.extend(&parents);
     selection.children = !parents.is_empty() && *paths == parents;
-    let first = paths.first().map(|path| parent(path)).filter(|it| is_literal(it));
+    let first = paths.first().map(|path| parent(path)).filter(|parent| is_literal(parent));
     selection.likely_parent =
-        first.filter(|&first| parents.is_empty() && paths.iter().all(|it| parent(it) == first));
+        first.filter(|&first| parents.is_empty() && paths.iter().all(|path| parent(path) == first));
     selection
 }

@@ -8,16 +8,21 @@ use std::net::IpAddr;
 
 use enforcer_common::Verdict;
 use policy::{Hosts, Site};
+use records::{RequestReason, Via};
 use toml_writer::ToTomlValue;
 
 use super::write::MAX_COMMENTED;
+use crate::counters::Row;
 use crate::line::Line;
-use crate::tally::Row;
 use crate::words::{Name, amount};
 
 /// The refusals that another entry would have prevented.
-const FOR_WANT_OF_A_RULE: [&str; 4] =
-    ["host_not_allowed", "port_not_allowed", "plain_http", "scheme"];
+const FIXED_BY_A_RULE: [RequestReason; 4] = [
+    RequestReason::HostNotAllowed,
+    RequestReason::PortNotAllowed,
+    RequestReason::PlainHttp,
+    RequestReason::Scheme,
+];
 
 #[derive(Clone, Copy, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum Outcome {
@@ -28,31 +33,33 @@ pub enum Outcome {
 }
 
 #[derive(Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct Visit {
+pub struct BrokerRequest {
     pub profile: Name,
     pub outcome: Outcome,
     /// As `allow_hosts` takes it.
     site: String,
 }
 
-impl Visit {
+impl BrokerRequest {
     /// `None` unless the record is of a request for a well-formed host.
     pub fn of(line: &Line) -> Option<Self> {
-        let (verdict, port) = (line.request_verdict()?, line.port.filter(|&port| port != 0)?);
-        let plain = match (&*line.via, &*line.method, port) {
-            ("proxy", "CONNECT", _) | ("proxy" | "fetch", _, 443) => Some(false),
-            ("proxy", ..) | ("fetch", _, 80) => Some(true),
-            ("fetch", ..) => None,
+        let request = line.request()?;
+        let (verdict, port) = (request.verdict.known()?, request.port.filter(|&port| port != 0)?);
+        let plain = match (request.via.known()?, &*request.method, port) {
+            (Via::Proxy, "CONNECT", _) | (Via::Proxy | Via::Fetch, _, 443) => Some(false),
+            (Via::Proxy, ..) | (Via::Fetch, _, 80) => Some(true),
+            (Via::Fetch, ..) => None,
             _ => return None,
         };
         let outcome = match (verdict, plain) {
             (Verdict::ALLOW, Some(_)) => Outcome::Allowed,
             (Verdict::ALLOW, None) => Outcome::SchemeUnknown,
-            _ if FOR_WANT_OF_A_RULE.contains(&&*line.reason) => Outcome::Refused,
+            _ if FIXED_BY_A_RULE.contains(&request.reason.known()?) => Outcome::Refused,
             _ => return None,
         };
-        let site = Site { hosts: host(&line.name)?, port, plain: plain.unwrap_or(false) };
-        Some(Self { profile: Name::new(&line.profile), outcome, site: site.to_string() })
+        let site =
+            Site { hosts: host(request.name.as_ref()?)?, port, plain: plain.unwrap_or(false) };
+        Some(Self { profile: Name::new(line.profile()), outcome, site: site.to_string() })
     }
 }
 
@@ -66,10 +73,10 @@ fn host(text: &str) -> Option<Hosts> {
     address.ok().map(Hosts::Address).or_else(name)
 }
 
-/// `visits` are the busiest first.
-pub fn write(out: &mut String, visits: &[Row<Visit>]) -> fmt::Result {
-    let having = |outcome| visits.iter().filter(move |row| row.key.outcome == outcome);
-    let entry = |row: &Row<Visit>| {
+/// `requests` are the busiest first.
+pub fn write(out: &mut String, requests: &[Row<BrokerRequest>]) -> fmt::Result {
+    let having = |outcome| requests.iter().filter(move |row| row.key.outcome == outcome);
+    let entry = |row: &Row<BrokerRequest>| {
         format!("{}, # {}", row.key.site.to_toml_value(), amount(row.count, "request"))
     };
     let allowed: BTreeSet<_> = having(Outcome::Allowed).map(|row| &row.key.site).collect();

@@ -18,11 +18,11 @@ use anyhow::{Result, anyhow, ensure};
 use enforcer_common::{Class, Reason, TCP, Verdict};
 use policy::{Classifier, Policy};
 
-use self::hosts::{Outcome, Visit};
+use self::hosts::{BrokerRequest, Outcome};
 use self::runs::{MAX_RUNS, RunId, Runs};
-use super::line::{Kind, Line};
-use super::soundness::Soundness;
-use super::tally::{Row, Tally};
+use super::completeness::Completeness;
+use super::counters::{Counters, Row};
+use super::line::Line;
 use super::words::{Name, amount};
 
 /// These keep the result within a policy's own limits.
@@ -33,9 +33,9 @@ const MAX_PROFILES: usize = 1024;
 /// A DNS name at its longest.
 const MAX_COMMENT_BYTES: usize = 253;
 
-/// What becomes of a destination.
+/// How the suggestion lists a destination.
 #[derive(Clone, Copy, Eq, Hash, Ord, PartialEq, PartialOrd)]
-enum Standing {
+enum Treatment {
     Broker,
     Resolver,
     Open,
@@ -48,10 +48,10 @@ enum Standing {
 #[derive(Eq, Hash, Ord, PartialEq, PartialOrd)]
 struct Use {
     profile: Name,
-    standing: Standing,
+    treatment: Treatment,
     target: SocketAddr,
     protocol: u8,
-    /// Set if only the rest of its run can show whether the command needs it.
+    /// The run, if it takes the rest of its records to tell the command's traffic from the broker's.
     pending: Option<RunId>,
 }
 
@@ -61,40 +61,45 @@ struct Detail {
     public: bool,
 }
 
-/// What was seen that has no destination to list.
+/// Activity that has no destination to list.
 #[derive(Default)]
-struct Habits {
+struct Activity {
     own_loopback: bool,
     inbound: bool,
     /// Attempts that no policy can allow.
-    hopeless: u64,
+    unallowable: u64,
 }
 
-/// One recorded profile.
 #[derive(Default)]
-struct Seen {
+struct RecordedProfile {
     under_run: bool,
     outside_run: bool,
-    habits: Habits,
+    activity: Activity,
     uses: Vec<Row<Use, Detail>>,
-    visits: Vec<Row<Visit>>,
+    requests: Vec<Row<BrokerRequest>>,
     workloads: Vec<Name>,
 }
 
 pub struct Traffic {
     classes: Classifier,
-    profiles: BTreeMap<Name, Seen>,
+    profiles: BTreeMap<Name, RecordedProfile>,
     too_many_profiles: bool,
     runs: Runs,
-    uses: Tally<Use, Detail>,
-    visits: Tally<Visit>,
+    uses: Counters<Use, Detail>,
+    requests: Counters<BrokerRequest>,
     /// By profile and path.
-    workloads: Tally<(Name, Name)>,
+    workloads: Counters<(Name, Name)>,
 }
 
 pub struct Suggestion {
     pub text: String,
     pub warnings: Vec<String>,
+}
+
+impl Default for Traffic {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 impl Traffic {
@@ -104,86 +109,96 @@ impl Traffic {
             profiles: BTreeMap::new(),
             too_many_profiles: false,
             runs: Runs::default(),
-            uses: Tally::new(MAX_USES),
-            visits: Tally::new(MAX_SITES),
-            workloads: Tally::new(MAX_WORKLOADS),
+            uses: Counters::new(MAX_USES),
+            requests: Counters::new(MAX_SITES),
+            workloads: Counters::new(MAX_WORKLOADS),
         }
     }
 
     pub fn add(&mut self, line: &Line) {
         // A workload that sent nothing needs its profile too, or nothing would cover it.
-        if line.profile.is_empty() || line.kind == Kind::Other {
+        if line.profile().is_empty() {
             return;
         }
-        let profile = Name::new(&line.profile);
+        let profile = Name::new(line.profile());
         if self.profiles.len() == MAX_PROFILES && !self.profiles.contains_key(&profile) {
             return self.too_many_profiles = true;
         }
         let seen = self.profiles.entry(profile.clone()).or_default();
-        let (run, habits) = if line.is_from_run() {
+        let (run, activity) = if line.is_from_run() {
             let Some((id, run)) = self.runs.note(line).filter(|_| !runs::is_brokers_own(line))
             else {
                 return;
             };
-            if let Some(visit) = Visit::of(line) {
-                self.visits.add((&line.workload, visit.outcome == Outcome::Refused), visit, line);
+            if let Some(request) = BrokerRequest::of(line) {
+                self.requests.add(
+                    (line.workload(), request.outcome == Outcome::Refused),
+                    request,
+                    line,
+                );
             }
-            (Some(id), &mut run.habits)
+            (Some(id), &mut run.activity)
         } else {
             seen.outside_run = true;
-            if !line.workload.is_empty() {
-                self.workloads.add(&profile, (profile.clone(), Name::new(&line.workload)), line);
+            if !line.workload().is_empty() {
+                self.workloads.add(&profile, (profile.clone(), Name::new(line.workload())), line);
             }
-            (None, &mut seen.habits)
+            (None, &mut seen.activity)
         };
-        let (Some(verdict), Some(reason)) = (line.verdict(), Reason::from_name(&line.reason))
-        else {
+        let Some((connection, verdict)) = line.connection() else {
             return;
         };
-        let mut give_up = || habits.hopeless = habits.hopeless.saturating_add(line.count);
+        let Some(reason) = connection.reason.known() else {
+            return;
+        };
+        let mut give_up =
+            || activity.unallowable = activity.unallowable.saturating_add(line.count());
         let Some((asked, protocol)) = line.endpoint() else {
             return give_up();
         };
         let target = SocketAddr::new(self.classes.judged_as(asked.ip()), asked.port());
-        // The record knows the site's own addresses, but its word alone makes nothing public.
+        // Only the record knows the site's own addresses. An address is public if both the record
+        // and the built-in classes say so.
         let class = match self.classes.classify(target.ip(), &[]) {
-            Class::PUBLIC => Class::from_name(&line.class).unwrap_or(Class(0)),
+            Class::PUBLIC => connection.known_class().unwrap_or(Class(0)),
             class => class,
         };
-        let standing = match (verdict, reason) {
-            (Verdict::ALLOW, Reason::INBOUND) => return habits.inbound = true,
-            (Verdict::ALLOW, Reason::OWN_LOOPBACK) => return habits.own_loopback = true,
+        let treatment = match (verdict, reason) {
+            (Verdict::ALLOW, Reason::INBOUND) => return activity.inbound = true,
+            (Verdict::ALLOW, Reason::OWN_LOOPBACK) => return activity.own_loopback = true,
             (_, Reason::QUARANTINE | Reason::NO_POLICY) => return,
             // The C library connects to port 0 to sort addresses, and sends nothing.
             _ if target.port() == 0 => return,
             _ if class == Class::UNSPECIFIED => return give_up(),
             (_, Reason::SOCKET_TYPE | Reason::IP_OPTIONS) => return give_up(),
             // A broker is opened for TCP, so a datagram is no evidence for one.
-            (Verdict::ALLOW, Reason::BROKER) if protocol == TCP => Standing::Broker,
-            (Verdict::ALLOW, Reason::RESOLVER) => Standing::Resolver,
-            (Verdict::ALLOW, Reason::ALLOW_RULE) => Standing::Open,
-            (_, Reason::DENY_RULE) => Standing::DenyRule,
-            _ if class != Class::PUBLIC => Standing::Prohibited(class),
-            (Verdict::WOULD_DENY, Reason::NOT_ALLOWED) => Standing::Open,
-            _ => Standing::Denied,
+            (Verdict::ALLOW, Reason::BROKER) if protocol == TCP => Treatment::Broker,
+            (Verdict::ALLOW, Reason::RESOLVER) => Treatment::Resolver,
+            (Verdict::ALLOW, Reason::ALLOW_RULE) => Treatment::Open,
+            (_, Reason::DENY_RULE) => Treatment::DenyRule,
+            _ if class != Class::PUBLIC => Treatment::Prohibited(class),
+            (Verdict::WOULD_DENY, Reason::NOT_ALLOWED) => Treatment::Open,
+            _ => Treatment::Denied,
         };
-        let pending = run.filter(|_| line.uid.is_none() || runs::is_to_loopback_broker(line));
-        let key = Use { profile, standing, target, protocol, pending };
-        let detail = self.uses.add((&line.workload, standing), key, line);
+        let pending =
+            run.filter(|_| connection.uid.is_none() || runs::loopback_broker_port(line).is_some());
+        let key = Use { profile, treatment, target, protocol, pending };
+        let detail = self.uses.add((line.workload(), treatment), key, line);
         detail.public = class == Class::PUBLIC;
         if detail.name.is_empty() {
-            detail.name = Name::within(&line.name, MAX_COMMENT_BYTES);
+            detail.name =
+                Name::within(connection.name.as_deref().unwrap_or_default(), MAX_COMMENT_BYTES);
         }
     }
 
-    pub fn finish(mut self, log: &Soundness) -> Result<Suggestion> {
+    pub fn finish(mut self, log: &Completeness) -> Result<Suggestion> {
         for run in self.runs.commands() {
-            let Seen { under_run, habits, .. } =
+            let RecordedProfile { under_run, activity, .. } =
                 self.profiles.entry(run.profile.clone()).or_default();
             *under_run = true;
-            habits.own_loopback |= run.habits.own_loopback;
-            habits.inbound |= run.habits.inbound;
-            habits.hopeless = habits.hopeless.saturating_add(run.habits.hopeless);
+            activity.own_loopback |= run.activity.own_loopback;
+            activity.inbound |= run.activity.inbound;
+            activity.unallowable = activity.unallowable.saturating_add(run.activity.unallowable);
         }
         self.profiles.retain(|_, seen| seen.under_run || seen.outside_run);
         ensure!(
@@ -192,10 +207,10 @@ impl Traffic {
              help: record some traffic first: enforcer run --audit --log FILE -- COMMAND"
         );
         let (uses, workloads) = (self.uses.top(usize::MAX), self.workloads.top(usize::MAX));
-        let visits = self.visits.top(usize::MAX);
+        let requests = self.requests.top(usize::MAX);
         let mut warnings = log.warnings();
         warnings.extend(uses.warning("destinations"));
-        warnings.extend(visits.warning("sites"));
+        warnings.extend(requests.warning("sites"));
         if self.runs.capped {
             warnings.push(format!("only {} fit", amount(MAX_RUNS as u64, "run")));
         }
@@ -212,8 +227,8 @@ impl Traffic {
         for row in uses.rows.into_iter().filter(|row| is_needed(&row.key)) {
             self.profiles.entry(row.key.profile.clone()).or_default().uses.push(row);
         }
-        for row in visits.rows {
-            self.profiles.entry(row.key.profile.clone()).or_default().visits.push(row);
+        for row in requests.rows {
+            self.profiles.entry(row.key.profile.clone()).or_default().requests.push(row);
         }
         for Row { key: (profile, workload), .. } in workloads.rows {
             self.profiles.entry(profile).or_default().workloads.push(workload);

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use enforcer_common::TCP;
 
 use super::{Detail, Use};
-use crate::tally::Row;
+use crate::counters::Row;
 use crate::words::{Name, amount};
 
 /// The ports that were used at one address, or at many.
@@ -40,8 +40,9 @@ impl<'a> Ports<'a> {
         if self.tcp == self.udp {
             return vec![rule(&self.tcp, String::new())];
         }
-        let used =
-            [("tcp", &self.tcp), ("udp", &self.udp)].into_iter().filter(|it| !it.1.is_empty());
+        let used = [("tcp", &self.tcp), ("udp", &self.udp)]
+            .into_iter()
+            .filter(|(_, ports)| !ports.is_empty());
         used.map(|(name, ports)| rule(ports, format!(", protocols = [\"{name}\"]"))).collect()
     }
 

@@ -7,9 +7,11 @@
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddr};
 
-use super::Habits;
-use crate::line::{Kind, Line};
-use crate::tally::fingerprint;
+use enforcer_common::Reason;
+
+use super::Activity;
+use crate::counters::fingerprint;
+use crate::line::Line;
 use crate::words::Name;
 
 pub const MAX_RUNS: usize = 32_768;
@@ -24,10 +26,10 @@ pub struct RunId(u64);
 #[derive(Default)]
 pub struct Run {
     pub profile: Name,
-    pub habits: Habits,
+    pub activity: Activity,
     has_broker_account: bool,
-    /// Whether it did anything but answer callers on loopback, which is all that shows of a broker
-    /// that refused every request.
+    /// Whether it did anything but answer callers on loopback. A broker that refused every request
+    /// does nothing else.
     has_other_activity: bool,
     made_requests: bool,
     /// The highest port among its brokers on loopback. The bundled one's is from the ephemeral range.
@@ -42,36 +44,38 @@ pub struct Runs {
 }
 
 pub fn is_brokers_own(line: &Line) -> bool {
-    line.uid == Some(BROKER_UID) && line.is_from_run()
+    let uid = line.connection().and_then(|(connection, _)| connection.uid);
+    uid == Some(BROKER_UID) && line.is_from_run()
 }
 
-/// Whether a record could be of an attempt to reach the bundled broker.
-pub fn is_to_loopback_broker(line: &Line) -> bool {
-    line.reason == "broker" && is_with_loopback(line)
+/// The port, if the record could be of an attempt to reach the bundled broker.
+pub fn loopback_broker_port(line: &Line) -> Option<u16> {
+    loopback_port(line, Reason::BROKER)
 }
 
-fn is_with_loopback(line: &Line) -> bool {
-    line.address == Some(Ipv4Addr::LOCALHOST.into())
+/// The port of a connection with 127.0.0.1, if it was decided for this reason.
+fn loopback_port(line: &Line, reason: Reason) -> Option<u16> {
+    let (connection, _) = line.connection()?;
+    let target = connection.target()?;
+    (connection.reason == reason && target.ip() == Ipv4Addr::LOCALHOST).then_some(target.port())
 }
 
 impl Runs {
     /// Takes note of a record from a run. `None` if there is no room for another run.
     pub fn note(&mut self, line: &Line) -> Option<(RunId, &mut Run)> {
-        let id = RunId(fingerprint((&line.host, &line.profile, &line.workload)));
+        let id = RunId(fingerprint((&line.host, line.profile(), line.workload())));
         if self.runs.len() == MAX_RUNS && !self.runs.contains_key(&id) {
             self.capped = true;
             return None;
         }
-        let new = || Run { profile: Name::new(&line.profile), ..Run::default() };
+        let new = || Run { profile: Name::new(line.profile()), ..Run::default() };
         let run = self.runs.entry(id).or_insert_with(new);
-        let is_reply = line.reason == "inbound" && is_with_loopback(line);
+        let is_reply = loopback_port(line, Reason::INBOUND).is_some();
         run.has_broker_account |= is_brokers_own(line);
-        run.has_other_activity |= !is_reply && line.kind != Kind::Lost;
-        run.made_requests |= line.kind == Kind::Request;
+        run.has_other_activity |= !is_reply && !line.is_loss();
+        run.made_requests |= line.request().is_some();
         self.has_requests |= run.made_requests;
-        if is_to_loopback_broker(line) {
-            run.loopback_broker_port = run.loopback_broker_port.max(line.port);
-        }
+        run.loopback_broker_port = run.loopback_broker_port.max(loopback_broker_port(line));
         Some((id, run))
     }
 

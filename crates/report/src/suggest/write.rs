@@ -11,7 +11,7 @@ use enforcer_common::Class;
 use toml_writer::ToTomlValue;
 
 use super::rules::{self, Ports};
-use super::{Seen, Standing, Use, cgroups, hosts};
+use super::{RecordedProfile, Treatment, Use, cgroups, hosts};
 use crate::words::{Name, amount};
 
 /// From this many public addresses on, a list is unlikely to last.
@@ -20,12 +20,12 @@ const MANY_PUBLIC: usize = 10;
 pub const MAX_COMMENTED: usize = 20;
 
 pub fn policy(
-    profiles: &BTreeMap<Name, Seen>,
+    profiles: &BTreeMap<Name, RecordedProfile>,
     warnings: &mut Vec<String>,
 ) -> Result<String, fmt::Error> {
     let mut body = String::new();
     let is_taken = |name: &String| profiles.contains_key(&Name::new(name));
-    let mut spare_names = (1..).map(|n| format!("unnamed-{n}")).filter(|it| !is_taken(it));
+    let mut spare_names = (1..).map(|n| format!("unnamed-{n}")).filter(|name| !is_taken(name));
     for (recorded, seen) in profiles {
         let name = recorded.verbatim().filter(|name| is_profile_name(name)).map(str::to_owned);
         let name = name.unwrap_or_else(|| {
@@ -37,10 +37,11 @@ pub fn policy(
         writeln!(body, "\n[profiles.{key}]")?;
         selection(&mut body, &name, seen, warnings)?;
         endpoints(&mut body, seen)?;
-        hosts::write(&mut body, &seen.visits)?;
+        hosts::write(&mut body, &seen.requests)?;
         allow(&mut body, seen)?;
     }
-    let warnings: String = warnings.iter().map(|it| format!("# warning: {it}\n")).collect();
+    let warnings: String =
+        warnings.iter().map(|warning| format!("# warning: {warning}\n")).collect();
     Ok(format!(
         "# Suggested by `enforcer report`. Read it first: it allows whatever public traffic the log\n\
          # shows, wanted or not. The old policy's `deny` and top-level keys are not in a log.\n\
@@ -53,14 +54,19 @@ fn is_profile_name(name: &str) -> bool {
 }
 
 fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
-    let items: Vec<_> = items.into_iter().map(|it| it.to_string().to_toml_value()).collect();
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string().to_toml_value()).collect();
     match items.len() {
         ..4 => format!("[{}]", items.join(", ")),
         _ => format!("[\n    {},\n]", items.join(",\n    ")),
     }
 }
 
-fn selection(out: &mut String, name: &str, seen: &Seen, warnings: &mut Vec<String>) -> fmt::Result {
+fn selection(
+    out: &mut String,
+    name: &str,
+    seen: &RecordedProfile,
+    warnings: &mut Vec<String>,
+) -> fmt::Result {
     let found = cgroups::select(&seen.workloads);
     if seen.under_run {
         writeln!(out, "# Use it with: enforcer run --policy FILE --profile {name} -- COMMAND")?;
@@ -87,25 +93,25 @@ fn selection(out: &mut String, name: &str, seen: &Seen, warnings: &mut Vec<Strin
     Ok(())
 }
 
-fn endpoints(out: &mut String, seen: &Seen) -> fmt::Result {
-    for (key, standing) in [("brokers", Standing::Broker), ("resolvers", Standing::Resolver)] {
+fn endpoints(out: &mut String, seen: &RecordedProfile) -> fmt::Result {
+    for (key, treatment) in [("brokers", Treatment::Broker), ("resolvers", Treatment::Resolver)] {
         // The busiest stays first, since `run` points the proxy variables at the first broker.
         let mut listed = BTreeSet::new();
-        let rows = seen.uses.iter().filter(|row| row.key.standing == standing);
+        let rows = seen.uses.iter().filter(|row| row.key.treatment == treatment);
         let targets: Vec<_> =
-            rows.map(|row| row.key.target).filter(|it| listed.insert(*it)).collect();
+            rows.map(|row| row.key.target).filter(|target| listed.insert(*target)).collect();
         if !targets.is_empty() {
             writeln!(out, "{key} = {}", list(targets))?;
         }
     }
-    if seen.habits.own_loopback {
+    if seen.activity.own_loopback {
         writeln!(out, "own_loopback = true")?;
     }
-    if !seen.habits.inbound {
+    if !seen.activity.inbound {
         writeln!(out, "inbound = false # it accepted no connection")?;
     }
-    if seen.habits.hopeless > 0 {
-        let count = amount(seen.habits.hopeless, "attempt");
+    if seen.activity.unallowable > 0 {
+        let count = amount(seen.activity.unallowable, "attempt");
         writeln!(
             out,
             "# No policy allows {count}: raw sockets, IP options or 0.0.0.0, for example."
@@ -114,14 +120,14 @@ fn endpoints(out: &mut String, seen: &Seen) -> fmt::Result {
     Ok(())
 }
 
-fn allow(out: &mut String, seen: &Seen) -> fmt::Result {
-    let place = |it: &Use| (it.target, it.protocol);
-    let having = |standing| seen.uses.iter().filter(move |row| row.key.standing == standing);
+fn allow(out: &mut String, seen: &RecordedProfile) -> fmt::Result {
+    let place = |key: &Use| (key.target, key.protocol);
+    let having = |treatment| seen.uses.iter().filter(move |row| row.key.treatment == treatment);
     // Someone chose to deny these, even if an older or newer policy in the log did not.
-    let vetoed: BTreeSet<_> = having(Standing::DenyRule).map(|row| place(&row.key)).collect();
-    let endpoints = having(Standing::Broker).chain(having(Standing::Resolver));
+    let vetoed: BTreeSet<_> = having(Treatment::DenyRule).map(|row| place(&row.key)).collect();
+    let endpoints = having(Treatment::Broker).chain(having(Treatment::Resolver));
     let mut settled: BTreeSet<_> = endpoints.map(|row| place(&row.key)).collect();
-    let open = having(Standing::Open).filter(|row| !vetoed.contains(&place(&row.key)));
+    let open = having(Treatment::Open).filter(|row| !vetoed.contains(&place(&row.key)));
     let open: Vec<_> = open.filter(|row| settled.insert(place(&row.key))).collect();
 
     let addresses = rules::by_address(open.iter().copied());
@@ -134,10 +140,10 @@ fn allow(out: &mut String, seen: &Seen) -> fmt::Result {
         lines.push(format!("# In place of those {count}, this opens every public one:"));
         lines.extend(ports.rules("public").iter().map(|rule| format!("# {rule}")));
     }
-    for standing in seen.uses.iter().map(|row| row.key.standing).collect::<BTreeSet<_>>() {
+    for treatment in seen.uses.iter().map(|row| row.key.treatment).collect::<BTreeSet<_>>() {
         let closed =
-            rules::by_address(having(standing).filter(|it| !settled.contains(&place(&it.key))));
-        let Some(why) = why_closed(standing).filter(|_| !closed.is_empty()) else {
+            rules::by_address(having(treatment).filter(|row| !settled.contains(&place(&row.key))));
+        let Some(why) = why_closed(treatment).filter(|_| !closed.is_empty()) else {
             continue;
         };
         let mut closed: Vec<_> = closed.into_iter().collect();
@@ -155,15 +161,15 @@ fn allow(out: &mut String, seen: &Seen) -> fmt::Result {
     writeln!(out, "allow = [\n    {}\n]", lines.join("\n    "))
 }
 
-fn why_closed(standing: Standing) -> Option<String> {
-    Some(match standing {
-        Standing::Broker | Standing::Resolver | Standing::Open => return None,
-        Standing::Prohibited(Class::METADATA) => "a metadata service hands out credentials".into(),
-        Standing::Prohibited(Class::LOOPBACK) => {
+fn why_closed(treatment: Treatment) -> Option<String> {
+    Some(match treatment {
+        Treatment::Broker | Treatment::Resolver | Treatment::Open => return None,
+        Treatment::Prohibited(Class::METADATA) => "a metadata service hands out credentials".into(),
+        Treatment::Prohibited(Class::LOOPBACK) => {
             "class loopback; for the workload's own servers, set `own_loopback` instead".into()
         }
-        Standing::Prohibited(class) => format!("class {class}; remove a `#` to open one"),
-        Standing::DenyRule => "the old policy had them in `deny`".into(),
-        Standing::Denied => "they were denied while the policy was enforced".into(),
+        Treatment::Prohibited(class) => format!("class {class}; remove a `#` to open one"),
+        Treatment::DenyRule => "the old policy had them in `deny`".into(),
+        Treatment::Denied => "they were denied while the policy was enforced".into(),
     })
 }

@@ -31,7 +31,8 @@ fn alarms_after(query: &[u8], packets: &[Vec<u8>]) -> Vec<RebindingKind> {
     let mut bench = Bench::new();
     bench.resolve(1, NAME, &[PUBLIC]);
     bench.see(1, true, &packet(true, None, query));
-    let mut findings: Vec<_> = packets.iter().flat_map(|it| bench.see(1, false, it)).collect();
+    let mut findings: Vec<_> =
+        packets.iter().flat_map(|packet| bench.see(1, false, packet)).collect();
     findings.extend(bench.auditor.expire(u64::MAX));
     kinds(&findings)
 }

@@ -74,12 +74,12 @@ mod tests {
     use super::*;
 
     fn find(flag: Option<&str>, env: &[(&str, &str)]) -> Result<Option<Endpoint>> {
-        Endpoint::find(flag, |name| Some(env.iter().find(|it| it.0 == name)?.1.to_owned()))
+        Endpoint::find(flag, |name| Some(env.iter().find(|pair| pair.0 == name)?.1.to_owned()))
     }
 
     #[test]
     fn the_most_specific_setting_names_the_url() {
-        let url = |flag, env| find(flag, env).unwrap().map(|it| it.url.to_string());
+        let url = |flag, env| find(flag, env).unwrap().map(|endpoint| endpoint.url.to_string());
         let both = [(BASE_ENDPOINT, "http://base/otlp/"), (LOGS_ENDPOINT, "http://logs")];
         assert_eq!(url(Some("http://flag:4318"), &both).unwrap(), "http://flag:4318/v1/logs");
         assert_eq!(url(Some("https://flag/in"), &both).unwrap(), "https://flag/in");

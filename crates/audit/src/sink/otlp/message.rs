@@ -34,7 +34,7 @@ pub fn export(records: &[Record<'_>]) -> Result<ExportLogsServiceRequest> {
 
 fn log(record: &Record<'_>, now: Timestamp) -> Result<LogRecord> {
     let fields = Fields::of(record)?;
-    let (number, text) = match fields.severity() {
+    let (number, text) = match fields.severity {
         Severity::Error => (SeverityNumber::Error, "ERROR"),
         Severity::Warning => (SeverityNumber::Warn, "WARN"),
         Severity::Notice => (SeverityNumber::Info2, "NOTICE"),
@@ -47,9 +47,9 @@ fn log(record: &Record<'_>, now: Timestamp) -> Result<LogRecord> {
         observed_time_unix_nano: nanoseconds(now),
         severity_number: number.into(),
         severity_text: text.into(),
-        event_name: format!("{NAME}.{}", fields.text("type")),
-        body: Some(any(fields.line().into())),
-        attributes: fields.0.into_iter().map(attribute).collect(),
+        event_name: format!("{NAME}.{}", fields.record_type()),
+        body: Some(any(fields.line.into())),
+        attributes: fields.values.into_iter().map(attribute).collect(),
         ..Default::default()
     })
 }

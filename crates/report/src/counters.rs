@@ -1,8 +1,8 @@
-//! Counts distinct things in bounded memory, and fairly.
+//! Counts distinct things in bounded memory, without letting one workload crowd out another.
 //!
-//! Each row has an owner, usually a workload. When rows must go, from a full table or from a short
-//! list, owners take turns to keep their heaviest. So an owner with many rows loses only its own.
-//! A row that is dropped and comes back counts from nothing, so a count is never too high.
+//! Each row has an owner, usually a workload. When a table is full, or only its top is listed, rows
+//! are kept round-robin: each owner's highest count, then each owner's second highest, and so on. A
+//! row that is dropped and seen again restarts from zero, so a count is never too high.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -14,13 +14,13 @@ use serde::Serialize;
 use super::line::Line;
 use super::words::{amount, number};
 
-/// The same in every process, so that a report can be repeated.
+/// A hash that is the same in every process, so that the same log gives the same report.
 pub fn fingerprint(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }
 
 /// `V` is whatever a row holds beside its count.
-pub struct Tally<K, V = ()> {
+pub struct Counters<K, V = ()> {
     cap: usize,
     rows: HashMap<K, Entry<V>>,
     uncounted: u64,
@@ -28,7 +28,8 @@ pub struct Tally<K, V = ()> {
 }
 
 struct Entry<V> {
-    /// The first two. A row that a scan shares with another workload is not the scanner's to lose.
+    /// The row's first two owners. The pair takes its own turns, so a row that a scanning workload
+    /// shares with another is not dropped with the rest of the scan.
     owners: [u64; 2],
     count: u64,
     first: Timestamp,
@@ -47,7 +48,7 @@ pub struct Row<K, V = ()> {
     pub last: Timestamp,
 }
 
-/// A tally's rows, heaviest first.
+/// The rows of a [`Counters`], highest count first.
 #[derive(Serialize)]
 pub struct Listing<K, V = ()> {
     pub rows: Vec<Row<K, V>>,
@@ -58,16 +59,17 @@ pub struct Listing<K, V = ()> {
     pub uncounted: u64,
 }
 
-impl<K: Hash + Ord, V: Default> Tally<K, V> {
+impl<K: Hash + Ord, V: Default> Counters<K, V> {
     pub fn new(cap: usize) -> Self {
         Self { cap, rows: HashMap::new(), uncounted: 0, capped: false }
     }
 
     /// Counts a record under `key`.
-    pub fn add(&mut self, owner: impl Hash, key: K, &Line { count, time, .. }: &Line) -> &mut V {
+    pub fn add(&mut self, owner: impl Hash, key: K, line: &Line) -> &mut V {
+        let (count, time) = (line.count(), line.time);
         if self.rows.len() == self.cap && !self.rows.contains_key(&key) {
             self.capped = true;
-            let mut rows = self.in_turn();
+            let mut rows = self.drain_round_robin();
             let dropped = rows.drain(self.cap / 2..).map(|(_, entry)| entry.count);
             self.uncounted = dropped.fold(self.uncounted, u64::saturating_add);
             self.rows.extend(rows);
@@ -85,7 +87,7 @@ impl<K: Hash + Ord, V: Default> Tally<K, V> {
     }
 
     pub fn top(mut self, most: usize) -> Listing<K, V> {
-        let rows = self.in_turn();
+        let rows = self.drain_round_robin();
         let unshown = rows.len().saturating_sub(most);
         let row =
             |(key, Entry { count, first, last, value, .. })| Row { key, value, count, first, last };
@@ -95,7 +97,7 @@ impl<K: Hash + Ord, V: Default> Tally<K, V> {
     }
 
     /// Takes out every owner's heaviest row, then every owner's second, and so on.
-    fn in_turn(&mut self) -> Vec<(K, Entry<V>)> {
+    fn drain_round_robin(&mut self) -> Vec<(K, Entry<V>)> {
         let mut rows: Vec<_> = self.rows.drain().collect();
         rows.sort_unstable_by(|(a, x), (b, y)| y.count.cmp(&x.count).then_with(|| a.cmp(b)));
         let mut owners = HashMap::<_, (u32, u64)>::new();

@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
+use records::{Body, Lost};
 use serde::Serialize;
 
 use super::continuity::{Continuity, Gap, Numbering};
 use super::filter::Filter;
-use super::input::Place;
-use super::line::{Kind, Line};
+use super::input::Position;
+use super::line::Line;
 use super::words::{Name, amount, number};
 
 const MAX_LOSS_REASONS: usize = 16;
 
 #[derive(Debug, Default, Serialize)]
-pub struct Soundness {
+pub struct Completeness {
     /// The records that were read, whether or not they passed the filter.
     pub records: u64,
     pub selected_records: u64,
@@ -29,46 +30,47 @@ pub struct Soundness {
     numbering: Numbering,
 }
 
-pub struct Inspector<'a> {
+pub struct CompletenessCheck<'a> {
     filter: &'a Filter,
     named: bool,
     continuity: Continuity,
-    found: Soundness,
+    found: Completeness,
 }
 
-impl<'a> Inspector<'a> {
+impl<'a> CompletenessCheck<'a> {
     pub fn new(filter: &'a Filter) -> Self {
         Self { filter, named: false, continuity: Continuity::default(), found: Default::default() }
     }
 
     /// Takes note of a record, and says whether it passes the filter.
-    pub fn admit(&mut self, line: &Line, place: &Place) -> bool {
+    pub fn admit(&mut self, line: &Line, position: &Position) -> bool {
         self.found.records += 1;
-        self.continuity.add(line, place);
+        self.continuity.add(line, position);
         self.named = self.named || self.filter.names(line);
         let passes = self.filter.passes(line);
         self.found.selected_records += u64::from(passes);
-        if passes && line.kind == Kind::Lost {
-            self.found.lose(line);
+        if passes && let Some(Body::Lost(lost)) = &line.body {
+            self.found.add_loss(lost);
         }
         passes
     }
 
-    pub fn unreadable(&mut self, place: &Place, ended: bool) {
+    pub fn unreadable(&mut self, position: &Position, ended: bool) {
         let (count, first) = match ended {
             true => (&mut self.found.unreadable_lines, &mut self.found.first_unreadable),
             false => (&mut self.found.torn_lines, &mut self.found.first_torn),
         };
         *count += 1;
-        first.get_or_insert_with(|| place.to_string());
+        first.get_or_insert_with(|| position.to_string());
     }
 
-    /// Fails where an empty report would pass for a quiet workload.
-    pub fn finish(self) -> Result<Soundness> {
+    /// Fails if no line is a record, or none names `--workload`. An empty report would suggest that
+    /// the workload did nothing.
+    pub fn finish(self) -> Result<Completeness> {
         let first_bad = self.found.first_unreadable.as_ref().or(self.found.first_torn.as_ref());
-        if let (0, Some(place)) = (self.found.records, first_bad) {
+        if let (0, Some(position)) = (self.found.records, first_bad) {
             bail!(
-                "cannot find any audit record: {place} is not one\n\
+                "cannot find any audit record: {position} is not one\n\
                  help: give what `--log` wrote, which is one JSON object on each line, in UTF-8"
             );
         }
@@ -78,21 +80,21 @@ impl<'a> Inspector<'a> {
                 Name::new(workload)
             );
         }
-        Ok(Soundness { numbering: self.continuity.finish(self.filter.since), ..self.found })
+        Ok(Completeness { numbering: self.continuity.finish(self.filter.since), ..self.found })
     }
 }
 
-impl Soundness {
-    fn lose(&mut self, line: &Line) {
-        self.lost_decisions = self.lost_decisions.saturating_add(line.count);
-        self.lost_other_records = self.lost_other_records.saturating_add(line.other_records);
-        let (reasons, reason) = (&mut self.lost_by_reason, Name::new(&line.reason));
+impl Completeness {
+    fn add_loss(&mut self, lost: &Lost) {
+        self.lost_decisions = self.lost_decisions.saturating_add(lost.count);
+        self.lost_other_records = self.lost_other_records.saturating_add(lost.other_records);
+        let (reasons, reason) = (&mut self.lost_by_reason, Name::new(&lost.reason));
         let has_room = reasons.len() < MAX_LOSS_REASONS || reasons.contains_key(&reason);
         let sum = reasons.entry(if has_room { reason } else { Name::new("other") }).or_default();
-        *sum = sum.saturating_add(line.count).saturating_add(line.other_records);
+        *sum = sum.saturating_add(lost.count).saturating_add(lost.other_records);
     }
 
-    /// A sentence for each way in which the log is less than the whole story.
+    /// A sentence for each way in which the log is incomplete.
     pub fn warnings(&self) -> Vec<String> {
         let Numbering { missing_records, gap_count, gaps, repeated_from, capped, .. } =
             &self.numbering;
@@ -132,6 +134,6 @@ impl Soundness {
         let start = self.numbering.starts_at.map(|seq| {
             format!("note: the log starts at seq {seq}; its earlier records were not given\n")
         });
-        self.warnings().iter().map(|it| format!("warning: {it}\n")).chain(start).collect()
+        self.warnings().iter().map(|warning| format!("warning: {warning}\n")).chain(start).collect()
     }
 }
