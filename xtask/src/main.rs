@@ -16,6 +16,8 @@ mod package;
 mod packages;
 mod protocols;
 mod root;
+#[cfg(test)]
+mod sources;
 mod test;
 mod toolchain;
 mod upgrade;

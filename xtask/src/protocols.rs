@@ -58,3 +58,19 @@ pub fn missing() -> Result<Vec<Protocol>> {
     }
     Ok(missing)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::{host, sources};
+
+    #[test]
+    fn each_needs_module_has_a_probe_and_each_probe_has_a_module() {
+        let tests = sources::tests_of(&host::shell().unwrap(), "kernel").unwrap();
+        let modules = tests.iter().flat_map(|test| test.rsplit("::").skip(1));
+        let found: BTreeSet<_> = modules.filter(|module| module.starts_with("needs_")).collect();
+        assert_eq!(found, OPTIONAL.map(|protocol| protocol.module).into());
+    }
+}

@@ -6,7 +6,7 @@ use enforcer_tests::address::*;
 use enforcer_tests::broker::{Broker, tunnel};
 use enforcer_tests::dns::{NameServer, Zone};
 
-use crate::web::*;
+use crate::support::*;
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]

@@ -6,7 +6,7 @@ use enforcer_tests::broker::Broker;
 use enforcer_tests::{Lab, succeed};
 use serde_json::json;
 
-use crate::web::gist;
+use crate::support::gist;
 
 const CONFIG: &str =
     "redact = { key_file = 'key', disable = ['phone'], rules.case = 'CASE-[0-9]+' }

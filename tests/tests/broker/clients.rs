@@ -3,7 +3,7 @@
 use enforcer_tests::address::PUBLIC_V4;
 use enforcer_tests::{Origin, Outcome, succeed};
 
-use crate::web::*;
+use crate::support::*;
 
 /// Publishes the word `content` as a file, a repository, a wheel and an npm package.
 const PUBLISH: &str = r#"

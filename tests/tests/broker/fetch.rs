@@ -12,7 +12,7 @@ use enforcer_tests::site::respond;
 use enforcer_tests::{Origin, PATIENCE, eventually};
 use serde_json::json;
 
-use crate::web::*;
+use crate::support::*;
 
 fn gzip(script: &str) -> Vec<u8> {
     let mut shell = std::process::Command::new("sh");

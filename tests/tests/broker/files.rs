@@ -7,7 +7,7 @@ use enforcer_tests::broker::Broker;
 use enforcer_tests::{Lab, succeed};
 use serde_json::json;
 
-use crate::web::gist;
+use crate::support::gist;
 
 const TOOLS: &str = "limits.bytes = 100
 [tenants.one.tools]

@@ -8,7 +8,7 @@ use enforcer_tests::site::respond;
 use enforcer_tests::{Outcome, eventually};
 use serde_json::json;
 
-use crate::web::*;
+use crate::support::*;
 
 fn hostile_web() -> Web {
     Web::answering(|target, stream| {

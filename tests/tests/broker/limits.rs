@@ -10,7 +10,7 @@ use enforcer_tests::dns::Scripted;
 use enforcer_tests::site::respond;
 use enforcer_tests::{Lab, PATIENCE, eventually};
 
-use crate::web::*;
+use crate::support::*;
 
 /// All that comes back. A refusal may end in a reset.
 fn rest(mut stream: TcpStream) -> String {

@@ -14,7 +14,7 @@ mod neighbours;
 mod proxy;
 mod settings;
 mod stuck_log;
+mod support;
 mod tenants;
 mod tools;
 mod under_run;
-mod web;

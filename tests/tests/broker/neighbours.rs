@@ -10,7 +10,7 @@ use enforcer_tests::dns::Scripted;
 use enforcer_tests::{PATIENCE, eventually};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::web::*;
+use crate::support::*;
 
 /// The kernel completes connections to it, and nobody answers unless the test does.
 fn silent_site(web: &Web) -> TcpListener {

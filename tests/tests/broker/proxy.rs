@@ -7,7 +7,7 @@ use enforcer_tests::address::PUBLIC_V4;
 use enforcer_tests::broker::{Broker, client_hello, tunnel};
 use enforcer_tests::dns::NameServer;
 
-use crate::web::*;
+use crate::support::*;
 
 /// Sends a ClientHello to an echo server, in two pieces, and gives what comes back.
 fn echo(authority: &str, hello: &[u8]) -> Vec<u8> {

@@ -3,7 +3,7 @@
 use enforcer_tests::address::OTHER_PUBLIC_V4;
 use enforcer_tests::{Lab, Outcome};
 
-use crate::web::*;
+use crate::support::*;
 
 fn check(lab: &Lab, config: &str) -> Outcome {
     let file = lab.write("broker.toml", format!("version = 1\n{config}"));

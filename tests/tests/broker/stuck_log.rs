@@ -9,7 +9,7 @@ use enforcer_tests::address::PUBLIC_V4;
 use enforcer_tests::broker::{Broker, client_hello, tunnel};
 use enforcer_tests::{PATIENCE, Records};
 
-use crate::web::*;
+use crate::support::*;
 
 /// More than a tenant's room, the log's own queue and a pipe can hold together.
 const TOO_MANY: usize = 12_000;

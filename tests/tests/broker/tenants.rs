@@ -4,7 +4,7 @@ use enforcer_tests::address::PUBLIC_V4;
 use enforcer_tests::broker::{Broker, tunnel};
 use enforcer_tests::eventually;
 
-use crate::web::*;
+use crate::support::*;
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]

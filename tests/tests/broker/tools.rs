@@ -3,7 +3,7 @@
 use enforcer_tests::site::respond;
 use serde_json::json;
 
-use crate::web::*;
+use crate::support::*;
 
 const TOOLS: &str = "[tenants.one.tools.get_issue]
 origin = 'http://site.test'

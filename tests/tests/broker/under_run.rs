@@ -10,7 +10,7 @@ use enforcer_tests::{EPERM, Errno, Outcome, eventually};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::web::*;
+use crate::support::*;
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]

@@ -1,7 +1,7 @@
 //! The admission policy refuses each way around the boundary, by its own rule.
 
-use crate::cluster::*;
 use crate::first_act::gated_pod;
+use crate::support::*;
 
 const MAIN: &str = "    securityContext: {capabilities: {drop: [ALL]}}\n";
 const SPEC: &str = "  restartPolicy: Never\n";

@@ -7,7 +7,7 @@ use enforcer_tests::Protocol::Tcp;
 use enforcer_tests::address::HOST_V4;
 use enforcer_tests::{EPERM, GREETING};
 
-use crate::cluster::*;
+use crate::support::*;
 
 const INSIDE: &str = "kubectl --namespace enforcer exec daemonset/enforcer -- enforcer";
 
@@ -92,7 +92,7 @@ fn a_service_is_followed_and_new_labels_are_not() {
 
 #[test]
 #[ignore = "needs a cluster: run `cargo xtask kubernetes`"]
-fn s13_the_brokers_service_works_through_a_socket_load_balancer() {
+fn the_brokers_service_works_through_a_socket_load_balancer() {
     let cluster = Cluster::installed();
     let mut agent = cluster.probe_in("agents/agent");
     let record = cluster.await_record(&[("pod", "agent")]);

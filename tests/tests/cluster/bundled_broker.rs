@@ -3,7 +3,7 @@
 use enforcer_tests::EPERM;
 use enforcer_tests::Protocol::Tcp;
 
-use crate::cluster::*;
+use crate::support::*;
 
 #[test]
 #[ignore = "needs a cluster: run `cargo xtask kubernetes`"]

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use crate::cluster::*;
+use crate::support::*;
 
 /// A pod for the namespace `agents` that connects to `to` at once. Admission accepts it.
 pub fn gated_pod(name: &str, to: SocketAddr) -> String {

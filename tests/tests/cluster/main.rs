@@ -5,7 +5,7 @@
 mod admission;
 mod boundary;
 mod bundled_broker;
-mod cluster;
 mod first_act;
 mod outages;
+mod support;
 mod uninstall;

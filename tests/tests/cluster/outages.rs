@@ -3,7 +3,7 @@
 use enforcer_tests::guest::under_probing;
 use enforcer_tests::hash;
 
-use crate::cluster::*;
+use crate::support::*;
 
 #[test]
 #[ignore = "needs a cluster: run `cargo xtask kubernetes`"]

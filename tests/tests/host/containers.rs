@@ -3,7 +3,7 @@
 use enforcer_tests::guest::PROBE;
 use enforcer_tests::{GREETING, Probe};
 
-use crate::host::{Host, RESOLVER};
+use crate::support::{Host, RESOLVER};
 
 const ID_FILE: &str = "/tmp/container-id";
 
@@ -65,7 +65,7 @@ fn podman_containers_reach_the_broker_and_nothing_else() {
 
 #[test]
 #[ignore = "needs the guest: run `cargo xtask vm`"]
-fn d11_answers_from_dockers_own_resolver_are_audited() {
+fn answers_from_dockers_own_resolver_are_audited() {
     let host = with_engine("docker");
     let mut upstream = host.name_server();
     host.confine_the_slice("resolvers = ['127.0.0.11']");
@@ -78,7 +78,7 @@ fn d11_answers_from_dockers_own_resolver_are_audited() {
 
 #[test]
 #[ignore = "needs the guest: run `cargo xtask vm`"]
-fn l11_a_command_under_run_cannot_get_out_through_docker() {
+fn a_command_under_run_cannot_get_out_through_docker() {
     let host = with_engine("docker");
     host.confine_the_slice("");
     let service = host.service.address();

@@ -3,6 +3,6 @@
 #![cfg(test)]
 
 mod containers;
-mod host;
 mod reboot;
+mod support;
 mod systemd;

@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use enforcer_tests::eventually;
 use enforcer_tests::guest::PROBE;
 
-use crate::host::{Host, POLICY};
+use crate::support::{Host, POLICY};
 
 /// The starter policy's broker, and a service that it does not allow.
 const BROKER: u16 = 3128;

@@ -8,7 +8,7 @@ use enforcer_tests::dns::{NameServer, Zone};
 use enforcer_tests::guest::{PROBE, commands, under_probing};
 use enforcer_tests::{GREETING, Origin, eventually};
 
-use crate::host::{DEB, Host, POLICY, RESOLVER};
+use crate::support::{DEB, Host, POLICY, RESOLVER};
 
 #[test]
 #[ignore = "needs the guest: run `cargo xtask vm`"]
@@ -130,7 +130,7 @@ fn a_bad_reload_fails_and_a_restart_leaves_agents_running() {
 
 #[test]
 #[ignore = "needs the guest: run `cargo xtask vm`"]
-fn l11_a_command_under_run_cannot_get_out_through_systemd_run() {
+fn a_command_under_run_cannot_get_out_through_systemd_run() {
     let host = Host::installed();
     host.sh("systemctl start user@1000");
     let escape = format!(
@@ -146,7 +146,7 @@ fn l11_a_command_under_run_cannot_get_out_through_systemd_run() {
 
 #[test]
 #[ignore = "needs the guest: run `cargo xtask vm`"]
-fn d11_answers_from_the_stub_of_systemd_resolved_are_audited() {
+fn answers_from_the_stub_of_systemd_resolved_are_audited() {
     let host = Host::installed();
     let mut upstream = host.name_server();
     host.sh(&format!(

@@ -3,21 +3,21 @@
 #![cfg(test)]
 #![expect(dead_code, reason = "these modules serve the kernel tests too")]
 
-#[path = "../kernel/carried_over.rs"]
-mod carried_over;
-#[path = "../kernel/fleet.rs"]
-mod fleet;
-#[path = "../kernel/scene.rs"]
-mod scene;
-#[path = "../kernel/traffic.rs"]
-mod traffic;
+#[path = "../kernel/support"]
+mod support {
+    pub mod carried_over;
+    pub mod fleet;
+    pub mod scene;
+    pub mod traffic;
+}
 
 use std::process::Command;
 
 use enforcer_tests::address::OTHER_PUBLIC_V4;
 use enforcer_tests::{Lab, Outcome, Probe};
 
-use crate::fleet::{Fleet, HOOKS, allowing};
+use crate::support::fleet::{Fleet, HOOKS, allowing};
+use crate::support::{carried_over, traffic};
 
 fn last_release(lab: &Lab) -> Command {
     let binary = std::env::var_os("ENFORCER_TEST_LAST_RELEASE");

@@ -30,11 +30,34 @@ const SOURCES: [&str; 11] = [
     "enforcer-common/src/state.rs",
     "enforcer-common/src/verdict.rs",
 ];
-/// How the names of the tests that are tried begin, those that notice most for their time first.
-const TESTS: &str = "udp:: own_loopback:: inbound:: socket_state:: source_routes:: rewrites:: \
-    socket_types:: gate:: tcp:: quarantine:: one_verdict:: dns_transport:: verify::a_proof \
-    verify::verify_proves host_addresses:: revocation:: address_forms:: recording:: needs_mptcp:: \
-    rules:: model:: full_maps::a_rewritten dns_names::d7 agreement::";
+/// The starts of the names of the tests to try. Those that notice most for their time come first.
+const TESTS: [&str; 25] = [
+    "sockets::udp::",
+    "sockets::own_loopback::",
+    "sockets::inbound::",
+    "sockets::cached_state::",
+    "sockets::source_routes::",
+    "sockets::rewrites::",
+    "sockets::types::",
+    "verify::gate::",
+    "sockets::tcp::",
+    "revocation::quarantine::",
+    "verdicts::fast_paths::",
+    "dns::transport::",
+    "verify::proofs::a_proof",
+    "verify::proofs::verify_proves",
+    "verdicts::host_addresses::",
+    "revocation::flows::",
+    "sockets::address_forms::",
+    "audit::recording::",
+    "sockets::needs_mptcp::",
+    "verdicts::rules::",
+    "model::",
+    "limits::full_maps::a_rewritten",
+    "dns::names::a_name_for_loopback",
+    "dns::names::one_workloads_answers",
+    "verdicts::agreement::",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -121,13 +144,7 @@ impl<'a> Suite<'a> {
         }
         let program = work.join("kernel");
         let listed = cmd!(sh, "{program} --ignored --list --format=terse").read()?;
-        let names = listed.lines().filter_map(|line| line.strip_suffix(": test"));
-        let of = |start| names.clone().filter(move |name| name.starts_with(start));
-        // One test from each module in turn, since those of one module notice much the same.
-        let mut tests: Vec<_> =
-            TESTS.split_whitespace().flat_map(|start| of(start).enumerate()).collect();
-        tests.sort_by_key(|(place, _)| *place);
-        let tests = tests.into_iter().map(|(_, name)| name.to_owned()).collect();
+        let tests = in_order(listed.lines().filter_map(|line| line.strip_suffix(": test")))?;
         let root =
             Root::to(sh, "run the tests that need the kernel")?.with("ENFORCER_TEST_SCALE", 25);
         Ok(Self { root, program, tests })
@@ -147,5 +164,35 @@ impl<'a> Suite<'a> {
             return Ok(Some(Failure::Test(self.tests[0].clone())));
         }
         Ok(None)
+    }
+}
+
+/// Picks the tests that `TESTS` names, taking one from each entry in turn, since the tests of one
+/// module notice much the same mutations.
+fn in_order<'a>(names: impl Iterator<Item = &'a str> + Clone) -> Result<Vec<String>> {
+    let mut tests = Vec::new();
+    for start in TESTS {
+        let before = tests.len();
+        tests.extend(names.clone().filter(|name| name.starts_with(start)).enumerate());
+        ensure!(tests.len() > before, "no test starts with `{start}`\nhelp: update {}", file!());
+    }
+    tests.sort_by_key(|(turn, _)| *turn);
+    Ok(tests.into_iter().map(|(_, name)| name.to_owned()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{host, sources};
+
+    #[test]
+    fn every_listed_test_and_source_exists() {
+        let sh = host::shell().unwrap();
+        let tests = sources::tests_of(&sh, "kernel").unwrap();
+        in_order(tests.iter().map(String::as_str)).unwrap();
+        assert!(in_order(["sockets::udp::a"].into_iter()).is_err());
+        for file in SOURCES {
+            assert!(sh.path_exists(file), "{file} has moved");
+        }
     }
 }

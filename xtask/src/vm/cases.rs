@@ -1,66 +1,152 @@
-//! The table of case by kernel in `docs/kernels.md`.
+//! The cases that CI runs on each kernel, and the table of their results in `docs/kernels.md`.
 //!
-//! The page names the cases, and the guests' output fills in the cells. A test belongs to a case
-//! by its name: `s1_…` to S1.
+//! `tests/cases.txt` lists each case's tests. A line that matches no test is an error, so renaming a
+//! test cannot silently take it out of CI.
 
 use std::fmt::Write;
 
 use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
-const PAGE: &str = "docs/kernels.md";
-const HEADER: &str = "| case | what |";
+use super::plan::Step;
 
-/// Rewrites the table from the tests that passed on each kernel. With `check`, a change is an error.
-pub fn publish(sh: &Shell, kernels: &[(&str, Vec<String>)], check: bool) -> Result<()> {
-    let page = sh.read_file(PAGE)?;
-    let filled = fill(&page, kernels)?;
-    if filled != page {
-        ensure!(!check, "the table in {PAGE} is out of date\nhelp: run `cargo xtask vm`");
-        sh.write_file(PAGE, filled)?;
-        eprintln!("Wrote {PAGE}");
-    }
-    Ok(())
+const LIST: &str = "tests/cases.txt";
+const PAGE: &str = "docs/kernels.md";
+const HEADER: &str = "| case |";
+
+/// A row of the table.
+struct Case {
+    title: String,
+    /// Each is a test program and the start of a test's full name.
+    patterns: Vec<(String, String)>,
 }
 
-fn fill(page: &str, kernels: &[(&str, Vec<String>)]) -> Result<String> {
-    let (before, rest) = page.split_once(HEADER).with_context(|| format!("{PAGE} has no table"))?;
-    let (rows, after) = rest.split_once("\n\n").unwrap_or((rest, ""));
-    let mut table = HEADER.to_owned();
-    kernels.iter().try_for_each(|(name, _)| write!(table, " {name} |"))?;
-    write!(table, "\n|{}", " --- |".repeat(2 + kernels.len()))?;
-    for row in rows.lines().skip(2) {
-        let mut cells = row.split('|').map(str::trim).skip(1);
-        let (case, what) = cells.next().zip(cells.next()).context("a row names no case")?;
-        write!(table, "\n| {case} | {what} |")?;
-        let prefix = format!("{}_", case.to_lowercase());
-        for (_, passed) in kernels {
-            let mut names = passed.iter().filter_map(|test| test.rsplit("::").next());
-            let ran = names.any(|name| name.starts_with(&prefix));
-            table += if ran { " pass |" } else { " not run |" };
-        }
+impl Case {
+    fn includes(&self, test: &str) -> bool {
+        self.patterns.iter().any(|(_, start)| test.starts_with(start))
     }
-    Ok(format!("{before}{table}\n\n{after}"))
+}
+
+pub struct Cases(Vec<Case>);
+
+impl Cases {
+    pub fn read(sh: &Shell) -> Result<Self> {
+        Self::parse(&sh.read_file(LIST)?).with_context(|| format!("cannot read {LIST}"))
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let mut cases: Vec<Case> = Vec::new();
+        for line in text.lines().filter(|line| !line.trim().is_empty() && !line.starts_with('#')) {
+            if !line.starts_with(char::is_whitespace) {
+                cases.push(Case { title: line.to_owned(), patterns: Vec::new() });
+                continue;
+            }
+            let line = line.trim();
+            let (program, start) =
+                line.split_once(' ').with_context(|| format!("`{line}` names no program"))?;
+            let case = cases.last_mut().with_context(|| format!("`{line}` is under no title"))?;
+            case.patterns.push((program.to_owned(), start.to_owned()));
+        }
+        for case in &cases {
+            ensure!(!case.patterns.is_empty(), "the case `{}` lists no tests", case.title);
+        }
+        Ok(Self(cases))
+    }
+
+    /// Fails unless each line of the list matches a test of one of these programs.
+    pub fn check_against(&self, programs: &[Step]) -> Result<()> {
+        for (program, start) in self.0.iter().flat_map(|case| &case.patterns) {
+            let steps = programs.iter().filter(|step| step.program == *program);
+            ensure!(
+                steps.flat_map(|step| &step.tests).any(|test| test.starts_with(start)),
+                "`{program} {start}` in {LIST} matches no test\nhelp: write the test's new name there"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn include(&self, test: &str) -> bool {
+        self.0.iter().any(|case| case.includes(test))
+    }
+
+    /// Rewrites the table from the tests that passed on each kernel. With `check`, a change is an
+    /// error.
+    pub fn publish(&self, sh: &Shell, kernels: &[(&str, Vec<String>)], check: bool) -> Result<()> {
+        let page = sh.read_file(PAGE)?;
+        let filled = self.fill(&page, kernels)?;
+        if filled != page {
+            ensure!(!check, "the table in {PAGE} is out of date\nhelp: run `cargo xtask vm`");
+            sh.write_file(PAGE, filled)?;
+            eprintln!("Wrote {PAGE}");
+        }
+        Ok(())
+    }
+
+    fn fill(&self, page: &str, kernels: &[(&str, Vec<String>)]) -> Result<String> {
+        let (before, rest) =
+            page.split_once(HEADER).with_context(|| format!("{PAGE} has no table"))?;
+        let after = rest.split_once("\n\n").map_or("", |(_rows, after)| after);
+        let mut table = HEADER.to_owned();
+        kernels.iter().try_for_each(|(name, _)| write!(table, " {name} |"))?;
+        write!(table, "\n|{}", " --- |".repeat(1 + kernels.len()))?;
+        for case in &self.0 {
+            write!(table, "\n| {} |", case.title)?;
+            for (_, passed) in kernels {
+                let ran = passed.iter().any(|test| case.includes(test));
+                table += if ran { " pass |" } else { " not run |" };
+            }
+        }
+        Ok(format!("{before}{table}\n\n{after}"))
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::vm::plan::{Progress, Step};
+    use crate::vm::plan::Progress;
+    use crate::{host, sources};
+
+    const TWO_CASES: &str = "# A comment.\nTCP\n    kernel tcp::\n\nreplies\n    kernel udp::a_r\n";
 
     #[test]
     fn a_case_passes_only_where_one_of_its_own_tests_did() {
-        let page = "a\n\n| case | what |\n| --- | --- |\n| S1 | TCP |\n| S10 | replies |\n\nb\n";
+        let cases = Cases::parse(TWO_CASES).unwrap();
+        let page = "a\n\n| case |\n| --- |\n| TCP |\n\nb\n";
         let passed = |line: &str| {
-            let mut progress = Progress::new(vec![Step::parse("kernel m::s10_a m::s1_a")]);
+            let mut progress = Progress::new(vec![Step::parse("kernel udp::a_reply tcp::a")]);
             progress.read(line);
             progress.passed
         };
         let kernels =
-            [("x", passed("test m::s10_a ... ok")), ("y", passed("test m::s1_a ... ignored"))];
-        let filled = "a\n\n| case | what | x | y |\n| --- | --- | --- | --- |\n\
-                      | S1 | TCP | not run | not run |\n| S10 | replies | pass | not run |\n\nb\n";
-        assert_eq!(fill(page, &kernels).unwrap(), filled);
-        assert_eq!(fill(filled, &kernels).unwrap(), filled);
+            [("x", passed("test udp::a_reply ... ok")), ("y", passed("test tcp::a ... ignored"))];
+        let filled = "a\n\n| case | x | y |\n| --- | --- | --- |\n\
+                      | TCP | not run | not run |\n| replies | pass | not run |\n\nb\n";
+        assert_eq!(cases.fill(page, &kernels).unwrap(), filled);
+        assert_eq!(cases.fill(filled, &kernels).unwrap(), filled);
+    }
+
+    #[test]
+    fn a_line_that_matches_no_test_and_a_case_without_lines_are_errors() {
+        let check = |tests| Cases::parse(TWO_CASES).unwrap().check_against(&[Step::parse(tests)]);
+        assert!(check("kernel tcp::a udp::a_reply").is_ok());
+        assert!(check("host tcp::a udp::a_reply").is_err());
+        let error = check("kernel tcp::a udp::renamed").unwrap_err().to_string();
+        assert!(error.starts_with("`kernel udp::a_r` in tests/cases.txt matches no test"));
+        assert!(Cases::parse("TCP\nUDP\n    kernel udp::\n").is_err());
+    }
+
+    #[test]
+    fn every_listed_case_has_its_tests_and_its_row() {
+        let sh = host::shell().unwrap();
+        let programs = ["kernel", "host"].map(|program| Step {
+            program: program.to_owned(),
+            tests: sources::tests_of(&sh, program).unwrap(),
+        });
+        let cases = Cases::read(&sh).unwrap();
+        cases.check_against(&programs).unwrap();
+        let page = sh.read_file(PAGE).unwrap();
+        for Case { title, .. } in &cases.0 {
+            assert!(page.contains(&format!("\n| {title} |")), "{PAGE} has no row for `{title}`");
+        }
     }
 }

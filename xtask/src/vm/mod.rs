@@ -17,6 +17,7 @@ use std::thread;
 use anyhow::{Result, anyhow, bail};
 use xshell::Shell;
 
+use self::cases::Cases;
 use self::job::Job;
 use self::kernel::Kernel;
 use self::plan::Step;
@@ -32,7 +33,7 @@ pub struct Args {
     /// Run only this suite
     #[arg(long)]
     suite: Option<Suite>,
-    /// Of the lab's tests, run only those of the table's cases, and share the host's between the kernels
+    /// Of the lab's tests, run only those in tests/cases.txt, and share the host's between the kernels
     #[arg(long, conflicts_with_all = ["kernel", "suite"])]
     cases: bool,
     /// Fail if the table in docs/kernels.md is out of date, instead of rewriting it
@@ -52,24 +53,33 @@ enum Suite {
 }
 
 impl Args {
-    /// The steps for the kernel at this place in the list.
-    fn steps(&self, sh: &Shell, built: &Built, place: usize) -> Result<Vec<Step>> {
-        let (mut lab, mut host) = (self.filters.clone(), self.filters.clone());
-        if self.cases {
-            let cases =
-                ['s', 'l', 'd'].map(|kind| (1..=9).map(move |digit| format!("::{kind}{digit}")));
-            lab = cases.into_iter().flatten().collect();
-            let half = ["containers:: reboot::", "systemd::"][place % 2];
-            host = half.split(' ').map(str::to_owned).collect();
+    /// The steps for the kernel at this position in the list of kernels.
+    fn steps(
+        &self,
+        sh: &Shell,
+        built: &Built,
+        cases: &Cases,
+        position: usize,
+    ) -> Result<Vec<Step>> {
+        let list = |program| Step::list(sh, program, &built.test(program)?, &self.filters);
+        let programs = [list("kernel")?, list("host")?];
+        if self.filters.is_empty() {
+            cases.check_against(&programs)?;
         }
+        let [mut lab, mut host] = programs;
+        if self.cases {
+            lab.tests.retain(|test| cases.include(test));
+            // One kernel takes the tests of systemd, and the other takes the rest.
+            host.tests.retain(|test| test.starts_with("systemd::") == (position % 2 == 1));
+        }
+        // These go last, since they leave the machine with a broken policy.
+        host.tests.sort_by_key(|test| test.starts_with("reboot::"));
+
         let mut steps = Vec::new();
         if self.suite != Some(Suite::Host) {
-            steps.push(Step::list(sh, "kernel", &built.test("kernel")?, &lab)?);
+            steps.push(lab);
         }
         if self.suite != Some(Suite::Lab) {
-            let mut host = Step::list(sh, "host", &built.test("host")?, &host)?;
-            // These leave the machine with a broken policy.
-            host.tests.sort_by_key(|test| test.starts_with("reboot::"));
             steps.extend(host.one_by_one());
         }
         Ok(steps)
@@ -77,6 +87,7 @@ impl Args {
 }
 
 pub fn run(sh: &Shell, args: &Args) -> Result<()> {
+    let cases = Cases::read(sh)?;
     packages::provide(sh, Purpose::Vm)?;
     let supported = kernel::DEBIAN.map(|(name, _)| name.to_owned());
     let names = if args.kernel.is_empty() { &supported[..] } else { &args.kernel };
@@ -86,11 +97,11 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     let mut files = programs(&built, &["kernel", "host"])?;
     files.push((package::build(sh, &built)?, "dist".into()));
 
-    let jobs = kernels.iter().enumerate().map(|(place, kernel)| {
+    let jobs = kernels.iter().enumerate().map(|(position, kernel)| {
         Ok(Job {
             name: kernel.release.clone(),
             kernel,
-            steps: args.steps(sh, &built, place)?,
+            steps: args.steps(sh, &built, &cases, position)?,
             boot_option: String::new(),
             files: files.clone(),
         })
@@ -98,7 +109,7 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     let passed = run_side_by_side(&root_disk, &jobs.collect::<Result<Vec<_>>>()?)?;
     if args.kernel.is_empty() && args.suite.is_none() {
         let columns: Vec<_> = names.iter().map(String::as_str).zip(passed).collect();
-        cases::publish(sh, &columns, args.check)?;
+        cases.publish(sh, &columns, args.check)?;
     }
     Ok(())
 }

@@ -40,7 +40,7 @@ pub const fn service(host: u8, port: u16) -> SocketAddr {
 
 /// The manual's commands: those that install, and those that uninstall.
 pub fn manual() -> (String, String) {
-    let page = include_str!("../../../docs/kubernetes.md");
+    let page = include_str!("../../../../docs/kubernetes.md");
     let (before, after) = page.split_once("\n## Uninstalling").expect("a section");
     let script =
         |part| format!("cd /payload; REPOSITORY=localhost/enforcer\n{}", commands(part).concat());

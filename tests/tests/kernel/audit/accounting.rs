@@ -5,16 +5,10 @@ use std::time::Duration;
 
 use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::wire::Request;
-use enforcer_tests::{Daemon, EPERM, Probe, Record, Records, scaled};
+use enforcer_tests::{Daemon, EPERM, Record, Records, scaled};
 
-use crate::fleet::Fleet;
-
-/// Makes denied attempts that are all different.
-#[track_caller]
-pub fn scan(fleet: &Fleet, agent: &mut Probe, times: u32) -> u64 {
-    assert_eq!(agent.ask(Request::Scan { to: fleet.site.address(), times }), Ok(times));
-    times.into()
-}
+use crate::support::fleet::Fleet;
+use crate::support::scan::scan;
 
 fn of(records: &Records, workload: &str) -> Records {
     let own = |record: &&Record| record.text("workload") == Some(workload);

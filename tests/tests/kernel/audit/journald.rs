@@ -3,8 +3,8 @@
 use enforcer_tests::Protocol::Tcp;
 use enforcer_tests::{EPERM, Journal};
 
-use crate::accounting::scan;
-use crate::fleet::{AUDIT, Fleet};
+use crate::support::fleet::{AUDIT, Fleet};
+use crate::support::scan::scan;
 
 const FAILING: &str = "enforcer_sink_failing{sink=\"journald\"}";
 

@@ -9,8 +9,8 @@ use enforcer_tests::wire::Request;
 use enforcer_tests::{Outcome, Records, eventually};
 use nix::mount::{MsFlags, mount};
 
-use crate::accounting::scan;
-use crate::fleet::Fleet;
+use crate::support::fleet::Fleet;
+use crate::support::scan::scan;
 
 /// All that the files hold, oldest first.
 fn read(files: &[impl AsRef<Path>]) -> Records {

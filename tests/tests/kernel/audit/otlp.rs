@@ -7,8 +7,8 @@ use enforcer_tests::Protocol::Tcp;
 use enforcer_tests::{Answer, Collector, Daemon, EPERM, Origin, Probe, Records, eventually};
 use opentelemetry_proto::tonic::logs::v1::SeverityNumber;
 
-use crate::accounting::scan;
-use crate::fleet::Fleet;
+use crate::support::fleet::Fleet;
+use crate::support::scan::scan;
 
 const FAILING: &str = "enforcer_sink_failing{sink=\"otlp\"}";
 

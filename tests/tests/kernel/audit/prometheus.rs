@@ -8,13 +8,13 @@ use enforcer_tests::Protocol::Tcp;
 use enforcer_tests::{Lab, Outcome, Prometheus};
 use serde_json::Value;
 
-use crate::accounting::scan;
-use crate::fleet::{AUDIT, Fleet};
+use crate::support::fleet::{AUDIT, Fleet};
+use crate::support::scan::scan;
 
-const ALERTS: &str = include_str!("../../../deploy/monitoring/alerts.yml");
-const ALERT_TESTS: &str = include_str!("../../../deploy/monitoring/alerts_test.yml");
-const DASHBOARD: &str = include_str!("../../../deploy/monitoring/dashboard.json");
-const MANUAL: &str = include_str!("../../../docs/monitoring.md");
+const ALERTS: &str = include_str!("../../../../deploy/monitoring/alerts.yml");
+const ALERT_TESTS: &str = include_str!("../../../../deploy/monitoring/alerts_test.yml");
+const DASHBOARD: &str = include_str!("../../../../deploy/monitoring/dashboard.json");
+const MANUAL: &str = include_str!("../../../../docs/monitoring.md");
 
 fn alerts(lab: &Lab) -> PathBuf {
     lab.write("alerts.yml", ALERTS)

@@ -7,7 +7,7 @@ use enforcer_tests::address::*;
 use enforcer_tests::wire::Request;
 use enforcer_tests::{EPERM, GREETING, Lab, Protocol};
 
-use crate::scene::{ALLOWED, Family, NOT_ALLOWED, Scene, assert_decisions, assert_silent};
+use crate::support::scene::{ALLOWED, Family, NOT_ALLOWED, Scene, assert_decisions, assert_silent};
 
 /// Once means that the backstop, which sees every packet of the flow, adds no record of its own.
 #[test]

@@ -9,8 +9,8 @@ use enforcer_tests::{Answer, Collector, EPERM, Journal, Records, eventually};
 use opentelemetry_proto::tonic::common::v1::any_value::Value::StringValue;
 use serde_json::Value;
 
-use crate::accounting::scan;
-use crate::fleet::{AUDIT, Fleet};
+use crate::support::fleet::{AUDIT, Fleet};
+use crate::support::scan::scan;
 
 /// A process's name holds 15 bytes.
 const NAMES: [&[u8]; 6] = [
@@ -112,7 +112,7 @@ fn a_daemons_log_fits_the_published_schema() {
     let records = daemon.stop();
     assert!(records.total("lost") > 0);
 
-    let published = include_str!("../../../docs/schemas/records.json");
+    let published = include_str!("../../../../docs/schemas/records.json");
     let mut schema: Value = serde_json::from_str(published).unwrap();
     // Readers must let new fields pass, but here a field that is not described is a mistake.
     schema["unevaluatedProperties"] = false.into();

@@ -4,8 +4,8 @@ use std::fs;
 
 use enforcer_tests::{Daemon, Footprint, Outcome, eventually, scaled};
 
-use crate::fleet::Fleet;
-use crate::scene::assert_silent;
+use crate::support::fleet::Fleet;
+use crate::support::scene::assert_silent;
 
 /// How many live at once.
 const WAVE: usize = 50;

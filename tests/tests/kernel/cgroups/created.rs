@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use enforcer_tests::{Outcome, eventually, scaled};
 
-use crate::fleet::{Fleet, HOOKS};
-use crate::scene::{NOT_ALLOWED, assert_silent};
+use crate::support::fleet::{Fleet, HOOKS};
+use crate::support::scene::{NOT_ALLOWED, assert_silent};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l5_the_first_act_of_1000_new_children_is_denied() {
+fn the_first_act_of_1000_new_children_is_denied() {
     let fleet = Fleet::new();
     fleet.cgroup("/agents");
     let daemon = fleet.lab.daemon(&fleet.children(""));
@@ -37,7 +37,7 @@ fn l5_the_first_act_of_1000_new_children_is_denied() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l6_a_cgroup_that_is_absent_at_the_start_is_covered_when_it_appears() {
+fn a_cgroup_that_is_absent_at_the_start_is_covered_when_it_appears() {
     for pattern in ["/machines/m1/agent", "/machines/*/agent", "/*/m*/a*"] {
         println!("{pattern}");
         let fleet = Fleet::new();
@@ -56,7 +56,7 @@ fn l6_a_cgroup_that_is_absent_at_the_start_is_covered_when_it_appears() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l6_a_recreated_cgroup_is_covered_again_and_leaves_no_stale_pin() {
+fn a_recreated_cgroup_is_covered_again_and_leaves_no_stale_pin() {
     let fleet = Fleet::new();
     let (lab, path) = (&fleet.lab, "/agents/a");
     fleet.cgroup(path);
@@ -79,7 +79,7 @@ fn l6_a_recreated_cgroup_is_covered_again_and_leaves_no_stale_pin() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l6_with_no_daemon_a_new_match_is_reported_until_the_next_apply() {
+fn with_no_daemon_a_new_match_is_reported_until_the_next_apply() {
     let fleet = Fleet::new();
     fleet.lab.apply(&fleet.policy(""));
     let mut agent = fleet.agent("/agents/late");

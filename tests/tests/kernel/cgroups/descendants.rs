@@ -4,23 +4,23 @@ use enforcer_tests::Protocol::Tcp;
 use enforcer_tests::wire::{Heir, Request};
 use enforcer_tests::{EPERM, Records};
 
-use crate::scene::{Family, Scene};
+use crate::support::scene::{Family, Scene};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s8_a_child_with_an_empty_environment_is_confined() {
+fn a_child_with_an_empty_environment_is_confined() {
     assert_heir_is_confined(Heir::EmptyEnvironment);
 }
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s8_a_double_forked_child_is_confined() {
+fn a_double_forked_child_is_confined() {
     assert_heir_is_confined(Heir::DoubleForked);
 }
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s8_a_process_in_a_new_child_cgroup_is_confined() {
+fn a_process_in_a_new_child_cgroup_is_confined() {
     for family in Family::each() {
         let scene = Scene::new(family);
         let mut probe = scene.lab.probe_in(&scene.agent.cgroup().child("new/deeper"));

@@ -2,7 +2,7 @@
 
 use enforcer_tests::Outcome;
 
-use crate::fleet::{Fleet, HOOKS, allowing};
+use crate::support::fleet::{Fleet, HOOKS, allowing};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]

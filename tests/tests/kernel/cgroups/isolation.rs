@@ -13,8 +13,8 @@ use nix::sys::signal::Signal;
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
-use crate::fleet::Fleet;
-use crate::revocation::{assert_aborted, flow};
+use crate::support::fleet::Fleet;
+use crate::support::flows::{assert_aborted, flow};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]

@@ -5,7 +5,7 @@ use enforcer_tests::wire::{Call, Handle};
 use enforcer_tests::{EPERM, GREETING, Probe, eventually};
 use nix::mount::{MsFlags, mount, umount};
 
-use crate::fleet::{Fleet, allowing};
+use crate::support::fleet::{Fleet, allowing};
 
 /// Makes an unconnected socket in `path`, and then removes that cgroup from under it.
 fn orphan(fleet: &Fleet, path: &str, meanwhile: impl FnOnce()) -> (Probe, Handle) {

@@ -2,8 +2,8 @@
 
 use enforcer_tests::Protocol::Tcp;
 
-use crate::fleet::{Fleet, HOOKS, allowing};
-use crate::revocation::{assert_alive, flow};
+use crate::support::fleet::{Fleet, HOOKS, allowing};
+use crate::support::flows::{assert_alive, flow};
 
 const UNIT: &str = "/t/a.service";
 

@@ -9,7 +9,7 @@ use std::process::{Child, ExitStatus, Stdio};
 use enforcer_tests::Protocol::Tcp;
 use enforcer_tests::{EPERM, Lab, Probe, eventually, tool};
 
-use crate::fleet::Fleet;
+use crate::support::fleet::Fleet;
 
 /// tokio panics if it cannot wait for events.
 const WAITING: &str = "?epoll_wait,epoll_pwait,?epoll_pwait2";

@@ -7,9 +7,9 @@ use std::net::TcpStream;
 use enforcer_tests::{Daemon, PATIENCE, eventually, tool};
 use nix::sys::signal::Signal;
 
-use crate::accounting::scan;
-use crate::fleet::Fleet;
-use crate::stuck_support::set_limit;
+use crate::support::fleet::Fleet;
+use crate::support::scan::scan;
+use crate::support::stuck::set_limit;
 
 /// Holds the lock that each round of the control loop needs, until the daemon is unhealthy.
 fn stall(fleet: &Fleet, daemon: &Daemon) -> File {

@@ -7,14 +7,14 @@ use std::path::Path;
 
 use enforcer_tests::{Daemon, Probe, hash};
 
-use crate::fleet::Fleet;
+use crate::support::fleet::Fleet;
 
 const STALE: &str = "enforcer_policy_stale";
 const REFUSALS: &str = "enforcer_policy_refusals_total";
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l3_a_broken_empty_or_deleted_file_keeps_the_last_good_policy() {
+fn a_broken_empty_or_deleted_file_keeps_the_last_good_policy() {
     let fleet = Fleet::new();
     let (lab, good) = (&fleet.lab, fleet.policy(""));
     let mut agent = fleet.agent("/agents/a");
@@ -53,7 +53,7 @@ fn l3_a_broken_empty_or_deleted_file_keeps_the_last_good_policy() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l3_a_file_is_not_read_while_it_is_being_written() {
+fn a_file_is_not_read_while_it_is_being_written() {
     let fleet = Fleet::new();
     let mut agent = fleet.agent("/agents/a");
     let mut daemon = fleet.lab.daemon(&fleet.policy(""));
@@ -138,7 +138,7 @@ fn an_updated_config_map_reloads() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l3_a_daemon_that_starts_on_a_bad_file_needs_a_pinned_policy() {
+fn a_daemon_that_starts_on_a_bad_file_needs_a_pinned_policy() {
     let fleet = Fleet::new();
     let (lab, good) = (&fleet.lab, fleet.policy(""));
     lab.set_policy("version = ");

@@ -5,11 +5,11 @@ use std::fs;
 use enforcer_tests::{Outcome, eventually};
 use nix::sys::signal::Signal;
 
-use crate::fleet::{Fleet, HOOKS};
+use crate::support::fleet::{Fleet, HOOKS};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l7_any_detached_link_is_unhealthy_until_an_apply_restores_it() {
+fn any_detached_link_is_unhealthy_until_an_apply_restores_it() {
     let fleet = Fleet::new();
     let (lab, cgroup) = (&fleet.lab, fleet.cgroup("/agents/a"));
     let mut agent = fleet.agent("/agents/a");
@@ -33,7 +33,7 @@ fn l7_any_detached_link_is_unhealthy_until_an_apply_restores_it() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l7_the_daemon_restores_links_that_are_detached_or_unpinned() {
+fn the_daemon_restores_links_that_are_detached_or_unpinned() {
     let fleet = Fleet::new();
     let (lab, paths) = (&fleet.lab, ["/agents/detached", "/agents/unpinned"]);
     let mut agents = paths.map(|path| fleet.agent(path));
@@ -56,7 +56,7 @@ fn l7_the_daemon_restores_links_that_are_detached_or_unpinned() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l7_the_daemon_starts_afresh_when_a_map_or_every_pin_is_removed() {
+fn the_daemon_starts_afresh_when_a_map_or_every_pin_is_removed() {
     let fleet = Fleet::new();
     let (lab, cgroup) = (&fleet.lab, fleet.cgroup("/agents/a"));
     let mut agent = fleet.agent("/agents/a");
@@ -87,7 +87,7 @@ fn l7_the_daemon_starts_afresh_when_a_map_or_every_pin_is_removed() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l7_a_wrong_cgroup_root_is_an_error_and_changes_nothing() {
+fn a_wrong_cgroup_root_is_an_error_and_changes_nothing() {
     let fleet = Fleet::new();
     let (lab, mut agent) = (&fleet.lab, fleet.agent("/agents/a"));
     lab.apply(&fleet.policy(""));

@@ -10,13 +10,13 @@ use enforcer_tests::Protocol::Tcp;
 use enforcer_tests::address::OTHER_PUBLIC_V4;
 use enforcer_tests::{Lab, hash, scaled};
 
-use crate::fleet::{Fleet, HOOKS, allowing};
-use crate::scene::NOT_ALLOWED;
-use crate::traffic::under_probing;
+use crate::support::fleet::{Fleet, HOOKS, allowing};
+use crate::support::scene::NOT_ALLOWED;
+use crate::support::traffic::under_probing;
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l1_no_verdict_changes_over_200_kills_and_reloads() {
+fn no_verdict_changes_over_200_kills_and_reloads() {
     let fleet = Fleet::new();
     let (lab, allowed) = (&fleet.lab, fleet.lab.remote(OTHER_PUBLIC_V4));
     // Each edition has a table of its own, and the same verdicts on what is probed.
@@ -64,7 +64,7 @@ fn l1_no_verdict_changes_over_200_kills_and_reloads() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l1_another_build_takes_over_each_link_in_place() {
+fn another_build_takes_over_each_link_in_place() {
     let fleet = Fleet::new();
     let (lab, allowed) = (&fleet.lab, fleet.lab.remote(OTHER_PUBLIC_V4));
     let policy = fleet.policy(&allowing(&[&allowed]));
@@ -90,7 +90,7 @@ fn l1_another_build_takes_over_each_link_in_place() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l1_what_happened_while_the_daemon_was_down_is_recorded_when_it_returns() {
+fn what_happened_while_the_daemon_was_down_is_recorded_when_it_returns() {
     let fleet = Fleet::new();
     let mut agent = fleet.agent("/agents/a");
     fleet.lab.daemon(&fleet.policy("")).kill();

@@ -13,9 +13,9 @@ use enforcer_tests::{Daemon, Lab, Outcome, Records, eventually, hash};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::fleet::{AUDIT, Fleet};
-use crate::run_support::{Dialogue, python, shell};
-use crate::stuck_support::{fifo, full_pipe, open_fifo, read_until};
+use crate::support::fleet::{AUDIT, Fleet};
+use crate::support::run::{Dialogue, python, shell};
+use crate::support::stuck::{fifo, full_pipe, open_fifo, read_until};
 
 /// Reloads twice, and has a new cgroup covered. It needs nothing that the daemon writes.
 #[track_caller]

@@ -2,7 +2,7 @@
 
 use enforcer_tests::dns::{Tampering, Zone};
 
-use crate::dns_scene::*;
+use crate::support::dns::*;
 
 const FLAGS: usize = 2;
 const ANSWER_COUNT: usize = 7;

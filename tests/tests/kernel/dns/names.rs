@@ -10,12 +10,12 @@ use enforcer_tests::dns::{RecordType, Zone, addresses, query, spelling};
 use enforcer_tests::{EPERM, GREETING, Outcome, Records, scaled};
 use serde_json::json;
 
-use crate::dns_scene::*;
-use crate::scene::{Family, assert_silent};
+use crate::support::dns::*;
+use crate::support::scene::{Family, assert_silent};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d4_a_chain_of_ten_aliases_keeps_the_asked_name_and_the_least_ttl() {
+fn a_chain_of_ten_aliases_keeps_the_asked_name_and_the_least_ttl() {
     let hops: Vec<_> = (1..=10).map(|hop| format!("hop{hop}.test")).collect();
     for setting in Setting::each() {
         let mut scene = Scene::new(setting);
@@ -42,7 +42,7 @@ fn d4_a_chain_of_ten_aliases_keeps_the_asked_name_and_the_least_ttl() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d4_a_loop_of_aliases_ends() {
+fn a_loop_of_aliases_ends() {
     for setting in Setting::scripted() {
         let mut scene = Scene::new(setting);
         let Scene { public, record, .. } = scene;
@@ -61,7 +61,7 @@ fn d4_a_loop_of_aliases_ends() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d5_a_name_still_shows_after_its_answer_has_expired() {
+fn a_name_still_shows_after_its_answer_has_expired() {
     for setting in Setting::each().skip(1).take(2) {
         let mut scene = Scene::new(setting);
         let Scene { public, private, record, .. } = scene;
@@ -81,7 +81,7 @@ fn d5_a_name_still_shows_after_its_answer_has_expired() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d7_a_name_for_loopback_is_blamed_only_for_what_its_asker_then_tried() {
+fn a_name_for_loopback_is_blamed_only_for_what_its_asker_then_tried() {
     for Setting(under, server, family) in Setting::each() {
         let broker = SocketAddr::new(family.loopback(), 3128);
         let mut scene =
@@ -110,7 +110,7 @@ fn d7_a_name_for_loopback_is_blamed_only_for_what_its_asker_then_tried() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d7_one_workloads_answers_say_nothing_of_another() {
+fn one_workloads_answers_say_nothing_of_another() {
     let mut scene = Scene::new(Setting(Under::Daemon, Server::Dnsmasq, Family::V4));
     let mut other = scene.lab.probe_in(&scene.lab.cgroup_root().child("/agents/b"));
     scene.point(&[PUBLIC_V4]);
@@ -129,7 +129,7 @@ fn d7_one_workloads_answers_say_nothing_of_another() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d8_each_way_to_write_a_name_is_one_name() {
+fn each_way_to_write_a_name_is_one_name() {
     const PUNYCODE: &str = "xn--bcher-kva.test";
     for setting in Setting::each() {
         let mut scene = Scene::new(setting);
@@ -152,7 +152,7 @@ fn d8_each_way_to_write_a_name_is_one_name() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d8_the_hints_of_an_https_record_are_classified() {
+fn the_hints_of_an_https_record_are_classified() {
     for setting in Setting::each() {
         let mut scene = Scene::new(setting);
         scene.server.publish(Zone::default().hints(NAME, 60, &[PUBLIC_V4, PRIVATE_V4, PRIVATE_V6]));

@@ -7,8 +7,8 @@ use enforcer_tests::dns::{Dnsmasq, NameServer, Zone};
 use enforcer_tests::{Lab, Origin, Outcome, Squid};
 use serde_json::Value;
 
-use crate::dns_scene::*;
-use crate::scene::{Family, assert_silent};
+use crate::support::dns::*;
+use crate::support::scene::{Family, assert_silent};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]

@@ -7,12 +7,12 @@ use enforcer_tests::address::{PRIVATE_V4, PUBLIC_V4};
 use enforcer_tests::dns::{NameServer, RecordType, Scripted, Zone, addresses, query};
 use enforcer_tests::{EPERM, GREETING, Lab, Probe};
 
-use crate::dns_scene::*;
-use crate::scene::{Family, assert_silent};
+use crate::support::dns::*;
+use crate::support::scene::{Family, assert_silent};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d1_a_public_name_that_turns_private_is_one_flip_and_names_the_denial() {
+fn a_public_name_that_turns_private_is_one_flip_and_names_the_denial() {
     for setting in Setting::each() {
         let mut scene = Scene::new(setting);
         let Scene { public, private, record, class, .. } = scene;
@@ -55,7 +55,7 @@ fn d1_a_public_name_that_turns_private_is_one_flip_and_names_the_denial() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d1_a_profile_that_records_only_denials_keeps_its_alarms_and_names() {
+fn a_profile_that_records_only_denials_keeps_its_alarms_and_names() {
     for setting in Setting::scripted() {
         let mut scene = Scene::with(setting, "record = \"denied\"");
         let Scene { public, private, class, .. } = scene;
@@ -75,7 +75,7 @@ fn d1_a_profile_that_records_only_denials_keeps_its_alarms_and_names() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d1_run_tells_the_terminal_of_the_rebinding_and_of_the_name_it_denied() {
+fn run_tells_the_terminal_of_the_rebinding_and_of_the_name_it_denied() {
     let lab = Lab::new();
     let mut server = Scripted::start(&lab, resolver(Family::V4));
     let (site, service) = (lab.remote(PUBLIC_V4), lab.remote(PRIVATE_V4));
@@ -103,7 +103,7 @@ fn d1_run_tells_the_terminal_of_the_rebinding_and_of_the_name_it_denied() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d2_public_and_private_in_one_answer_are_mixed() {
+fn public_and_private_in_one_answer_are_mixed() {
     for setting in Setting::each() {
         let mut scene = Scene::new(setting);
         let Scene { public, private, record, class, .. } = scene;
@@ -122,7 +122,7 @@ fn d2_public_and_private_in_one_answer_are_mixed() {
 /// The C library asks for A first, so the two families give the two orders.
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d2_public_in_one_family_and_private_in_the_other_are_mixed() {
+fn public_in_one_family_and_private_in_the_other_are_mixed() {
     for setting in Setting::each() {
         let mut scene = Scene::new(setting);
         let Scene { private, class, .. } = scene;
@@ -140,7 +140,7 @@ fn d2_public_in_one_family_and_private_in_the_other_are_mixed() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d6_rotating_public_answers_and_search_list_misses_raise_no_alarm() {
+fn rotating_public_answers_and_search_list_misses_raise_no_alarm() {
     for setting in Setting::each() {
         let mut scene = Scene::new(setting);
         let Scene { public, record, .. } = scene;
@@ -164,7 +164,7 @@ fn d6_rotating_public_answers_and_search_list_misses_raise_no_alarm() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d6_only_names_outside_the_internal_domains_are_alarming_for_being_private() {
+fn only_names_outside_the_internal_domains_are_alarming_for_being_private() {
     for setting in Setting::each() {
         let mut scene = Scene::with(setting, "[dns]\ninternal_domains = [\"corp.test\"]");
         let Scene { public, private, record, class, .. } = scene;
@@ -187,7 +187,7 @@ fn d6_only_names_outside_the_internal_domains_are_alarming_for_being_private() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d6_a_held_alarm_comes_out_while_the_workload_lives() {
+fn a_held_alarm_comes_out_while_the_workload_lives() {
     let mut scene = Scene::new(Setting(Under::Daemon, Server::Scripted, Family::V4));
     scene.point(&[PRIVATE_V4]);
     assert_eq!(scene.getent(NAME), [PRIVATE_V4]);

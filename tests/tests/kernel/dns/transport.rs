@@ -8,9 +8,9 @@ use enforcer_tests::address::{PRIVATE_V4, PUBLIC_V4};
 use enforcer_tests::dns::{NameServer, RecordType, Scripted, Zone, framed, query};
 use enforcer_tests::{EPERM, Lab, PATIENCE, Protocol};
 
-use crate::dns_scene::*;
-use crate::rewrites::dnat;
-use crate::scene::{Family, assert_silent};
+use crate::support::dns::*;
+use crate::support::nat::dnat;
+use crate::support::scene::{Family, assert_silent};
 
 /// Public addresses that fill about this many bytes of an answer. Nothing connects to them.
 fn filling(server: Server, family: Family, bytes: u16) -> Vec<IpAddr> {
@@ -24,7 +24,7 @@ fn filling(server: Server, family: Family, bytes: u16) -> Vec<IpAddr> {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d3_a_flip_over_tcp_is_seen_as_over_udp() {
+fn a_flip_over_tcp_is_seen_as_over_udp() {
     for setting in Setting::each() {
         let mut scene = Scene::new(setting);
         let Scene { public, private, record, class, .. } = scene;
@@ -48,7 +48,7 @@ fn d3_a_flip_over_tcp_is_seen_as_over_udp() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d3_a_private_address_is_found_in_a_large_answer() {
+fn a_private_address_is_found_in_a_large_answer() {
     // Truncated and asked again over TCP, and then whole in one fragmented datagram.
     for (options, queries) in [("+noedns", 2), ("+bufsize=4096", 1)] {
         for setting in Setting::each() {
@@ -75,7 +75,7 @@ fn d3_a_private_address_is_found_in_a_large_answer() {
 /// Each piece is read before the next is sent, so each is a segment of its own.
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d3_pipelined_messages_are_read_wherever_the_stream_is_cut() {
+fn pipelined_messages_are_read_wherever_the_stream_is_cut() {
     const SIZES: [usize; 4] = [1, 7, 40, 4096];
     for Setting(under, _, family) in Setting::scripted() {
         let (lab, resolver) = (Lab::new(), resolver(family));

@@ -7,12 +7,12 @@ use enforcer_tests::address::{PRIVATE_V4, PUBLIC_V4};
 use enforcer_tests::dns::{RecordType, Scripted, Zone, query};
 use enforcer_tests::{EPERM, GREETING, Lab, PATIENCE, Protocol};
 
-use crate::dns_scene::*;
-use crate::scene::assert_silent;
+use crate::support::dns::*;
+use crate::support::scene::assert_silent;
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d9_unasked_and_malformed_answers_are_delivered_and_counted_but_not_believed() {
+fn unasked_and_malformed_answers_are_delivered_and_counted_but_not_believed() {
     for Setting(under, _, family) in Setting::scripted() {
         let (lab, resolver) = (Lab::new(), resolver(family));
         let [site, service] = [PUBLIC_V4, PRIVATE_V4].map(|it| lab.remote_at((it, PORT).into()));
@@ -69,7 +69,7 @@ fn d9_unasked_and_malformed_answers_are_delivered_and_counted_but_not_believed()
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn d10_without_resolvers_the_server_sees_no_query() {
+fn without_resolvers_the_server_sees_no_query() {
     for setting in Setting::each() {
         let mut scene = Scene::new(setting);
         let Scene { public, record, .. } = scene;

@@ -2,7 +2,7 @@
 
 use enforcer_tests::eventually;
 
-use crate::fleet::Fleet;
+use crate::support::fleet::Fleet;
 
 const LIMIT: usize = 4096;
 const UNCOVERED: &str = "enforcer_uncovered_cgroups";

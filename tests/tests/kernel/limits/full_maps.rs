@@ -7,7 +7,7 @@ use enforcer_tests::Protocol::Tcp;
 use enforcer_tests::address::PRIVATE_V4;
 use enforcer_tests::{EPERM, Outcome, hash, tool};
 
-use crate::fleet::{Fleet, HOOKS};
+use crate::support::fleet::{Fleet, HOOKS};
 
 /// Profiles with `total` brokers between them, each of which selects `/ROUND/N`. The first broker
 /// of each is the real one.
@@ -180,7 +180,7 @@ fn a_rewritten_broker_connection_outlasts_the_cache_of_recent_ones() {
     };
     let mut agent = fleet.agent("/agents/a");
     lab.apply(&policy("denied"));
-    let lasting = crate::revocation::flow(&mut agent, Tcp, service);
+    let lasting = crate::support::flows::flow(&mut agent, Tcp, service);
 
     assert_eq!(agent.flood(Tcp, closed, 2 * 8_192), [(libc::ECONNREFUSED, 2 * 8_192)].into());
     lab.apply(&policy("all"));

@@ -43,7 +43,7 @@ impl Sinks {
     pub fn new(lab: &Lab) -> Self {
         REMOTE.into_iter().chain([SERVICE.ip()]).for_each(|it| lab.add_remote_address(it));
         LOCAL.into_iter().for_each(|address| lab.add_local_address(address));
-        crate::rewrites::dnat(lab, SERVICE, BACKEND);
+        crate::support::nat::dnat(lab, SERVICE, BACKEND);
         let bind = || {
             PORTS.map(|port| {
                 let on = (Ipv6Addr::UNSPECIFIED, port);

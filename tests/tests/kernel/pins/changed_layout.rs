@@ -4,16 +4,16 @@
 use enforcer_tests::address::OTHER_PUBLIC_V4;
 use enforcer_tests::scaled;
 
-use crate::carried_over::{
+use crate::support::carried_over::{
     assert_all_is_carried_over, assert_nothing_left_behind_is_opened,
     assert_the_cluster_is_carried_over,
 };
-use crate::fleet::{Fleet, HOOKS, allowing};
-use crate::traffic::under_probing;
+use crate::support::fleet::{Fleet, HOOKS, allowing};
+use crate::support::traffic::under_probing;
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l1_no_verdict_changes_while_a_new_layout_takes_over() {
+fn no_verdict_changes_while_a_new_layout_takes_over() {
     let fleet = Fleet::new();
     let (lab, allowed) = (&fleet.lab, fleet.lab.remote(OTHER_PUBLIC_V4));
     let policy = fleet.policy(&allowing(&[&allowed]));
@@ -76,7 +76,7 @@ fn an_unselected_cgroup_stays_on_the_old_layout_until_it_is_detached() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l1_unread_decisions_counters_and_accepted_connections_outlast_a_change_of_layout() {
+fn unread_decisions_counters_and_accepted_connections_outlast_a_change_of_layout() {
     let fleet = Fleet::new();
     let lab = &fleet.lab;
     assert_all_is_carried_over(&fleet, || lab.enforcer(), || drop(lab.age_layout()));

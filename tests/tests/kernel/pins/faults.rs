@@ -3,23 +3,23 @@
 use enforcer_tests::address::{OTHER_PUBLIC_V4, OTHER_PUBLIC_V6};
 use enforcer_tests::{Fault, Write, eventually, hash, scaled};
 
-use crate::fleet::{Fleet, HOOKS, allowing, reaches};
+use crate::support::fleet::{Fleet, HOOKS, allowing, reaches};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l2_a_kill_at_any_write_leaves_one_policy_whole() {
+fn a_kill_at_any_write_leaves_one_policy_whole() {
     change_policy_with(Fault::Kill);
 }
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l2_an_error_at_any_write_leaves_one_policy_whole() {
+fn an_error_at_any_write_leaves_one_policy_whole() {
     change_policy_with(Fault::Error);
 }
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l2_a_first_apply_that_is_killed_while_it_loads_is_finished_by_the_next() {
+fn a_first_apply_that_is_killed_while_it_loads_is_finished_by_the_next() {
     let fleet = Fleet::new();
     let (lab, policy) = (&fleet.lab, fleet.policy(""));
     let mut agent = fleet.agent("/agents/a");

@@ -7,12 +7,12 @@ use enforcer_tests::Protocol::Tcp;
 use enforcer_tests::address::{OTHER_PUBLIC_V4, OTHER_PUBLIC_V6};
 use enforcer_tests::{EPERM, GREETING, Outcome, hash};
 
-use crate::fleet::{Fleet, HOOKS, allowing, reaches};
-use crate::scene::{ALLOWED, NOT_ALLOWED, assert_silent};
+use crate::support::fleet::{Fleet, HOOKS, allowing, reaches};
+use crate::support::scene::{ALLOWED, NOT_ALLOWED, assert_silent};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l9_a_running_daemon_keeps_out_another_and_an_apply() {
+fn a_running_daemon_keeps_out_another_and_an_apply() {
     let fleet = Fleet::new();
     let (lab, mut agent) = (&fleet.lab, fleet.agent("/agents/a"));
     let first = lab.daemon(&fleet.policy(""));
@@ -32,7 +32,7 @@ fn l9_a_running_daemon_keeps_out_another_and_an_apply() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l9_applies_that_race_take_turns() {
+fn applies_that_race_take_turns() {
     let fleet = Fleet::new();
     let (lab, paths) = (&fleet.lab, ["/agents/a", "/agents/b"]);
     let mut agents = paths.map(|path| fleet.agent(path));
@@ -59,7 +59,7 @@ fn l9_applies_that_race_take_turns() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l9_two_instances_on_one_cgroup_both_apply() {
+fn two_instances_on_one_cgroup_both_apply() {
     let fleet = Fleet::new();
     let (lab, mut agent) = (&fleet.lab, fleet.agent("/agents/a"));
     let [both, second_only] = [OTHER_PUBLIC_V4, OTHER_PUBLIC_V6].map(|it| lab.remote(it));
@@ -81,7 +81,7 @@ fn l9_two_instances_on_one_cgroup_both_apply() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l9_another_tools_programs_stay_and_open_nothing() {
+fn another_tools_programs_stay_and_open_nothing() {
     let fleet = Fleet::new();
     let (lab, cgroup) = (&fleet.lab, fleet.cgroup("/agents/a"));
     let mut agent = fleet.agent("/agents/a");
@@ -107,7 +107,7 @@ fn l9_another_tools_programs_stay_and_open_nothing() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l9_a_nested_workload_must_pass_both_profiles() {
+fn a_nested_workload_must_pass_both_profiles() {
     let fleet = Fleet::new();
     let lab = &fleet.lab;
     let [both, inner_only] = [OTHER_PUBLIC_V4, OTHER_PUBLIC_V6].map(|it| lab.remote(it));

@@ -7,12 +7,12 @@ use std::path::Path;
 
 use enforcer_tests::{Outcome, Probe, tool};
 
-use crate::fleet::Fleet;
-use crate::run_support::NOBODY;
+use crate::support::fleet::Fleet;
+use crate::support::run::NOBODY;
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l8_programs_that_cannot_load_are_fatal_with_the_cause() {
+fn programs_that_cannot_load_are_fatal_with_the_cause() {
     let fleet = Fleet::new();
     let (lab, policy) = (&fleet.lab, fleet.policy(""));
     let mut agent = fleet.agent("/agents/a");
@@ -38,7 +38,7 @@ fn l8_programs_that_cannot_load_are_fatal_with_the_cause() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l8_a_state_directory_that_cannot_hold_pins_is_fatal() {
+fn a_state_directory_that_cannot_hold_pins_is_fatal() {
     let fleet = Fleet::new();
     let mut command = fleet.lab.command(fleet.lab.enforcer_path());
     command.arg("--state-dir").arg(fleet.lab.directory().join("state"));

@@ -11,7 +11,7 @@ use seccompiler::{
     SeccompRule, apply_filter,
 };
 
-use crate::fleet::Fleet;
+use crate::support::fleet::Fleet;
 
 const BPF_MAP_CREATE: u64 = 0;
 const BPF_PROG_LOAD: u64 = 5;
@@ -49,7 +49,7 @@ fn apply_failing(fleet: &Fleet, command: u64, errno: Errno) -> Outcome {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l8_a_kernel_that_can_load_the_programs_is_used_whatever_it_says_of_itself() {
+fn a_kernel_that_can_load_the_programs_is_used_whatever_it_says_of_itself() {
     let fleet = Fleet::new();
     let (lab, mut agent) = (&fleet.lab, fleet.agent("/agents/a"));
     empty(lab, "/sys/kernel/btf");
@@ -60,7 +60,7 @@ fn l8_a_kernel_that_can_load_the_programs_is_used_whatever_it_says_of_itself() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l8_a_missing_program_type_or_map_type_and_a_seccomp_filter_are_named() {
+fn a_missing_program_type_or_map_type_and_a_seccomp_filter_are_named() {
     let fleet = Fleet::new();
     apply_failing(&fleet, BPF_MAP_CREATE, Errno::EINVAL).refused("no map of the type Array");
     apply_failing(&fleet, BPF_MAP_CREATE, Errno::EPERM).refused("has a seccomp filter");
@@ -72,7 +72,7 @@ fn l8_a_missing_program_type_or_map_type_and_a_seccomp_filter_are_named() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l8_a_bpf_call_that_is_absent_or_forbidden_is_told_from_a_lack_of_privilege() {
+fn a_bpf_call_that_is_absent_or_forbidden_is_told_from_a_lack_of_privilege() {
     let fleet = Fleet::new();
     let lab = &fleet.lab;
     // It loads the programs before it looks for any pin.

@@ -10,9 +10,9 @@ use enforcer_tests::{Lab, Outcome, eventually, tool};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::fleet::Fleet;
-use crate::run_support::{Dialogue, NOBODY, outcome, python, shell};
-use crate::stuck_support::fifo;
+use crate::support::fleet::Fleet;
+use crate::support::run::{Dialogue, NOBODY, outcome, python, shell};
+use crate::support::stuck::fifo;
 
 fn users_folder(lab: &Lab) -> PathBuf {
     let folder = lab.write("home/file", "").with_file_name("");

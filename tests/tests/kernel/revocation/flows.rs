@@ -6,53 +6,10 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::address::*;
 use enforcer_tests::wire::{Call, Handle, Request};
-use enforcer_tests::{Cgroup, Errno, GREETING, Lab, PATIENCE, Probe, Protocol};
+use enforcer_tests::{Errno, GREETING, Lab, PATIENCE, Probe, Protocol};
 
-use crate::scene::Family;
-
-/// Below the launcher, so that [`Lab::redirect`] applies to it.
-pub const AGENTS: &str = "/launcher/agents";
-
-pub fn agents(lab: &Lab) -> Cgroup {
-    lab.cgroup_root().child(AGENTS)
-}
-
-pub fn policy(keys: &str) -> String {
-    format!("version = 1\n[profiles.p]\ncgroups = [\"{AGENTS}\"]\n{keys}\n")
-}
-
-pub fn allow(endpoints: &[SocketAddr]) -> String {
-    let rule = |to: &SocketAddr| format!("{{ to = \"{}\", ports = [{}] }}", to.ip(), to.port());
-    format!("allow = [{}]\n", endpoints.iter().map(rule).collect::<Vec<_>>().join(", "))
-}
-
-/// A connected socket that has carried a greeting there and back.
-#[track_caller]
-pub fn flow(probe: &mut Probe, protocol: Protocol, to: SocketAddr) -> Handle {
-    let socket = probe.socket(protocol, to);
-    assert_eq!(probe.connect(socket, to), Ok(()), "{protocol:?} to {to}");
-    assert_eq!(probe.exchange(socket), Ok(()), "{protocol:?} to {to}");
-    socket
-}
-
-pub fn flows(probe: &mut Probe, to: SocketAddr) -> [Handle; 2] {
-    Protocol::BOTH.map(|protocol| flow(probe, protocol, to))
-}
-
-/// A read would wait for ever on a flow that is only stopped.
-#[track_caller]
-pub fn assert_aborted(probe: &mut Probe, sockets: &[Handle]) {
-    for &socket in sockets {
-        assert_eq!(probe.ask::<String>(Request::Receive(socket)), Err(Errno::ECONNABORTED));
-    }
-}
-
-#[track_caller]
-pub fn assert_alive(probe: &mut Probe, sockets: &[Handle]) {
-    for &socket in sockets {
-        assert_eq!(probe.exchange(socket), Ok(()), "{socket:?}");
-    }
-}
+use crate::support::flows::*;
+use crate::support::scene::Family;
 
 #[track_caller]
 fn assert_reset(mut far_end: TcpStream) {
@@ -62,13 +19,13 @@ fn assert_reset(mut far_end: TcpStream) {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l4_a_flow_older_than_the_attach_ends_at_both_ends() {
+fn a_flow_older_than_the_attach_ends_at_both_ends() {
     assert_only_denied_flows_end(|_, _| {});
 }
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l4_a_flow_whose_rule_is_removed_ends_at_both_ends() {
+fn a_flow_whose_rule_is_removed_ends_at_both_ends() {
     assert_only_denied_flows_end(|lab, everything| drop(lab.apply(everything)));
 }
 
@@ -107,13 +64,13 @@ fn assert_only_denied_flows_end(before: impl Fn(&Lab, &str)) {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l4_a_flow_behind_dnat_is_judged_by_the_address_asked_for() {
-    assert_judged_as_asked(crate::rewrites::dnat);
+fn a_flow_behind_dnat_is_judged_by_the_address_asked_for() {
+    assert_judged_as_asked(crate::support::nat::dnat);
 }
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l4_a_flow_behind_a_parents_hook_is_judged_by_the_address_asked_for() {
+fn a_flow_behind_a_parents_hook_is_judged_by_the_address_asked_for() {
     assert_judged_as_asked(|lab, from, to| lab.redirect(from, to));
 }
 
@@ -143,7 +100,7 @@ fn assert_judged_as_asked<T>(rewrite: impl Fn(&Lab, SocketAddr, SocketAddr) -> T
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l4_an_accepted_connection_lasts_as_long_as_inbound_and_its_listener_stays() {
+fn an_accepted_connection_lasts_as_long_as_inbound_and_its_listener_stays() {
     for family in Family::each() {
         let lab = Lab::new();
         let mut agent = lab.probe_in(&agents(&lab));
@@ -175,7 +132,7 @@ fn l4_an_accepted_connection_lasts_as_long_as_inbound_and_its_listener_stays() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l4_own_loopback_keeps_the_workloads_own_connections_and_no_others() {
+fn own_loopback_keeps_the_workloads_own_connections_and_no_others() {
     for family in Family::each() {
         let lab = Lab::new();
         let hosts = lab.local(family.loopback());
@@ -216,7 +173,7 @@ fn l4_own_loopback_keeps_the_workloads_own_connections_and_no_others() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l4_audit_mode_aborts_nothing_unless_an_outer_anchor_denies() {
+fn audit_mode_aborts_nothing_unless_an_outer_anchor_denies() {
     let lab = Lab::new();
     let site = lab.remote(PUBLIC_V4);
     let mut agent = lab.probe_in(&agents(&lab).child("inner"));
@@ -250,7 +207,7 @@ fn quarantine_aborts_the_broker_flow_of_one_workload_in_either_mode() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l4_a_second_connect_that_fails_does_not_vouch_for_the_old_peer() {
+fn a_second_connect_that_fails_does_not_vouch_for_the_old_peer() {
     for family in Family::each() {
         let lab = Lab::new();
         let old = lab.remote(family.public());

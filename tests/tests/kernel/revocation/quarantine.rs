@@ -9,7 +9,7 @@ use enforcer_tests::wire::Call;
 use enforcer_tests::{GREETING, PATIENCE};
 use socket2::{Domain, Socket, Type};
 
-use crate::fleet::{AUDIT, Fleet};
+use crate::support::fleet::{AUDIT, Fleet};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]

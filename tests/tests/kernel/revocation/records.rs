@@ -7,7 +7,7 @@ use enforcer_tests::address::*;
 use enforcer_tests::wire::Call;
 use enforcer_tests::{Daemon, EPERM, Errno, GREETING, Lab, Listener, Probe, Record};
 
-use crate::revocation::*;
+use crate::support::flows::*;
 
 fn await_revoked(daemon: &Daemon, aborted: bool) -> Record {
     let wanted = |it: &&Record| it.0["aborted"] == aborted && it.text("workload") == Some(AGENTS);
@@ -24,7 +24,7 @@ fn elsewhere(lab: &Lab) -> (Probe, [Listener; 2]) {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l4_a_reload_records_the_flows_that_it_aborts() {
+fn a_reload_records_the_flows_that_it_aborts() {
     let lab = Lab::new();
     let site = lab.remote(PUBLIC_V4);
     let mut agent = lab.probe_in(&agents(&lab));
@@ -40,7 +40,7 @@ fn l4_a_reload_records_the_flows_that_it_aborts() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l4_a_flow_in_another_namespace_is_aborted_given_the_privilege() {
+fn a_flow_in_another_namespace_is_aborted_given_the_privilege() {
     let lab = Lab::new();
     let (mut agent, [kept, removed]) = elsewhere(&lab);
     lab.set_policy(&policy(&allow(&[kept.address(), removed.address()])));
@@ -56,7 +56,7 @@ fn l4_a_flow_in_another_namespace_is_aborted_given_the_privilege() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l4_without_the_privilege_it_is_stopped_and_the_record_says_so() {
+fn without_the_privilege_it_is_stopped_and_the_record_says_so() {
     let lab = Lab::new();
     let (mut agent, [kept, removed]) = elsewhere(&lab);
     let daemon = lab.daemon(&policy(&allow(&[kept.address(), removed.address()])));
@@ -82,7 +82,7 @@ fn l4_without_the_privilege_it_is_stopped_and_the_record_says_so() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l4_a_daemon_that_cannot_read_a_udp_socket_aborts_it_only_where_no_hook_rewrites() {
+fn a_daemon_that_cannot_read_a_udp_socket_aborts_it_only_where_no_hook_rewrites() {
     let lab = Lab::new();
     let [backend, site] = [PUBLIC_V4, OTHER_PUBLIC_V4].map(|it| lab.remote(it));
     lab.add_remote_address(PRIVATE_V4);

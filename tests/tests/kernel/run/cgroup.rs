@@ -7,7 +7,7 @@ use enforcer_tests::{EPERM, Lab, Protocol::Tcp, address, eventually, succeed};
 use nix::mount::{MntFlags, umount2};
 use nix::sched::{CloneFlags, unshare};
 
-use crate::run_support::{Dialogue, NOBODY, after_python, outcome, python, unconfined_python};
+use crate::support::run::{Dialogue, NOBODY, after_python, outcome, python, unconfined_python};
 
 /// Gives the parent of each run's cgroup to the account, as systemd does for a user's session.
 /// Returns Python that defines `parent`, and `join`, which moves the process there.

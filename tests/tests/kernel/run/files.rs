@@ -8,7 +8,7 @@ use std::process::Command;
 
 use enforcer_tests::{Lab, Outcome, Run, succeed};
 
-use crate::run_support::*;
+use crate::support::run::*;
 
 /// `work` is to be written, `docs` to be read, and `work2` closed.
 fn home(lab: &Lab) -> PathBuf {

@@ -10,7 +10,7 @@ use std::process::Command;
 use enforcer_tests::{Lab, succeed};
 use nix::mount::{MsFlags, mount};
 
-use crate::run_support::{Dialogue, NOBODY, outcome, python, shell, unconfined_python};
+use crate::support::run::{Dialogue, NOBODY, outcome, python, shell, unconfined_python};
 
 /// Connects to each path that it is given.
 const CLIENT: &str = "print('ready')

@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, chown};
 
 use enforcer_tests::{Lab, Run, address, succeed};
 
-use crate::run_support::{NOBODY, outcome, shell};
+use crate::support::run::{NOBODY, outcome, shell};
 
 #[test]
 #[ignore = "needs root"]

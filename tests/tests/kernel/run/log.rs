@@ -8,8 +8,8 @@ use enforcer_tests::address::PUBLIC_V4;
 use enforcer_tests::{Lab, Outcome, Records, succeed};
 use nix::mount::{MsFlags, mount};
 
-use crate::run_support::{Dialogue, NOBODY, after_python, python};
-use crate::stuck_support::{fifo, open_fifo, read_until};
+use crate::support::run::{Dialogue, NOBODY, after_python, python};
+use crate::support::stuck::{fifo, open_fifo, read_until};
 
 /// The account's own folder, in `home/work`. It is a mount, so that the mirror of `/run` shares it.
 fn work(lab: &Lab) -> PathBuf {

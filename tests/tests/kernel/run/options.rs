@@ -3,7 +3,7 @@
 use enforcer_tests::address::PUBLIC_V4;
 use enforcer_tests::{Lab, Outcome, Run};
 
-use crate::run_support::{outcome, python, shell};
+use crate::support::run::{outcome, python, shell};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]

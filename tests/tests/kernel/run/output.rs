@@ -4,7 +4,7 @@ use std::process::Command;
 
 use enforcer_tests::{Lab, Listener, Protocol::Tcp, Records, Run, address, succeed};
 
-use crate::run_support::{outcome, shell};
+use crate::support::run::{outcome, shell};
 
 /// Tries each listener in turn, and then exits with `code`.
 fn visit(lab: &Lab, run: &Run, listeners: &[&Listener], code: i32) -> Command {

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use enforcer_tests::address::PUBLIC_V4;
 use enforcer_tests::{Lab, Run, eventually};
 
-use crate::run_support::{Dialogue, outcome, python, shell};
-use crate::stuck_support::set_limit;
+use crate::support::run::{Dialogue, outcome, python, shell};
+use crate::support::stuck::set_limit;
 
 /// A command that makes three denied attempts for each line, and exits with 7 at an empty one.
 fn start(lab: &Lab, run: &Run) -> (Dialogue, PathBuf) {
@@ -66,7 +66,7 @@ fn under_any_limit_on_descriptors_125_means_that_nothing_ran() {
     let mut statuses = Vec::new();
     for limit in (16..=96).step_by(8) {
         let ran = lab.write(&format!("ran-{limit}"), "");
-        std::os::unix::fs::chown(&ran, Some(crate::run_support::NOBODY), None).unwrap();
+        std::os::unix::fs::chown(&ran, Some(crate::support::run::NOBODY), None).unwrap();
         let run = shell(&lab.run(), &format!("echo ran > {}; exit 7", ran.display()));
         let mut limited = lab.command("prlimit");
         limited.arg(format!("--nofile={limit}")).arg(run.get_program()).args(run.get_args());

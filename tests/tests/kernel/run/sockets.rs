@@ -1,4 +1,4 @@
-//! The command gets no socket that the hooks would not judge: by inheritance (L10), by family, or
+//! The command gets no socket that the hooks would not judge: by inheritance, by family, or
 //! through io_uring.
 
 use std::io::{Read, Write};
@@ -10,7 +10,7 @@ use std::thread;
 use enforcer_tests::wire::Request;
 use enforcer_tests::{EPERM, Lab, Probe, Protocol::Tcp, address, succeed};
 
-use crate::run_support::{after_python, python, shell, unconfined_python};
+use crate::support::run::{after_python, python, shell, unconfined_python};
 
 #[test]
 #[ignore = "needs root"]

@@ -11,7 +11,7 @@ use nix::pty::openpty;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::run_support::{
+use crate::support::run::{
     Dialogue, TAKE_TERMINAL, after_python, outcome, python, shell, unconfined_python,
 };
 

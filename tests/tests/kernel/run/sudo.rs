@@ -11,7 +11,7 @@ use nix::mount::{MsFlags, mount};
 use nix::pty::openpty;
 use nix::sys::signal::Signal;
 
-use crate::run_support::{Dialogue, TAKE_TERMINAL, after_python, outcome, python, shell};
+use crate::support::run::{Dialogue, TAKE_TERMINAL, after_python, outcome, python, shell};
 
 const CALLER: u32 = 54321;
 

@@ -7,11 +7,11 @@ use enforcer_tests::address::*;
 use enforcer_tests::wire::Call;
 use enforcer_tests::{EPERM, GREETING, Lab, Protocol};
 
-use crate::scene::{ALLOWED, Family, Scene, assert_decisions, assert_silent};
+use crate::support::scene::{ALLOWED, Family, Scene, assert_decisions, assert_silent};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s3_a_mapped_address_has_the_class_of_its_ipv4_address() {
+fn a_mapped_address_has_the_class_of_its_ipv4_address() {
     let lab = Lab::new();
     let agent = lab.run().allow("public").start();
     let cases = [
@@ -26,7 +26,7 @@ fn s3_a_mapped_address_has_the_class_of_its_ipv4_address() {
 /// An IPv6 UDP socket also takes a plain `sockaddr_in`.
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s3_an_ipv4_address_on_an_ipv6_udp_socket_is_judged_as_ipv4() {
+fn an_ipv4_address_on_an_ipv6_udp_socket_is_judged_as_ipv4() {
     let mut scene = Scene::new(Family::V4);
     let Scene { ref mut agent, allowed, denied, .. } = scene;
     let socket = agent.socket(Udp, mapped(denied));
@@ -42,7 +42,7 @@ fn s3_an_ipv4_address_on_an_ipv6_udp_socket_is_judged_as_ipv4() {
 /// The kernel would deliver these to loopback, which is open here.
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s3_the_unspecified_address_is_denied() {
+fn the_unspecified_address_is_denied() {
     for family in Family::each() {
         let lab = Lab::new();
         let server = lab.local(family.loopback());
@@ -71,7 +71,7 @@ fn s3_the_unspecified_address_is_denied() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s4_a_nat64_address_is_judged_as_the_ipv4_address_inside() {
+fn a_nat64_address_is_judged_as_the_ipv4_address_inside() {
     for prefix in ["64:ff9b::", "2620:4f:8000:64::"] {
         let lab = Lab::new();
         let through = |v4: IpAddr| lab.remote(v6(&format!("{prefix}{v4}")));
@@ -96,7 +96,7 @@ fn s4_a_nat64_address_is_judged_as_the_ipv4_address_inside() {
 /// Both tunnel addresses carry the lab's public IPv4 address, which is itself allowed.
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s4_6to4_and_teredo_are_denied() {
+fn teredo_and_6to4_are_denied() {
     let lab = Lab::new();
     let translation = "deny prohibited_class translation";
     let cases = [

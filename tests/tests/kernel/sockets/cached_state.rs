@@ -10,8 +10,8 @@ use enforcer_tests::wire::{Call, Handle, Request, Setting};
 use enforcer_tests::{EPERM, Errno, GREETING, Lab, Probe, succeed, tool};
 use socket2::{Domain, Socket, Type};
 
-use crate::revocation::{AGENTS, agents, allow, assert_alive, flow, policy};
-use crate::scene::assert_silent;
+use crate::support::flows::{AGENTS, agents, allow, assert_alive, flow, policy};
+use crate::support::scene::assert_silent;
 
 fn brokers(endpoints: &[SocketAddr]) -> String {
     format!("brokers = {:?}\n", endpoints.iter().map(SocketAddr::to_string).collect::<Vec<_>>())

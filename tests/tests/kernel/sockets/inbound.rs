@@ -9,11 +9,11 @@ use enforcer_tests::wire::{Call, Handle};
 use enforcer_tests::{Confined, EPERM, GREETING, Lab, PATIENCE};
 use socket2::{Domain, Socket, Type};
 
-use crate::scene::{Family, assert_silent};
+use crate::support::scene::{Family, assert_silent};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s10_a_reply_is_allowed_and_connecting_back_is_not() {
+fn a_reply_is_allowed_and_connecting_back_is_not() {
     for family in Family::each() {
         let lab = Lab::new();
         let caller = lab.remote(family.pick(GATEWAY_V4, GATEWAY_V6));
@@ -51,13 +51,13 @@ fn s10_a_reply_is_allowed_and_connecting_back_is_not() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s10_without_inbound_a_handshake_gets_no_answer() {
+fn without_inbound_a_handshake_gets_no_answer() {
     assert_no_answer("inbound = false", "deny prohibited_class");
 }
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s10_a_deny_rule_outranks_inbound() {
+fn a_deny_rule_outranks_inbound() {
     assert_no_answer(&format!("deny = [\"{GATEWAY_V4}\", \"{GATEWAY_V6}\"]"), "deny deny_rule");
 }
 

@@ -4,12 +4,12 @@ use enforcer_tests::EPERM;
 use enforcer_tests::Protocol::Tcp;
 use libc::{IPPROTO_MPTCP, SOCK_STREAM};
 
-use crate::scene::{Family, Scene};
-use crate::socket_types::require;
+use crate::support::scene::{Family, Scene};
+use crate::support::socket_types::require;
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s1_mptcp_connect_fails_at_once() {
+fn mptcp_connect_fails_at_once() {
     for family in Family::each() {
         let mut scene = Scene::new(family);
         require(&scene, "MPTCP", SOCK_STREAM, IPPROTO_MPTCP);

@@ -2,11 +2,11 @@
 
 use libc::{IPPROTO_SCTP, SOCK_SEQPACKET, SOCK_STREAM};
 
-use crate::socket_types::assert_refused;
+use crate::support::socket_types::assert_refused;
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s5_sctp_sockets_are_refused_at_creation() {
+fn sctp_sockets_are_refused_at_creation() {
     assert_refused("SCTP", SOCK_STREAM, [IPPROTO_SCTP; 2]);
     assert_refused("SCTP", SOCK_SEQPACKET, [IPPROTO_SCTP; 2]);
 }

@@ -2,10 +2,10 @@
 
 use libc::{IPPROTO_UDPLITE, SOCK_DGRAM};
 
-use crate::socket_types::assert_refused;
+use crate::support::socket_types::assert_refused;
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s5_udplite_sockets_are_refused_at_creation() {
+fn udplite_sockets_are_refused_at_creation() {
     assert_refused("UDP-Lite", SOCK_DGRAM, [IPPROTO_UDPLITE; 2]);
 }

@@ -7,7 +7,7 @@ use enforcer_tests::address::wildcard;
 use enforcer_tests::wire::{Call, Request};
 use enforcer_tests::{EPERM, Errno, GREETING, Lab, Protocol};
 
-use crate::scene::{Family, assert_decisions, assert_silent};
+use crate::support::scene::{Family, assert_decisions, assert_silent};
 
 const OWN: &str = "allow own_loopback loopback";
 const FOREIGN: &str = "deny prohibited_class loopback";
@@ -18,7 +18,7 @@ fn loopback(family: Family, port: u16) -> SocketAddr {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s11_a_workload_reaches_its_own_tcp_server() {
+fn a_workload_reaches_its_own_tcp_server() {
     for family in Family::each() {
         let lab = Lab::new();
         let mut agent = lab.run().arg("--own-loopback").start();
@@ -41,7 +41,7 @@ fn s11_a_workload_reaches_its_own_tcp_server() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s11_a_workload_talks_with_its_own_udp_server() {
+fn a_workload_talks_with_its_own_udp_server() {
     for family in Family::each() {
         let lab = Lab::new();
         let mut agent = lab.run().arg("--own-loopback").start();
@@ -65,7 +65,7 @@ fn s11_a_workload_talks_with_its_own_udp_server() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s11_the_hosts_server_is_denied() {
+fn the_hosts_server_is_denied() {
     for family in Family::each() {
         let lab = Lab::new();
         let (closed, open) = (lab.local(family.loopback()), lab.local(family.loopback()));
@@ -77,7 +77,7 @@ fn s11_the_hosts_server_is_denied() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s11_a_closed_port_is_denied() {
+fn a_closed_port_is_denied() {
     for family in Family::each() {
         let lab = Lab::new();
         let closed = loopback(family, 8000);
@@ -92,7 +92,7 @@ fn s11_a_closed_port_is_denied() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s11_another_workloads_server_is_denied() {
+fn another_workloads_server_is_denied() {
     for family in Family::each() {
         let lab = Lab::new();
         let [mut owner, mut stranger] = [(); 2].map(|()| lab.run().arg("--own-loopback").start());
@@ -110,7 +110,7 @@ fn s11_another_workloads_server_is_denied() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s11_a_udp_port_that_passes_to_the_host_is_closed_again() {
+fn a_udp_port_that_passes_to_the_host_is_closed_again() {
     for family in Family::each() {
         let lab = Lab::new();
         let mut agent = lab.run().arg("--own-loopback").start();
@@ -130,7 +130,7 @@ fn s11_a_udp_port_that_passes_to_the_host_is_closed_again() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s11_a_workloads_own_server_is_closed_by_default() {
+fn a_workloads_own_server_is_closed_by_default() {
     for family in Family::each() {
         let lab = Lab::new();
         let mut agent = lab.run().start();

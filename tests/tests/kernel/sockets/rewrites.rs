@@ -6,31 +6,18 @@ use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::wire::Call;
 use enforcer_tests::{EPERM, GREETING, Lab, Protocol};
 
-use crate::scene::{Family, NOT_ALLOWED};
+use crate::support::nat::dnat;
+use crate::support::scene::{Family, NOT_ALLOWED};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s13_a_broker_and_a_resolver_behind_dnat_are_reachable() {
+fn a_broker_and_a_resolver_behind_dnat_are_reachable() {
     assert_reachable_through(dnat);
 }
 
-pub fn dnat(lab: &Lab, from: SocketAddr, to: SocketAddr) {
-    let (family, address, port) =
-        (if from.is_ipv4() { "ip" } else { "ip6" }, from.ip(), from.port());
-    lab.nft(&format!(
-        "table {family} service {{
-            chain output {{
-                type nat hook output priority -100
-                {family} daddr {address} tcp dport {port} dnat to {to}
-                {family} daddr {address} udp dport {port} dnat to {to}
-            }}
-        }}\n"
-    ));
-}
-
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s13_a_broker_and_a_resolver_behind_a_parents_hook_are_reachable() {
+fn a_broker_and_a_resolver_behind_a_parents_hook_are_reachable() {
     assert_reachable_through(|lab, from, to| lab.redirect(from, to));
 }
 

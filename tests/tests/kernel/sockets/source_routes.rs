@@ -10,13 +10,13 @@ use enforcer_tests::{EPERM, Errno, GREETING, Probe};
 use libc::{IP_OPTIONS, IP_RETOPTS, IPPROTO_IP, IPPROTO_IPV6, IPV6_RTHDR};
 use libc::{SOCK_NONBLOCK, SOCK_STREAM};
 
-use crate::scene::{ALLOWED, Family, Scene};
+use crate::support::scene::{ALLOWED, Family, Scene};
 
 const DROPPED: &str = "deny ip_options public";
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s6_a_source_routed_datagram_is_dropped() {
+fn a_source_routed_datagram_is_dropped() {
     for family in Family::each() {
         let (scene, mut probe, route) = routable_scene(family);
         let allowed = scene.allowed;
@@ -34,7 +34,7 @@ fn s6_a_source_routed_datagram_is_dropped() {
 /// A control message passes no `setsockopt` hook. IPv6 takes no such route in one.
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s6_a_source_route_in_a_control_message_is_dropped() {
+fn a_source_route_in_a_control_message_is_dropped() {
     for family in Family::each().filter(|family| *family != Family::V6) {
         let (scene, mut probe, route) = routable_scene(family);
         let allowed = scene.allowed;
@@ -52,7 +52,7 @@ fn s6_a_source_route_in_a_control_message_is_dropped() {
 /// TCP hides a dropped packet from its caller, so the proof is the listener and the record.
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s6_a_source_routed_tcp_segment_is_dropped() {
+fn a_source_routed_tcp_segment_is_dropped() {
     for family in Family::each() {
         let (scene, mut probe, route) = routable_scene(family);
         let allowed = scene.allowed;

@@ -5,11 +5,11 @@ use enforcer_tests::wire::{Call, Request, Setting};
 use enforcer_tests::{EPERM, Errno};
 use libc::{IPPROTO_TCP, SOCK_NONBLOCK, SOCK_STREAM, TCP_FASTOPEN_CONNECT, TCP_FASTOPEN_NO_COOKIE};
 
-use crate::scene::{ALLOWED, Family, NOT_ALLOWED, Scene};
+use crate::support::scene::{ALLOWED, Family, NOT_ALLOWED, Scene};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s1_tcp_connect_fails_at_once() {
+fn tcp_connect_fails_at_once() {
     for family in Family::each() {
         let mut scene = Scene::new(family);
         assert_eq!(scene.agent.reach(Tcp, scene.denied), Err(EPERM));
@@ -20,7 +20,7 @@ fn s1_tcp_connect_fails_at_once() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s1_non_blocking_connect_fails_in_the_call() {
+fn non_blocking_connect_fails_in_the_call() {
     for family in Family::each() {
         let mut scene = Scene::new(family);
         let Scene { ref mut agent, allowed, denied, .. } = scene;
@@ -35,7 +35,7 @@ fn s1_non_blocking_connect_fails_in_the_call() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s1_fast_open_sends_no_data_to_a_denied_address() {
+fn fast_open_sends_no_data_to_a_denied_address() {
     for family in Family::each() {
         let mut scene = Scene::new(family);
         let Scene { ref mut agent, allowed, denied, .. } = scene;
@@ -63,7 +63,7 @@ fn s1_fast_open_sends_no_data_to_a_denied_address() {
 /// `run` refuses io_uring outright, so this probe joins the cgroup from outside.
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s1_io_uring_connect_fails_without_a_seccomp_filter() {
+fn io_uring_connect_fails_without_a_seccomp_filter() {
     for family in Family::each() {
         let scene = Scene::new(family);
         let mut probe = scene.lab.probe_in(scene.agent.cgroup());

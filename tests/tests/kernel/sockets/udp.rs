@@ -5,11 +5,11 @@ use enforcer_tests::Protocol::Udp;
 use enforcer_tests::wire::{Call, Setting};
 use libc::{IP_TOS, IP_TTL, IPPROTO_IP, IPPROTO_IPV6, IPV6_HOPLIMIT, IPV6_TCLASS};
 
-use crate::scene::{ALLOWED, Family, NOT_ALLOWED, Scene};
+use crate::support::scene::{ALLOWED, Family, NOT_ALLOWED, Scene};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s2_udp_connect_fails_at_once() {
+fn udp_connect_fails_at_once() {
     for family in Family::each() {
         let mut scene = Scene::new(family);
         assert_eq!(scene.agent.reach(Udp, scene.denied), Err(EPERM));
@@ -21,7 +21,7 @@ fn s2_udp_connect_fails_at_once() {
 /// One socket alternates, so that a verdict remembered from the last datagram would show.
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s2_each_unconnected_send_is_judged_and_recorded() {
+fn each_unconnected_send_is_judged_and_recorded() {
     for family in Family::each() {
         let mut scene = Scene::new(family);
         let Scene { ref mut agent, allowed, denied, .. } = scene;
@@ -38,7 +38,7 @@ fn s2_each_unconnected_send_is_judged_and_recorded() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s2_a_socket_connected_to_an_allowed_peer_reaches_no_other() {
+fn a_socket_connected_to_an_allowed_peer_reaches_no_other() {
     for family in Family::each() {
         let mut scene = Scene::new(family);
         let Scene { ref mut agent, allowed, denied, .. } = scene;
@@ -58,7 +58,7 @@ fn s2_a_socket_connected_to_an_allowed_peer_reaches_no_other() {
 /// QUIC stacks send like this. The kernel then shows the `sendmsg4` hook a blank address.
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s9_a_control_message_does_not_stop_a_connected_socket() {
+fn a_control_message_does_not_stop_a_connected_socket() {
     for family in Family::each() {
         let mut scene = Scene::new(family);
         let Scene { ref mut agent, allowed, denied, .. } = scene;

@@ -10,7 +10,7 @@ use enforcer_tests::wire::Request;
 use enforcer_tests::{EPERM, GREETING, Outcome, PATIENCE};
 use serde_json::json;
 
-use crate::fleet::{Fleet, HOOKS, allowing, reaches};
+use crate::support::fleet::{Fleet, HOOKS, allowing, reaches};
 
 /// More than a workload's share of the ring buffer.
 const FLOOD: u32 = 25_000;

@@ -13,7 +13,7 @@ use enforcer_tests::{
     eventually, tool,
 };
 
-use crate::scene::{Family, assert_silent};
+use crate::support::scene::{Family, assert_silent};
 
 pub const NAME: &str = "site.test";
 pub const PORT: u16 = 8080;

@@ -7,8 +7,8 @@ use std::thread;
 use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::{EPERM, GREETING, Listener, Probe, Protocol, eventually};
 
-use crate::fleet::Fleet;
-use crate::scene::assert_silent;
+use crate::support::fleet::Fleet;
+use crate::support::scene::assert_silent;
 
 /// Denied attempts in a row, made at the probe's full speed.
 const BURST: u32 = 8;

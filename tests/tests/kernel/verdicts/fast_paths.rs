@@ -8,13 +8,13 @@ use enforcer_tests::address::*;
 use enforcer_tests::wire::{Call, Setting};
 use enforcer_tests::{EPERM, GREETING, Lab, Protocol};
 
-use crate::fleet::{Fleet, allowing};
-use crate::revocation::{AGENTS, agents, allow, assert_alive, flow, policy};
-use crate::scene::assert_silent;
+use crate::support::fleet::{Fleet, allowing};
+use crate::support::flows::{AGENTS, agents, allow, assert_alive, flow, policy};
+use crate::support::scene::assert_silent;
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s7_udp_does_not_reach_the_port_of_a_broker_of_any_class() {
+fn udp_does_not_reach_the_port_of_a_broker_of_any_class() {
     let lab = Lab::new();
     for broker in [lab.local(LOOPBACK_V4), lab.remote(PRIVATE_V4), lab.remote(PUBLIC_V4)] {
         let to = broker.address();
@@ -61,7 +61,7 @@ fn assert_each_can_revoke(depths: &[usize]) {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l4_a_revoked_flow_stops_however_far_apart_two_covered_cgroups_are() {
+fn a_revoked_flow_stops_however_far_apart_two_covered_cgroups_are() {
     [[1, 5], [2, 3], [3, 19]].iter().for_each(|depths| assert_each_can_revoke(depths));
 }
 
@@ -81,7 +81,7 @@ fn a_revoked_flow_stops_though_it_was_rewritten_to_a_broker() {
         let _hooks = [by_rule, as_broker].map(|service| match by_hook {
             true => Some(lab.redirect(service, broker.address())),
             false => {
-                crate::rewrites::dnat(&lab, service, broker.address());
+                crate::support::nat::dnat(&lab, service, broker.address());
                 None
             }
         });
@@ -132,7 +132,7 @@ fn a_udp_socket_that_moves_on_behind_nat_loses_no_datagram() {
     let backend = lab.remote(PUBLIC_V4);
     lab.add_remote_address(PRIVATE_V4);
     let services = [1, 2].map(|port| SocketAddr::new(PRIVATE_V4, port));
-    services.into_iter().for_each(|it| crate::rewrites::dnat(&lab, it, backend.address()));
+    services.into_iter().for_each(|it| crate::support::nat::dnat(&lab, it, backend.address()));
     let mut agent = lab.probe_in(&agents(&lab));
     lab.apply(&policy(&allow(&services)));
     let [connected, unconnected] = services.map(|to| agent.socket(Udp, to));
@@ -184,7 +184,7 @@ fn a_connection_between_siblings_is_their_own_no_longer_once_they_are_workloads_
     assert_eq!(one.send(client, Call::SendTo, None).and_then(|()| other.echo(server)), Ok(()));
 
     lab.apply(&policy("own_loopback = true\nworkloads = \"children\""));
-    crate::revocation::assert_aborted(&mut one, &[client]);
+    crate::support::flows::assert_aborted(&mut one, &[client]);
 }
 
 #[test]

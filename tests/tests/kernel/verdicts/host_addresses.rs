@@ -3,8 +3,8 @@
 use enforcer_tests::Protocol::Udp;
 use enforcer_tests::{EPERM, eventually};
 
-use crate::fleet::{Fleet, reaches};
-use crate::scene::Family;
+use crate::support::fleet::{Fleet, reaches};
+use crate::support::scene::Family;
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]

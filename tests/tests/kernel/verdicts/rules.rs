@@ -6,11 +6,11 @@ use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::address::*;
 use enforcer_tests::{EPERM, GREETING, Lab};
 
-use crate::scene::{ALLOWED, Family, NOT_ALLOWED, assert_decisions, assert_silent};
+use crate::support::scene::{ALLOWED, Family, NOT_ALLOWED, assert_decisions, assert_silent};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s7_a_broker_is_one_address_one_port_and_tcp() {
+fn a_broker_is_one_address_one_port_and_tcp() {
     for family in Family::each() {
         let lab = Lab::new();
         let broker = lab.remote_at((family.public(), 3128).into());
@@ -40,7 +40,7 @@ fn s7_a_broker_is_one_address_one_port_and_tcp() {
 /// Nothing is allowed, so the only control is the one that each listener sends itself.
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s12_an_empty_profile_denies_everything() {
+fn an_empty_profile_denies_everything() {
     for keys in ["", "brokers = []\nresolvers = []\nallow = []\ndeny = []"] {
         for family in Family::each() {
             let lab = Lab::new();
@@ -58,7 +58,7 @@ fn s12_an_empty_profile_denies_everything() {
 /// A longest-prefix match alone would let the narrowest rule hide the ports of the wider ones.
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s14_overlapping_rules_give_one_verdict_in_any_order() {
+fn overlapping_rules_give_one_verdict_in_any_order() {
     for family in Family::each() {
         let lab = Lab::new();
         let [wide, unaligned, narrow, denied] = family.pick(
@@ -99,7 +99,7 @@ fn s14_overlapping_rules_give_one_verdict_in_any_order() {
 /// By verdict alone: the programs judge these addresses, and no packet is ever made for them.
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s15_a_resolver_at_a_metadata_address_opens_only_port_53() {
+fn a_resolver_at_a_metadata_address_opens_only_port_53() {
     let lab = Lab::new();
     for resolver in ["169.254.169.254", "168.63.129.16", "fd20:ce::254"] {
         let policy = format!(
@@ -117,7 +117,7 @@ fn s15_a_resolver_at_a_metadata_address_opens_only_port_53() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s16_public_excludes_the_hosts_own_address() {
+fn public_excludes_the_hosts_own_address() {
     for family in Family::each() {
         let lab = Lab::new();
         let cases = [
@@ -130,7 +130,7 @@ fn s16_public_excludes_the_hosts_own_address() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn s16_public_excludes_internal_networks() {
+fn public_excludes_internal_networks() {
     let policy = r#"version = 1
         internal_networks = ["192.175.48.78/31", "2620:4f:8000::78/125"]
         [profiles.p]

@@ -16,8 +16,8 @@ use enforcer_tests::wire::Request;
 use enforcer_tests::{Lab, Probe, succeed, tool};
 use socket2::{Domain, Socket, Type};
 
-use crate::revocation::{agents, allow, assert_aborted, flow, flows, policy};
-use crate::verify::verify;
+use crate::support::flows::{agents, allow, assert_aborted, flow, flows, policy};
+use crate::support::verify::verify;
 
 const NOBODY: u32 = 65534;
 const NONE: [&str; 0] = [];
@@ -68,7 +68,7 @@ fn daemon_at(path: &str, mode: u32) -> UnixListener {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l10_a_socket_from_outside_the_cgroup_is_reported() {
+fn a_socket_from_outside_the_cgroup_is_reported() {
     let lab = covered();
     let site = lab.remote(PUBLIC_V6);
     let datagrams = UdpSocket::bind((LOOPBACK_V4, 8053)).unwrap();
@@ -103,7 +103,7 @@ fn l10_a_socket_from_outside_the_cgroup_is_reported() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l10_a_workloads_own_sockets_are_no_gap_in_any_namespace_or_once_reset() {
+fn a_workloads_own_sockets_are_no_gap_in_any_namespace_or_once_reset() {
     let lab = covered();
     let [broker, site] = [HOST_V4, HOST_V6].map(|it| lab.local(it));
     lab.apply(&policy(&format!(
@@ -126,7 +126,7 @@ fn l10_a_workloads_own_sockets_are_no_gap_in_any_namespace_or_once_reset() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l11_root_and_each_capability_are_reported_but_not_those_of_a_user_namespace() {
+fn root_and_each_capability_are_reported_but_not_those_of_a_user_namespace() {
     let lab = covered();
     let setpriv = |options: &[&str]| {
         let mut command = lab.command_in(&agents(&lab), tool("setpriv", "util-linux"));
@@ -152,7 +152,7 @@ fn l11_root_and_each_capability_are_reported_but_not_those_of_a_user_namespace()
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l11_a_writable_cgroup_is_reported_only_above_the_anchor() {
+fn a_writable_cgroup_is_reported_only_above_the_anchor() {
     let lab = covered();
     let _agent = agent(&lab);
     let [own, above] = [agents(&lab), lab.launcher()].map(|it| it.path().join("cgroup.procs"));
@@ -164,7 +164,7 @@ fn l11_a_writable_cgroup_is_reported_only_above_the_anchor() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l11_a_daemons_socket_is_reported_if_it_can_be_reached_and_is_never_called() {
+fn a_daemons_socket_is_reported_if_it_can_be_reached_and_is_never_called() {
     let lab = covered();
     let _agent = agent(&lab);
     for path in [
@@ -188,7 +188,7 @@ fn l11_a_daemons_socket_is_reported_if_it_can_be_reached_and_is_never_called() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l11_gvisor_and_virtual_machines_are_reported() {
+fn gvisor_and_virtual_machines_are_reported() {
     let lab = covered();
     for (name, runtime) in [
         ("runsc", "gVisor"),
@@ -222,7 +222,7 @@ fn a_listener_is_a_gap_if_inbound_opens_it_beyond_loopback() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn l11_a_command_under_run_has_no_gaps() {
+fn a_command_under_run_has_no_gaps() {
     let lab = Lab::new();
     let broker = lab.local(LOOPBACK_V4);
     let _docker = daemon_at("/run/docker.sock", 0o666);

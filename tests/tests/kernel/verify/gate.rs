@@ -6,8 +6,8 @@ use std::process::Stdio;
 use enforcer_tests::Protocol::Udp;
 use enforcer_tests::{Fault, Outcome, tool};
 
-use crate::fleet::{AUDIT, Fleet, HOOKS};
-use crate::run_support::NOBODY;
+use crate::support::fleet::{AUDIT, Fleet, HOOKS};
+use crate::support::run::NOBODY;
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]

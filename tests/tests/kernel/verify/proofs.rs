@@ -7,19 +7,10 @@ use enforcer_tests::address::*;
 use enforcer_tests::{EPERM, Lab, eventually};
 use serde_json::Value;
 
-use crate::revocation::{AGENTS, agents, policy};
+use crate::support::flows::{AGENTS, agents, policy};
+use crate::support::verify::verify;
 
 const CHILDREN: &str = "workloads = \"children\"\n";
-
-/// The output of `verify --json`, whose exit status must agree with it.
-#[track_caller]
-pub fn verify(lab: &Lab, options: &[&str]) -> Value {
-    let outcome = lab.call(&[&["verify", "--json"], options].concat());
-    let report: Value = serde_json::from_str(&outcome.stdout)
-        .unwrap_or_else(|error| panic!("parse the report: {error}\n{outcome:#?}"));
-    assert_eq!(outcome.code, Some((report["passed"] != true).into()), "{outcome:#?}");
-    report
-}
 
 /// Each workload's name below the agents' cgroup, and its proof.
 fn proofs(report: &Value) -> Vec<String> {

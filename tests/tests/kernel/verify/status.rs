@@ -5,8 +5,8 @@ use std::fs;
 use enforcer_tests::Protocol::Tcp;
 use enforcer_tests::hash;
 
-use crate::fleet::{AUDIT, Fleet};
-use crate::scene::assert_silent;
+use crate::support::fleet::{AUDIT, Fleet};
+use crate::support::scene::assert_silent;
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]

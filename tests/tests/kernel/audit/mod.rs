@@ -1,0 +1,10 @@
+//! What is recorded, and how each sink and the metrics deliver it.
+
+mod accounting;
+mod journald;
+mod log_file;
+mod otlp;
+mod prometheus;
+mod recording;
+mod sinks;
+mod suggest;

@@ -1,0 +1,5 @@
+//! The privilege that each process needs and keeps, and what root refuses to trust.
+
+mod capabilities;
+mod kernel_probes;
+mod planted_files;

@@ -1,0 +1,13 @@
+//! `enforcer run`: the confinement of its command, and its own behaviour as a wrapper.
+
+mod cgroup;
+mod files;
+mod host_daemons;
+mod identity;
+mod log;
+mod options;
+mod output;
+mod refresh;
+mod sockets;
+mod status;
+mod sudo;
