@@ -1,6 +1,7 @@
 //! Checks of the repository that read its source as text, so they need no build and no root.
 
 mod citations;
+mod imports;
 
 use std::path::Path;
 
