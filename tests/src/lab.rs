@@ -19,7 +19,7 @@ use nix::unistd::{fchdir, geteuid};
 use crate::cgroup::{Cgroup, Subtree};
 use crate::listener::{Listener, Sockets};
 use crate::network::Network;
-use crate::{Probe, Record, Records, Run, files};
+use crate::{Probe, Record, Records, files, succeed, tool};
 
 /// A sealed world for one test. Dropping it ends every process that it started.
 pub struct Lab {
@@ -178,11 +178,6 @@ impl Lab {
         command
     }
 
-    /// Begins to describe an `enforcer run`.
-    pub fn run(&self) -> Run<'_> {
-        Run::new(self)
-    }
-
     /// A probe in `cgroup`, as root, with every capability and no seccomp filter.
     pub fn probe_in(&self, cgroup: &Cgroup) -> Probe {
         Probe::spawn(self.command_in(cgroup, self.probe_path()))
@@ -241,24 +236,4 @@ impl Drop for Home {
 fn set_network_sysctl(name: &str, value: &str) {
     fs::write(Path::new("/proc/sys/net").join(name), value)
         .unwrap_or_else(|error| panic!("set the sysctl net/{name}: {error}"));
-}
-
-/// Finds a program, or fails the test with the Debian package that has it.
-#[track_caller]
-pub fn tool(name: &str, package: &str) -> PathBuf {
-    let path = env::var_os("PATH").unwrap_or_default();
-    env::split_paths(&path)
-        .chain(["/usr/sbin", "/sbin"].map(PathBuf::from))
-        .map(|directory| directory.join(name))
-        .find(|candidate| candidate.is_file())
-        .unwrap_or_else(|| panic!("`{name}` is missing\nhelp: install the package `{package}`"))
-}
-
-/// Runs a command that must succeed, and gives its standard output.
-#[track_caller]
-pub fn succeed(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("start {command:?}: {error}"));
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{command:?}: {}\n{complaint}", output.status);
-    String::from_utf8_lossy(&output.stdout).into_owned()
 }

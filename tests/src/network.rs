@@ -16,7 +16,7 @@ use nix::net::if_::{InterfaceFlags, if_nametoindex};
 use nix::sched::{CloneFlags, setns, unshare};
 
 use crate::address::{GATEWAY_V4, GATEWAY_V6, HOST_V4, HOST_V6};
-use crate::lab::{succeed, tool};
+use crate::tools::{succeed, tool};
 
 const LINK: &str = "lab0";
 const HOST_MAC: &str = "02:00:00:00:77:01";

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::squid::packaged;
+use crate::tools::packaged;
 use crate::{Lab, eventually, succeed, tool};
 
 /// Each lab has a loopback of its own, so the port is free.

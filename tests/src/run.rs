@@ -16,12 +16,15 @@ pub struct Run<'lab> {
     log: PathBuf,
 }
 
-impl<'lab> Run<'lab> {
-    pub(crate) fn new(lab: &'lab Lab) -> Self {
-        let log = lab.directory().join(lab.unique("log.jsonl"));
-        Self { lab, options: vec!["--log".into(), log.clone().into()], log }
+impl Lab {
+    /// A builder for an `enforcer run`.
+    pub fn run(&self) -> Run<'_> {
+        let log = self.directory().join(self.unique("log.jsonl"));
+        Run { lab: self, options: vec!["--log".into(), log.clone().into()], log }
     }
+}
 
+impl Run<'_> {
     /// Logs to this file, and not to a new one.
     pub fn log(mut self, file: impl Into<PathBuf>) -> Self {
         self.log = file.into();

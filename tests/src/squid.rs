@@ -3,7 +3,6 @@
 //! It allows every request and caches nothing. So whatever is stopped was stopped by `enforcer`,
 //! and whatever is fetched came from its origin.
 
-use std::env::consts::ARCH;
 use std::fs::{self, File};
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
@@ -16,11 +15,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::address::LOOPBACK_V4;
+use crate::tools::{libraries, packaged};
 use crate::wait::within_patience;
 use crate::{Lab, eventually};
-
-/// Where `cargo xtask` unpacks servers, with the libraries that the system lacks.
-const UNPACKED: &str = "/var/cache/enforcer-tests";
 
 /// A running Squid. It stops on drop.
 pub struct Squid {
@@ -128,18 +125,4 @@ fn configuration(resolver: Option<IpAddr>) -> String {
         resolver = resolver.unwrap_or(LOOPBACK_V4),
         errors = packaged("usr/share/squid-langpack/templates").display(),
     )
-}
-
-/// The `LD_LIBRARY_PATH` of an unpacked server.
-pub(crate) fn libraries() -> String {
-    ["usr/lib", "lib"].map(|lib| format!("{UNPACKED}/{lib}/{ARCH}-linux-gnu")).join(":")
-}
-
-/// A file of Debian's packages, unpacked or installed.
-pub(crate) fn packaged(file: &str) -> PathBuf {
-    let found = [UNPACKED, "/"]
-        .map(|root| Path::new(root).join(file))
-        .into_iter()
-        .find(|path| path.exists());
-    found.unwrap_or_else(|| panic!("/{file} is missing\nhelp: run `cargo xtask test`"))
 }

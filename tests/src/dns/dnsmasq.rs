@@ -11,7 +11,7 @@ use nix::sched::{CloneFlags, setns};
 
 use super::{CONTROL, NameServer, Zone, control};
 use crate::Lab;
-use crate::squid::{libraries, packaged};
+use crate::tools::{libraries, packaged};
 
 pub struct Dnsmasq {
     address: SocketAddr,

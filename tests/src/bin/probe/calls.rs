@@ -6,6 +6,7 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 
+use enforcer_tests::PATIENCE;
 use enforcer_tests::wire::{Call, Setting};
 use io_uring::{IoUring, opcode, types};
 use nix::errno::Errno;
@@ -73,4 +74,15 @@ pub fn connect_by_ring(socket: &Socket, to: &SockAddr) -> io::Result<()> {
         0 => Ok(()),
         failure => Err(io::Error::from_raw_os_error(-failure)),
     }
+}
+
+pub fn errno(error: &io::Error) -> i32 {
+    error.raw_os_error().unwrap_or(libc::EINVAL)
+}
+
+/// Keeps a read or a write on this socket from blocking for ever.
+pub fn bounded(socket: Socket) -> io::Result<Socket> {
+    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_write_timeout(Some(PATIENCE))?;
+    Ok(socket)
 }

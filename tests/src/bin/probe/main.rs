@@ -15,7 +15,8 @@ use anyhow::{Result, bail};
 use enforcer_tests::wire::Request;
 use enforcer_tests::{Errno, Protocol};
 
-use crate::session::{Session, attempt, errno, hand_over};
+use crate::calls::errno;
+use crate::session::{Session, attempt, hand_over};
 
 fn main() -> Result<ExitCode> {
     let arguments: Vec<String> = env::args().skip(1).collect();

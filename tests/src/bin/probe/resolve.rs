@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use enforcer_tests::dns::{RecordType, query};
 use socket2::{Domain, Socket, Type};
 
-use crate::session::{bounded, errno};
+use crate::calls::{bounded, errno};
 
 pub fn resolve(
     server: SocketAddr,

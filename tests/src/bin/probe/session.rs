@@ -7,11 +7,11 @@ use std::net::SocketAddr;
 use std::process::{self, Command, Stdio};
 
 use enforcer_tests::wire::{Call, Handle, Heir, Request};
-use enforcer_tests::{GREETING, PATIENCE, Protocol};
+use enforcer_tests::{GREETING, Protocol};
 use serde_json::{Value, json};
 use socket2::{Domain, Socket, Type};
 
-use crate::calls;
+use crate::calls::{self, bounded, errno};
 use crate::resolve::resolve;
 
 pub const ITSELF: &str = "/proc/self/exe";
@@ -116,14 +116,4 @@ pub fn hand_over(heir: Heir) -> anyhow::Result<()> {
     let output = command.stdin(Stdio::inherit()).stdout(Stdio::inherit()).output()?;
     anyhow::ensure!(output.stderr.is_empty(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(())
-}
-
-pub fn errno(error: &io::Error) -> i32 {
-    error.raw_os_error().unwrap_or(libc::EINVAL)
-}
-
-pub fn bounded(socket: Socket) -> io::Result<Socket> {
-    socket.set_read_timeout(Some(PATIENCE))?;
-    socket.set_write_timeout(Some(PATIENCE))?;
-    Ok(socket)
 }
