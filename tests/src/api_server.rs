@@ -34,14 +34,14 @@ impl Lab {
         let is_stopped = Arc::clone(&stopped);
         thread::spawn(move || {
             let callers = listener.incoming().flatten().take_while(|_| !is_stopped.load(Relaxed));
-            // The watches stay open for as long as this is being collected.
+            // Collecting the watches' connections keeps them open until the server stops.
             callers.filter_map(|stream| answer(stream, &objects)).collect::<Vec<_>>()
         });
         ApiServer { config: self.write("kubeconfig", config.to_string()), port, stopped }
     }
 }
 
-/// Gives a watch's connection back.
+/// Answers one request. Returns the connection if it is a watch, which must stay open.
 fn answer(mut stream: TcpStream, objects: &[(&str, Value)]) -> Option<TcpStream> {
     let lines = BufReader::new(&stream).lines().map_while(Result::ok);
     let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
@@ -51,7 +51,8 @@ fn answer(mut stream: TcpStream, objects: &[(&str, Value)]) -> Option<TcpStream>
         return Some(stream);
     }
     let resource = target.split('?').next()?.rsplit('/').next()?;
-    let items: Vec<_> = objects.iter().filter(|it| it.0 == resource).map(|it| &it.1).collect();
+    let items: Vec<_> =
+        objects.iter().filter(|object| object.0 == resource).map(|object| &object.1).collect();
     let list = json!({ "metadata": { "resourceVersion": "1" }, "items": items });
     stream.write_all(list.to_string().as_bytes()).ok().and(None)
 }
@@ -59,7 +60,7 @@ fn answer(mut stream: TcpStream, objects: &[(&str, Value)]) -> Option<TcpStream>
 impl Drop for ApiServer {
     fn drop(&mut self) {
         self.stopped.store(true, Relaxed);
-        // This wakes its thread.
+        // This wakes the server's thread.
         let _ = TcpStream::connect(("127.0.0.1", self.port));
     }
 }

@@ -13,7 +13,7 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore};
 use serde_json::Value;
 
 use crate::address::LOOPBACK_V4;
-use crate::{Lab, PATIENCE, Records, eventually, tool};
+use crate::{Lab, Records, STEP_TIMEOUT, eventually, tool};
 
 /// A running broker. It is killed on drop.
 pub struct Broker {
@@ -23,15 +23,15 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// Beside [`crate::Squid::ADDRESS`].
+    /// Differs from [`crate::Squid::ADDRESS`], so that a lab can run both.
     pub const ADDRESS: SocketAddr = SocketAddr::new(LOOPBACK_V4, 3129);
 
-    /// Starts it unconfined. `config` is all but its version and its address.
+    /// Starts it unconfined. `config` omits the version and the address.
     pub fn start(lab: &Lab, config: &str) -> Self {
         Self::start_with(lab, config, lab.command(lab.enforcer_path()))
     }
 
-    /// Starts it by a command that is waiting for its subcommand.
+    /// Starts it by a command that is ready for a subcommand.
     pub fn start_with(lab: &Lab, config: &str, enforcer: Command) -> Self {
         Self::spawn(lab, config, enforcer, None)
     }
@@ -46,7 +46,7 @@ impl Broker {
         Self::spawn(lab, config, lab.command(lab.enforcer_path()), Some(stdout))
     }
 
-    /// `enforcer` under one of `prlimit`'s options, waiting for its subcommand.
+    /// `enforcer` under one of `prlimit`'s options, ready for a subcommand.
     pub fn limited(lab: &Lab, limit: &str) -> Command {
         let mut command = lab.command(tool("prlimit", "util-linux"));
         command.args([limit, "--core=0", lab.enforcer_path()]);
@@ -91,7 +91,7 @@ impl Broker {
             body.len()
         );
         let mut stream = TcpStream::connect(Self::ADDRESS).expect("reach the broker");
-        stream.set_read_timeout(Some(PATIENCE)).expect("set a timeout");
+        stream.set_read_timeout(Some(STEP_TIMEOUT)).expect("set a timeout");
         stream.write_all((head.replace('\n', "\r\n") + body).as_bytes()).expect("send a request");
         stream
     }
@@ -110,7 +110,7 @@ impl Broker {
             .expect("JSON")
     }
 
-    /// Stops it, and gives its whole log.
+    /// Stops it, and returns its whole log.
     pub fn stop(mut self) -> Records {
         kill(Pid::from_raw(self.pid().cast_signed()), Signal::SIGTERM).expect("stop the broker");
         assert!(eventually("the broker to end", || self.process.try_wait().ok()?).success());
@@ -130,7 +130,7 @@ impl Drop for Broker {
 /// Asks any proxy for a tunnel. The error holds the status line of a refusal.
 pub fn tunnel(proxy: SocketAddr, authority: &str) -> io::Result<TcpStream> {
     let mut stream = TcpStream::connect(proxy)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(STEP_TIMEOUT))?;
     stream.write_all(
         format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n\r\n").as_bytes(),
     )?;
@@ -142,7 +142,7 @@ pub fn tunnel(proxy: SocketAddr, authority: &str) -> io::Result<TcpStream> {
     }
 }
 
-/// How a TLS client begins. For an address, it names no server.
+/// A TLS ClientHello. For an address, it names no server.
 pub fn client_hello(server: &str) -> Vec<u8> {
     #[expect(deprecated, reason = "the broker uses the same provider")]
     let config =

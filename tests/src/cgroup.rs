@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{self, Command};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use crate::wait::within_patience;
+use crate::wait::poll_until_timeout;
 
 /// A cgroup in a lab's subtree.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -78,7 +78,7 @@ impl Subtree {
             let path = mount.join(format!("enforcer-lab-{}-{serial}", process::id()));
             match fs::create_dir(&path) {
                 Ok(()) => return Self(Cgroup(path)),
-                // It was left by a killed process that had our id, so it is not ours to take.
+                // A killed process with the same id left this cgroup behind, so try another name.
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
                 Err(error) => panic!("create {}: {error}", path.display()),
             }
@@ -88,7 +88,7 @@ impl Subtree {
 
 impl Drop for Subtree {
     fn drop(&mut self) {
-        let removed = within_patience(|| {
+        let removed = poll_until_timeout(|| {
             fs::write(self.0.path().join("cgroup.kill"), "1").and_then(|()| self.0.remove()).ok()
         });
         if removed.is_none() {

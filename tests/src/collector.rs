@@ -27,7 +27,7 @@ use crate::{Lab, Record, Records, eventually, succeed, tool};
 pub enum Answer {
     #[default]
     Accept,
-    /// Says nothing until it is given another answer.
+    /// Sends no response until the test sets another answer.
     Stall,
     /// Keeps nothing, and answers with this status and these header lines.
     Status(u16, &'static str),
@@ -43,14 +43,14 @@ pub struct Export {
     /// The request line and the headers, in lower case.
     pub head: Vec<String>,
     pub resource: Map<String, Value>,
-    /// Those that were kept.
+    /// The log records that the collector accepted.
     pub logs: Vec<LogRecord>,
 }
 
 #[derive(Default)]
 struct State {
     answer: Answer,
-    /// Given first, once each.
+    /// Answers to send first, once each.
     script: VecDeque<Answer>,
     exports: Vec<Export>,
     stalled: bool,
@@ -72,7 +72,7 @@ impl Collector {
         Self::listen(answer, None)
     }
 
-    /// Serves HTTPS, and gives the file of its self-signed certificate.
+    /// Serves HTTPS, and returns the file of its self-signed certificate.
     pub fn secure(lab: &Lab) -> (Self, PathBuf) {
         let (certificate, key) = (lab.write("otlp.pem", ""), lab.write("otlp.key", ""));
         let request = "req -x509 -days 1 -subj /CN=otlp -nodes -newkey ec \
@@ -125,13 +125,13 @@ impl Collector {
         self.0.lock().exports.clone()
     }
 
-    /// Polls until `done` accepts the records that the attributes spell. One that came twice,
+    /// Polls until `done` accepts the records rebuilt from the attributes. One that came twice,
     /// because its sender timed out, is there once.
     #[track_caller]
     pub fn await_records(&self, what: &str, done: impl Fn(&Records) -> bool) -> Records {
         eventually(what, || {
             let logs = self.exports().into_iter().flat_map(|export| export.logs);
-            let records = logs.map(|log| record(&log)).map(|it| (it.number("seq"), it));
+            let records = logs.map(|log| record(&log)).map(|record| (record.number("seq"), record));
             Some(Records(records.collect::<BTreeMap<_, _>>().into_values().collect())).filter(&done)
         })
     }
@@ -157,14 +157,16 @@ impl Shared {
         let mut stream = BufReader::new(stream);
         let lines = stream.by_ref().lines().map_while(Result::ok);
         let head: Vec<_> =
-            lines.take_while(|it| !it.is_empty()).map(|it| it.to_lowercase()).collect();
-        let length = head.iter().find_map(|it| it.strip_prefix("content-length: ")?.parse().ok());
+            lines.take_while(|line| !line.is_empty()).map(|line| line.to_lowercase()).collect();
+        let length =
+            head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
         let mut body = vec![0; length.ok_or(io::ErrorKind::InvalidData)?];
         stream.read_exact(&mut body)?;
         let request = ExportLogsServiceRequest::decode(&body[..]).expect("an export request");
         let [logs] = <[_; 1]>::try_from(request.resource_logs).expect("one resource");
         let resource = object(&logs.resource.expect("a resource").attributes);
-        let mut logs: Vec<_> = logs.scope_logs.into_iter().flat_map(|it| it.log_records).collect();
+        let mut logs: Vec<_> =
+            logs.scope_logs.into_iter().flat_map(|scope| scope.log_records).collect();
 
         let holding = |state: &mut State| {
             state.stalled = state.answer == Answer::Stall && !state.closed;

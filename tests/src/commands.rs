@@ -1,4 +1,4 @@
-//! The commands that do their work and exit, and the policy file that they share with the daemon.
+//! Runs one-shot commands such as `apply` and `status`, and writes the policy file that they read.
 
 use std::fs;
 use std::path::PathBuf;
@@ -26,8 +26,8 @@ impl Lab {
         Outcome::of(self.enforcer().args(arguments))
     }
 
-    /// `enforcer` with no right to enter another network namespace. Started on the internet's side,
-    /// it aborts no flow on the host's, so that only the backstop stops one.
+    /// `enforcer` with no right to enter another network namespace. When started in the lab's
+    /// internet, it cannot abort the host's flows, so only the packet hooks can stop them.
     pub fn enforcer_without_namespaces(&self) -> Command {
         let mut command = self.command(crate::tool("setpriv", "util-linux"));
         command.args(["--bounding-set=-sys_admin,-sys_ptrace", self.enforcer_path()]);
@@ -41,7 +41,7 @@ impl Lab {
         self.call_without_aborting(&["apply", "--policy", &self.policy_path().to_string_lossy()]);
     }
 
-    /// The same for any command.
+    /// Runs any subcommand in such a way that it cannot abort flows.
     #[track_caller]
     pub fn call_without_aborting(&self, arguments: &[&str]) {
         let mut command = self.enforcer_without_namespaces();
@@ -49,7 +49,7 @@ impl Lab {
         self.on_internet(move || Outcome::of(&mut command)).succeeded();
     }
 
-    /// Applies a policy, which must succeed, and gives the steps that were printed.
+    /// Applies a policy, which must succeed, and returns the steps that were printed.
     #[track_caller]
     pub fn apply(&self, policy: &str) -> String {
         self.try_apply(policy).succeeded()
@@ -59,13 +59,13 @@ impl Lab {
         self.apply_through(self.enforcer(), policy)
     }
 
-    /// Applies a policy with a command that, like [`Self::enforcer`], is waiting for its subcommand.
+    /// Applies a policy with a command that, like [`Self::enforcer`], is ready for a subcommand.
     pub fn apply_through(&self, mut enforcer: Command, policy: &str) -> Outcome {
         self.set_policy(policy);
         Outcome::of(enforcer.args(["apply", "--policy"]).arg(self.policy_path()))
     }
 
-    /// What `status --json` says. Its exit status must agree.
+    /// Parses `status --json`, and checks that the exit status agrees with it.
     #[track_caller]
     pub fn status(&self) -> Status {
         let outcome = self.call(&["status", "--json"]);
@@ -104,7 +104,7 @@ impl Outcome {
         }
     }
 
-    /// Checks for success, and gives the standard output.
+    /// Checks for success, and returns the standard output.
     #[track_caller]
     pub fn succeeded(self) -> String {
         assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);
@@ -155,13 +155,14 @@ pub struct Workload {
 impl Status {
     #[track_caller]
     pub fn workload(&self, name: &str) -> &Workload {
-        let found = self.workloads.iter().find(|it| it.workload == name);
+        let found = self.workloads.iter().find(|entry| entry.workload == name);
         found.unwrap_or_else(|| panic!("no workload {name} in {self:#?}"))
     }
 
     /// The workloads' names, in order.
     pub fn names(&self) -> Vec<&str> {
-        let mut names: Vec<_> = self.workloads.iter().map(|it| it.workload.as_str()).collect();
+        let mut names: Vec<_> =
+            self.workloads.iter().map(|entry| entry.workload.as_str()).collect();
         names.sort_unstable();
         names
     }

@@ -12,7 +12,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::address::LOOPBACK_V4;
-use crate::{Lab, PATIENCE, Record, Records, eventually, hash};
+use crate::{Lab, Record, Records, STEP_TIMEOUT, eventually, hash};
 
 /// Below the ports that the kernel hands out, so that no listener of the lab has one.
 const FIRST_PORT: u16 = 20_000;
@@ -25,7 +25,7 @@ impl Lab {
         self.launch().start()
     }
 
-    /// Begins to describe a daemon on [`Self::policy_path`], as that file is now.
+    /// A builder for a daemon on [`Self::policy_path`], as that file is now.
     pub fn launch(&self) -> Launch<'_> {
         let (command, policy) = (self.enforcer(), self.policy_path());
         Launch {
@@ -73,7 +73,7 @@ impl Launch<'_> {
         Self { stderr: Some(stream.into()), ..self }
     }
 
-    /// Replaces [`Lab::enforcer`] with another command that is waiting for its subcommand.
+    /// Replaces [`Lab::enforcer`] with another command that is ready for a subcommand.
     pub fn through(self, command: Command) -> Self {
         Self { command, ..self }
     }
@@ -104,7 +104,7 @@ impl Launch<'_> {
     }
 }
 
-/// A daemon, which is killed on drop. If the test is failing, what it said is printed.
+/// A daemon, which is killed on drop. If the test is failing, its standard error is printed.
 pub struct Daemon {
     process: Child,
     log: PathBuf,
@@ -160,7 +160,7 @@ impl Daemon {
         self.signal(Signal::SIGHUP);
     }
 
-    /// Sends SIGTERM, which must end it with success, and gives its complete log.
+    /// Sends SIGTERM, which must end it with success, and returns its complete log.
     #[track_caller]
     pub fn stop(self) -> Records {
         let log = self.log.clone();
@@ -168,7 +168,7 @@ impl Daemon {
         whole_lines(&log)
     }
 
-    /// The same, for a log that is too large to hold.
+    /// Stops the daemon like [`Self::stop`], without reading a log that may be too large.
     #[track_caller]
     pub fn end(mut self) {
         self.signal(Signal::SIGTERM);
@@ -176,7 +176,7 @@ impl Daemon {
         assert!(status.success(), "the daemon ended with {status}");
     }
 
-    /// Sends SIGKILL, and gives whatever it had logged.
+    /// Sends SIGKILL, and returns whatever it had logged.
     #[track_caller]
     pub fn kill(mut self) -> Records {
         self.signal(Signal::SIGKILL);
@@ -196,7 +196,7 @@ impl Daemon {
         let (earlier, hash) = (self.records().events("loaded").count(), hash(policy));
         change();
         self.await_records("the policy to be loaded", |records| {
-            records.events("loaded").skip(earlier).any(|it| it.text("hash") == Some(&hash))
+            records.events("loaded").skip(earlier).any(|record| record.text("hash") == Some(&hash))
         });
     }
 
@@ -211,18 +211,21 @@ impl Daemon {
         eventually(what, || Some(self.records()).filter(&done))
     }
 
-    /// Waits for a `policy` record of this event about a workload, and gives the first.
+    /// Waits for a `policy` record of this event about a workload, and returns the first.
     #[track_caller]
     pub fn await_event(&self, event: &str, workload: &str) -> Record {
         eventually(&format!("the record `{event}` of {workload}"), || {
-            self.records().events(event).find(|it| it.text("workload") == Some(workload)).cloned()
+            self.records()
+                .events(event)
+                .find(|record| record.text("workload") == Some(workload))
+                .cloned()
         })
     }
 
     /// The status code and the body of one of its routes.
     pub fn get(&self, route: &str) -> io::Result<(u16, String)> {
-        let mut stream = TcpStream::connect_timeout(&self.metrics, PATIENCE)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        let mut stream = TcpStream::connect_timeout(&self.metrics, STEP_TIMEOUT)?;
+        stream.set_read_timeout(Some(STEP_TIMEOUT))?;
         let request = format!("GET {route} HTTP/1.1\r\nHost: lab\r\nConnection: close\r\n\r\n");
         stream.write_all(request.as_bytes())?;
         let mut response = String::new();
@@ -233,7 +236,7 @@ impl Daemon {
         parsed.ok_or_else(|| io::Error::other(format!("not an HTTP response: {response:?}")))
     }
 
-    /// Waits for `/healthz` to answer with `code`, and gives its text.
+    /// Waits for `/healthz` to answer with `code`, and returns its text.
     #[track_caller]
     pub fn await_health(&self, code: u16) -> String {
         let answer = || self.get("/healthz").ok().filter(|(given, _)| *given == code);

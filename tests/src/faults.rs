@@ -34,7 +34,7 @@ pub struct Write {
     /// The command of `bpf`, or else the system call.
     pub name: String,
     call: String,
-    /// Its place among all uses of that system call, from one.
+    /// Which use of that system call this is, counting from 1.
     ordinal: usize,
 }
 
@@ -44,12 +44,12 @@ impl Lab {
     pub fn trace_apply(&self, policy: &str) -> Vec<Write> {
         self.apply_through(self.strace(&[]), policy).succeeded();
         let calls = self.traced().into_iter().filter(|(_, line)| !line.contains(") = -1 "));
-        let writes = |it: &Write| it.call != "bpf" || WRITING.contains(&it.name.as_str());
+        let writes = |write: &Write| write.call != "bpf" || WRITING.contains(&write.name.as_str());
         calls.map(|(call, _)| call).filter(writes).collect()
     }
 
-    /// Applies a policy with a fault at the place that a write had in the trace. It also gives the
-    /// call that was struck, which is that write only if the apply has taken the same course.
+    /// Applies a policy, and injects a fault at the position of a traced write. Also returns the call
+    /// that got the fault, which differs from that write if this apply took another course.
     #[track_caller]
     pub fn apply_with_fault(&self, policy: &str, fault: Fault, at: &Write) -> (Outcome, Write) {
         let (action, mark) = match fault {
@@ -58,9 +58,9 @@ impl Lab {
         };
         let option = format!("--inject={}:{action}:when={}", at.call, at.ordinal);
         let outcome = self.apply_through(self.strace(&[&option]), policy);
-        let struck = self.traced().into_iter().find(|(_, line)| line.ends_with(mark));
-        let (struck, _) = struck.unwrap_or_else(|| panic!("no fault at {at:?}: {outcome:#?}"));
-        (outcome, struck)
+        let faulted = self.traced().into_iter().find(|(_, line)| line.ends_with(mark));
+        let (faulted, _) = faulted.unwrap_or_else(|| panic!("no fault at {at:?}: {outcome:#?}"));
+        (outcome, faulted)
     }
 
     fn strace(&self, options: &[&str]) -> Command {
@@ -82,7 +82,7 @@ impl Lab {
         let parse = |line: &str| {
             let (call, arguments) = line.split_once('(')?;
             let name = if call == "bpf" { arguments.split_once(',')?.0 } else { call };
-            let ordinal = *seen.entry(call.to_owned()).and_modify(|it| *it += 1).or_insert(1);
+            let ordinal = *seen.entry(call.to_owned()).and_modify(|count| *count += 1).or_insert(1);
             Some((Write { name: name.into(), call: call.into(), ordinal }, line.to_owned()))
         };
         trace.lines().filter_map(parse).collect()

@@ -18,7 +18,7 @@ pub const PROBE: &str = "/run/lab/probe";
 
 const NONE: Option<&str> = None;
 
-/// Moves the calling thread into a new mount namespace, and furnishes it.
+/// Moves the calling thread into a new mount namespace, and mounts the lab's files there.
 pub fn isolate() {
     unshare(CloneFlags::CLONE_NEWNS).expect("make a mount namespace");
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)
@@ -31,10 +31,11 @@ pub fn isolate() {
     mount_new("bpf", BPFFS);
     // A build directory is often closed to `nobody`. Copies would race with other tests' forks,
     // which hold a file open for writing just long enough to make `exec` fail.
-    for (binary, place) in binaries {
-        File::create(place).expect("make a place for a binary");
+    for (binary, mount_point) in binaries {
+        File::create(mount_point).expect("make a mount point for a binary");
         let source = format!("/proc/self/fd/{}", binary.as_raw_fd());
-        mount(Some(source.as_str()), place, NONE, MsFlags::MS_BIND, NONE).expect("bind a binary");
+        mount(Some(source.as_str()), mount_point, NONE, MsFlags::MS_BIND, NONE)
+            .expect("bind a binary");
     }
 }
 
@@ -46,10 +47,10 @@ pub fn make_directory(path: &Path) {
     }
 }
 
-fn mount_new(kind: &str, place: &str) {
-    make_directory(Path::new(place));
-    mount(Some(kind), place, Some(kind), MsFlags::empty(), Some("mode=755"))
-        .unwrap_or_else(|error| panic!("mount {kind} on {place}: {error}"));
+fn mount_new(file_system: &str, mount_point: &str) {
+    make_directory(Path::new(mount_point));
+    mount(Some(file_system), mount_point, Some(file_system), MsFlags::empty(), Some("mode=755"))
+        .unwrap_or_else(|error| panic!("mount {file_system} on {mount_point}: {error}"));
 }
 
 fn built(name: &str) -> File {

@@ -17,7 +17,7 @@ use crate::{Cgroup, EPERM, Lab, Listener, Outcome, Probe, Protocol, eventually};
 /// Where any unit can run `probe`.
 pub const PROBE: &str = "/payload/bin/probe";
 
-/// The virtual machine. Only there can one be made.
+/// The virtual machine. Making one panics on any other machine.
 pub struct Guest {
     pub lab: Lab,
 }
@@ -39,7 +39,7 @@ impl Guest {
         Outcome::of(&mut self.command(script))
     }
 
-    /// Runs a script that must succeed, and gives its trimmed output.
+    /// Runs a script that must succeed, and returns its trimmed output.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
         let outcome = self.try_sh(script);
@@ -101,8 +101,8 @@ pub fn under_probing(
     forbidden: SocketAddr,
     work: impl FnOnce(),
 ) {
-    struct Ending<'a>(&'a AtomicBool);
-    impl Drop for Ending<'_> {
+    struct StopOnDrop<'a>(&'a AtomicBool);
+    impl Drop for StopOnDrop<'_> {
         fn drop(&mut self) {
             self.0.store(true, Relaxed);
         }
@@ -119,7 +119,7 @@ pub fn under_probing(
     };
     thread::scope(|scope| {
         scope.spawn(|| {
-            let _ending = Ending(&over);
+            let _stop = StopOnDrop(&over);
             while !over.load(Relaxed) {
                 for protocol in Protocol::BOTH {
                     assert_eq!(agent.reach(protocol, forbidden), Err(EPERM));
@@ -127,11 +127,11 @@ pub fn under_probing(
                 assert_eq!(agent.reach(Tcp, broker), Ok(()), "a new flow to the broker");
                 assert_eq!(agent.exchange(lasting), Ok(()), "the lasting flow");
                 rounds.fetch_add(1, Relaxed);
-                // An emulated processor has the work to do as well.
+                // Leave some of the guest's one processor for `work`.
                 thread::sleep(std::time::Duration::from_millis(20));
             }
         });
-        let _ending = Ending(&over);
+        let _stop = StopOnDrop(&over);
         await_round();
         work();
         await_round();

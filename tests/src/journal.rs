@@ -19,7 +19,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Takes the place of any earlier one. The lab is what makes the path private.
+    /// Binds journald's socket, replacing any earlier one. The lab's `/run` keeps it private.
     pub fn start(_lab: &Lab) -> Self {
         files::make_directory(Path::new(SOCKET).parent().expect("a directory"));
         let _ = fs::remove_file(SOCKET);
@@ -28,7 +28,7 @@ impl Journal {
         Self { socket, entries: Vec::new(), records: Records(Vec::new()) }
     }
 
-    /// Reads until `done` accepts the records that the `ENFORCER_` fields spell.
+    /// Reads until `done` accepts the records rebuilt from the `ENFORCER_` fields.
     #[track_caller]
     pub fn await_records(&mut self, what: &str, done: impl Fn(&Records) -> bool) -> Records {
         let mut datagram = vec![0; 256 << 10];

@@ -1,4 +1,4 @@
-//! One test's world: its network, mounts and cgroups, and the commands that run in them.
+//! One test's isolated environment: its network, mounts and cgroups, and the commands that run in them.
 //!
 //! The thread that makes a [`Lab`] lives in it until the drop, as do the threads and processes that
 //! it starts. So a plain `TcpStream::connect` in a test is an unconfined client on the lab's host.
@@ -21,21 +21,21 @@ use crate::listener::{Listener, Sockets};
 use crate::network::Network;
 use crate::{Probe, Record, Records, files, succeed, tool};
 
-/// A sealed world for one test. Dropping it ends every process that it started.
+/// A sealed environment for one test. Dropping it ends every process that it started.
 pub struct Lab {
     cgroups: Subtree,
     network: Network,
     serial: Cell<u32>,
-    _home: Option<Home>,
+    _original: Option<OriginalNamespaces>,
 }
 
 impl Lab {
     #[expect(clippy::new_without_default, reason = "it moves the calling thread")]
     pub fn new() -> Self {
         assert!(geteuid().is_root(), "the lab needs root\nhelp: run `cargo xtask test`");
-        let _home = Some(Home::here());
+        let _original = Some(OriginalNamespaces::save());
         files::isolate();
-        Self { network: Network::new(), cgroups: Subtree::new(), serial: Cell::new(0), _home }
+        Self { network: Network::new(), cgroups: Subtree::new(), serial: Cell::new(0), _original }
     }
 
     /// A lab whose host is the test guest itself, with its systemd, so that services and containers
@@ -43,7 +43,7 @@ impl Lab {
     pub fn in_guest() -> Self {
         let network = Network::in_guest();
         files::make_directory(Path::new(files::DIRECTORY));
-        Self { network, cgroups: Subtree::new(), serial: Cell::new(0), _home: None }
+        Self { network, cgroups: Subtree::new(), serial: Cell::new(0), _original: None }
     }
 
     /// A listener on a free port of `address`, which is put on the lab's internet.
@@ -71,7 +71,7 @@ impl Lab {
         self.network.add_remote(address);
     }
 
-    /// Gives the host another address.
+    /// Returns the host another address.
     pub fn add_local_address(&self, address: IpAddr) {
         self.network.add_local(address);
     }
@@ -121,7 +121,7 @@ impl Lab {
         Path::new(files::DIRECTORY)
     }
 
-    /// Writes a file below [`Self::directory`], fit to be a policy.
+    /// Writes a file below [`Self::directory`], with permissions that a policy may have.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
         let path = self.directory().join(name);
         files::make_directory(path.parent().expect("a file name"));
@@ -170,7 +170,7 @@ impl Lab {
         command
     }
 
-    /// The real binary, waiting for its subcommand.
+    /// The real binary, ready for a subcommand.
     pub fn enforcer(&self) -> Command {
         let mut command = self.command(self.enforcer_path());
         command.arg("--state-dir").arg(self.state_dir());
@@ -202,15 +202,15 @@ impl Lab {
     }
 }
 
-/// Where a thread was before it entered a lab, and where it returns on drop.
-struct Home {
+/// A thread's namespaces and directory before it entered a lab. It returns to them on drop.
+struct OriginalNamespaces {
     namespaces: [File; 2],
     directory: File,
     _stays_on_its_thread: PhantomData<*const ()>,
 }
 
-impl Home {
-    fn here() -> Self {
+impl OriginalNamespaces {
+    fn save() -> Self {
         let open = |path| File::open(path).unwrap_or_else(|error| panic!("open {path}: {error}"));
         Self {
             namespaces: ["/proc/thread-self/ns/net", "/proc/thread-self/ns/mnt"].map(open),
@@ -220,7 +220,7 @@ impl Home {
     }
 }
 
-impl Drop for Home {
+impl Drop for OriginalNamespaces {
     fn drop(&mut self) {
         // A thread that was started in the lab may not have ended yet, and shares this one's root.
         let enter =

@@ -1,4 +1,4 @@
-//! The lab in which the real binary meets a real kernel.
+//! The lab, in which tests run the real binary on the running kernel.
 //!
 //! A [`Lab`] is a sealed network, a cgroup subtree and a bpffs that belong to one test. A
 //! [`Listener`] says what arrived, a [`Probe`] says what the kernel answered, and [`Records`] say
@@ -72,4 +72,4 @@ pub use redirect::Redirect;
 pub use run::{Confined, Run};
 pub use squid::Squid;
 pub use tools::{succeed, tool};
-pub use wait::{PATIENCE, eventually, scaled};
+pub use wait::{STEP_TIMEOUT, eventually, scaled};

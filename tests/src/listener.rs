@@ -1,7 +1,7 @@
 //! An echo server on one TCP and UDP port, which remembers all that reached it.
 //!
-//! Silence is proved by order, never by waiting: a control is sent after the attempts, and whatever
-//! had not arrived before the control did is taken never to have been sent.
+//! To show that nothing arrived, the listener sends itself a control message after the attempts.
+//! Whatever has not arrived before that message was never sent, so no test has to sleep.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
@@ -13,7 +13,7 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::address::wildcard;
-use crate::{PATIENCE, Protocol, eventually};
+use crate::{Protocol, STEP_TIMEOUT, eventually};
 
 const CONTROL: &str = "the lab's own control";
 
@@ -76,8 +76,8 @@ impl Listener {
     }
 
     fn tcp_control(&self) -> io::Result<()> {
-        let mut stream = TcpStream::connect_timeout(&self.address, PATIENCE)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        let mut stream = TcpStream::connect_timeout(&self.address, STEP_TIMEOUT)?;
+        stream.set_read_timeout(Some(STEP_TIMEOUT))?;
         stream.write_all(CONTROL.as_bytes())?;
         stream.read_exact(&mut [0; CONTROL.len()])
     }
@@ -101,7 +101,7 @@ impl Drop for Listener {
     }
 }
 
-/// The sockets of a listener, made apart from it so that they can be made in either namespace.
+/// The sockets of a listener, made separately so that they can be made in either namespace.
 pub(crate) struct Sockets {
     tcp: TcpListener,
     udp: UdpSocket,
@@ -120,8 +120,8 @@ impl Sockets {
         attempt().or_else(|_| attempt()).unwrap_or_else(|error| panic!("bind {endpoint}: {error}"))
     }
 
-    /// One thread serves the connections in order of arrival, which is what gives a control its
-    /// meaning.
+    /// One thread serves the connections in order of arrival, so a control message is seen after
+    /// everything that was sent before it.
     fn echo(&self, received: &Mutex<Received>, stopped: &PipeReader) {
         let mut open: Vec<(usize, TcpStream)> = Vec::new();
         let mut buffer = vec![0; 1 << 16];
@@ -148,7 +148,7 @@ impl Sockets {
         }
     }
 
-    /// Blocks until there is work, or gives false when it is time to stop.
+    /// Blocks until there is work, or returns false when it is time to stop.
     fn wait(&self, open: &[(usize, TcpStream)], stopped: &PipeReader) -> bool {
         let mut watched: Vec<PollFd> = [stopped.as_fd(), self.tcp.as_fd(), self.udp.as_fd()]
             .into_iter()

@@ -43,7 +43,7 @@ impl Network {
             options.split_whitespace().any(|option| option == "enforcer.guest"),
             "this test changes the whole machine\nhelp: run `cargo xtask vm`"
         );
-        // The kernel frees an earlier test's internet in its own time.
+        // The kernel removes an earlier test's namespace and link asynchronously.
         if if_nametoindex(LINK).is_ok() {
             let _ = Command::new("ip").args(["link", "delete", LINK]).output();
         }
@@ -53,7 +53,7 @@ impl Network {
     fn joined_to_this_namespace() -> Self {
         let internet = thread::spawn(fresh_namespace).join().expect("make the lab's internet");
         let peer = format!("/proc/{}/fd/{}", process::id(), internet.as_raw_fd());
-        // With equal indexes the kernel takes the carrier's arrival as not urgent, and dawdles.
+        // If both ends have the same index, the kernel delays bringing the carrier up.
         ip(&format!(
             "link add {LINK} index 71 address {HOST_MAC} type veth \
              peer name {LINK} index 72 address {GATEWAY_MAC} netns {peer}"

@@ -1,6 +1,6 @@
 //! A web server for real clients, which serves files and remembers all that reached it.
 //!
-//! As with a listener, silence is proved by order: a control connection follows the attempts.
+//! Like a listener, it shows that nothing arrived by making a control connection after the attempts.
 
 use std::cell::Cell;
 use std::fs::{self, File};
@@ -10,7 +10,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Child;
 
-use crate::{Lab, PATIENCE, succeed, tool};
+use crate::{Lab, STEP_TIMEOUT, succeed, tool};
 
 /// What reached an [`Origin`].
 #[derive(Debug, Default, Eq, PartialEq)]
@@ -107,11 +107,11 @@ impl Origin {
         }
     }
 
-    /// The server closes this connection only after noting it, and all that came before it.
+    /// The server closes this connection only after logging it and every earlier one.
     fn control(&self) {
         let delivered =
-            TcpStream::connect_timeout(&self.address, PATIENCE).and_then(|mut stream| {
-                stream.set_read_timeout(Some(PATIENCE))?;
+            TcpStream::connect_timeout(&self.address, STEP_TIMEOUT).and_then(|mut stream| {
+                stream.set_read_timeout(Some(STEP_TIMEOUT))?;
                 stream.shutdown(Shutdown::Write)?;
                 stream.read_to_end(&mut Vec::new())
             });

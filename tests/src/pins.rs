@@ -1,4 +1,4 @@
-//! What `enforcer` keeps in the kernel, seen and disturbed from outside.
+//! What `enforcer` keeps in the kernel, for tests to inspect and to damage.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -10,10 +10,10 @@ use crate::{Cgroup, Lab, bpf};
 /// The attach types for packets, sockets and socket addresses.
 const CGROUP_HOOKS: [u32; 13] = [0, 1, 2, 8, 9, 10, 11, 12, 13, 14, 15, 19, 20];
 
-/// All that a state directory holds. Two are equal if nothing has been left behind between them.
+/// The pins and map entries of a state directory. Comparing two snapshots shows a leak.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Footprint {
-    /// Every pin and directory but the locks, from the state directory.
+    /// Every pin and directory except the locks, relative to the state directory.
     pub pins: BTreeSet<PathBuf>,
     /// How many entries each map has.
     pub entries: BTreeMap<String, usize>,
@@ -48,7 +48,7 @@ impl Lab {
         bpf::count_keys(&self.layout().join("maps").join(name)).expect("a map with keys")
     }
 
-    /// Adds entries that mean nothing until a hash map is full, and says how many it then has.
+    /// Fills a hash map with dummy entries, and returns its number of entries.
     pub fn fill_map(&self, name: &str) -> usize {
         let shared = self.state_dir().join(name);
         let pin = if shared.exists() { shared } else { self.layout().join("maps").join(name) };
@@ -56,7 +56,7 @@ impl Lab {
         bpf::count_keys(&pin).expect("a map with keys")
     }
 
-    /// Marks every event as read, as a daemon would. Names are kept while an unread one needs them.
+    /// Marks every event as read, as a daemon would. Unread events keep names from being freed.
     pub fn discard_events(&self) {
         bpf::empty_ring(&self.layout().join("maps/EVENTS"));
     }

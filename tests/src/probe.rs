@@ -1,4 +1,4 @@
-//! Drives a `probe` process: each method is a system call or two made there, and gives its errno.
+//! Drives a `probe` process: each method is a system call or two made there, and returns its errno.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
@@ -10,7 +10,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::de::DeserializeOwned;
 
 use crate::wire::{Call, Handle, Reply, Request, Setting};
-use crate::{Errno, PATIENCE, Protocol, eventually};
+use crate::{Errno, Protocol, STEP_TIMEOUT, eventually};
 
 /// What [`Probe::reach`] and [`Probe::exchange`] send.
 pub const GREETING: &str = "hello";
@@ -49,7 +49,7 @@ impl Probe {
         requests.write_all(line.as_bytes()).expect("the probe to be running");
 
         // The probe's own timeouts come first, and say more than this one.
-        let timeout = PollTimeout::try_from(2 * PATIENCE).expect("a timeout in range");
+        let timeout = PollTimeout::try_from(2 * STEP_TIMEOUT).expect("a timeout in range");
         let mut pipe = [PollFd::new(self.replies.get_ref().as_fd(), PollFlags::POLLIN)];
         assert_ne!(poll(&mut pipe, timeout), Ok(0), "the probe hung at {request:?}");
         line.clear();

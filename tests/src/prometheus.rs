@@ -53,7 +53,7 @@ impl<'lab> Prometheus<'lab> {
         prometheus
     }
 
-    /// `promtool`, waiting for its subcommand.
+    /// `promtool`, ready for a subcommand.
     pub fn tool(lab: &Lab) -> Command {
         lab.command(packaged("usr/bin/promtool"))
     }

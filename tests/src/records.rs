@@ -98,7 +98,7 @@ impl Records {
     pub fn is_contiguous(&self) -> bool {
         self.0
             .windows(2)
-            .all(|pair| pair[0].number("seq").map(|it| it + 1) == pair[1].number("seq"))
+            .all(|pair| pair[0].number("seq").map(|seq| seq + 1) == pair[1].number("seq"))
     }
 
     /// The [`Record::decision`] on every attempt.

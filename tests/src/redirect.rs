@@ -28,7 +28,7 @@ impl Lab {
         self.redirect_in(&self.launcher(), from, to)
     }
 
-    /// The same, for whatever is in `cgroup`.
+    /// Rewrites that destination for every process in `cgroup`.
     pub fn redirect_in(&self, cgroup: &Cgroup, from: SocketAddr, to: SocketAddr) -> Redirect {
         let mut programs = vec![(HOOKS_V6, assemble(mapped(from), mapped(to)))];
         if from.is_ipv4() {

@@ -1,4 +1,4 @@
-//! `enforcer run` in a lab: describing one, starting it, and reading what it recorded.
+//! `enforcer run` in a lab: configuring one, starting it, and reading what it recorded.
 
 use std::ffi::{OsStr, OsString};
 use std::net::SocketAddr;
@@ -103,7 +103,7 @@ impl Confined {
         &self.log
     }
 
-    /// Ends the run, which must succeed, and gives its complete log.
+    /// Ends the run, which must succeed, and returns its complete log.
     #[track_caller]
     pub fn finish(self) -> Records {
         self.probe.finish();

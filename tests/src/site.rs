@@ -1,4 +1,4 @@
-//! A web server that says whatever a test tells it, and remembers each request to the byte.
+//! A web server that sends the responses that a test scripts, and keeps the bytes of each request.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -7,7 +7,7 @@ use std::thread;
 
 use socket2::SockRef;
 
-use crate::{Lab, PATIENCE};
+use crate::{Lab, STEP_TIMEOUT};
 
 const CONTROL: &str = "CONTROL";
 
@@ -30,7 +30,7 @@ impl Site {
         let (listener, requests, answer) =
             (site.listener.clone(), site.requests.clone(), Arc::new(answer));
         thread::spawn(move || {
-            // Requests are read in order, which is what gives a control its meaning.
+            // Requests are read in order, so a control request is seen after all earlier ones.
             for mut stream in listener.incoming().map_while(Result::ok) {
                 let request = read_request(&stream).unwrap_or_default();
                 if !request.starts_with(CONTROL) {
@@ -47,7 +47,8 @@ impl Site {
     /// Each request since the last call, with its headers and body.
     pub fn requests(&self) -> Vec<String> {
         let control = || {
-            let mut stream = TcpStream::connect_timeout(&self.listener.local_addr()?, PATIENCE)?;
+            let mut stream =
+                TcpStream::connect_timeout(&self.listener.local_addr()?, STEP_TIMEOUT)?;
             write!(stream, "{CONTROL}\r\n\r\n").and_then(|()| stream.read_to_end(&mut Vec::new()))
         };
         control().expect("deliver the control to the web server");
@@ -69,7 +70,7 @@ pub fn respond(stream: &mut impl Write, head: &str, body: impl AsRef<[u8]>) -> i
 }
 
 fn read_request(stream: &TcpStream) -> io::Result<String> {
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(STEP_TIMEOUT))?;
     let (mut reader, mut request) = (BufReader::new(stream), String::new());
     while reader.read_line(&mut request)? > 2 {}
     let length = |line: &str| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok();

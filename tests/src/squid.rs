@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::net::{IpAddr, SocketAddr, TcpStream};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{self, Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread;
@@ -16,7 +16,7 @@ use nix::unistd::Pid;
 
 use crate::address::LOOPBACK_V4;
 use crate::tools::{libraries, packaged};
-use crate::wait::within_patience;
+use crate::wait::poll_until_timeout;
 use crate::{Lab, eventually};
 
 /// A running Squid. It stops on drop.
@@ -29,12 +29,12 @@ impl Squid {
     /// Where it listens. Each lab has a loopback of its own, so the port is free.
     pub const ADDRESS: SocketAddr = SocketAddr::new(LOOPBACK_V4, 3128);
 
-    /// Starts it unconfined and without DNS.
+    /// Starts Squid unconfined and without DNS.
     pub fn start(lab: &Lab) -> Self {
         Self::start_with(lab, None, |program| lab.command(program))
     }
 
-    /// Starts it by way of `launch`, which gives a command that runs the program named, such as
+    /// Starts Squid through `launch`, which wraps a program in a command, as does
     /// [`crate::Run::command`]. It asks `resolver` for names, on port 53.
     pub fn start_with(
         lab: &Lab,
@@ -71,12 +71,12 @@ impl Squid {
         self.process.id()
     }
 
-    /// Returns once it has to look every name up again. A second is the least that it keeps one.
-    pub fn outlast_its_names(&self) {
+    /// Waits until Squid's cached names have expired. It keeps each for at least a second.
+    pub fn wait_for_dns_cache_to_expire(&self) {
         thread::sleep(Duration::from_millis(1100));
     }
 
-    /// What Squid and its launcher have complained of so far.
+    /// The standard error of Squid and its launcher so far.
     pub fn stderr(&self) -> String {
         fs::read_to_string(&self.stderr).expect("read Squid's log")
     }
@@ -85,10 +85,10 @@ impl Squid {
 impl Drop for Squid {
     fn drop(&mut self) {
         let pid = Pid::from_raw(self.process.id().cast_signed());
-        // Once reaped, its id may be another's. SIGKILL would leave its shared memory behind.
+        // A reaped process's id may have been reused. SIGKILL would leave its shared memory behind.
         if matches!(self.process.try_wait(), Ok(None))
             && kill(pid, Signal::SIGTERM).is_ok()
-            && within_patience(|| self.process.try_wait().transpose()).is_none()
+            && poll_until_timeout(|| self.process.try_wait().transpose()).is_none()
         {
             eprintln!("Squid did not stop, and will end with the lab");
         }
@@ -121,7 +121,7 @@ fn configuration(resolver: Option<IpAddr>) -> String {
          logfile_daemon /bin/false
          error_directory {errors}\n",
         address = Squid::ADDRESS,
-        // Given none, it would take the machine's own from `resolv.conf`.
+        // Given no resolver, Squid would take the machine's own from `resolv.conf`.
         resolver = resolver.unwrap_or(LOOPBACK_V4),
         errors = packaged("usr/share/squid-langpack/templates").display(),
     )

@@ -17,23 +17,23 @@ pub struct Handle(pub usize);
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum Request {
-    /// Gives the probe's process id.
+    /// Returns the probe's process id.
     Identify,
-    /// `socket(2)`. Gives a [`Handle`].
+    /// `socket(2)`. Returns a [`Handle`].
     Open {
         domain: i32,
         kind: i32,
         protocol: i32,
     },
     Close(Handle),
-    /// Gives the address that was bound.
+    /// Returns the address that was bound.
     Bind(Handle, SocketAddr),
-    /// Gives the socket's own address.
+    /// Returns the socket's own address.
     Address(Handle),
     /// Makes a non-blocking socket block.
     Block(Handle),
     Listen(Handle),
-    /// Gives a [`Handle`].
+    /// Returns a [`Handle`].
     Accept(Handle),
     Connect(Handle, SocketAddr),
     /// `connect` to `AF_UNSPEC`.
@@ -47,27 +47,27 @@ pub enum Request {
         to: Option<SocketAddr>,
         data: String,
     },
-    /// Gives the next data, as a string.
+    /// Returns the next data, as a string.
     Receive(Handle),
     /// Sends any bytes, to this address or else to the socket's peer.
     SendBytes(Handle, Option<SocketAddr>, Vec<u8>),
-    /// Gives the next data, as bytes.
+    /// Returns the next data, as bytes.
     ReceiveBytes(Handle),
     /// Asks a DNS server for each name's A record over UDP. With a `port`, it connects there as soon
-    /// as it has read the answer. Gives a count for each errno, with 0 for success.
+    /// as it has read the answer. Returns a count for each errno, with 0 for success.
     Resolve {
         server: SocketAddr,
         names: Vec<String>,
         port: Option<u16>,
     },
-    /// Makes many attempts, each on a new socket. Gives a count for each errno, with 0 for success.
+    /// Makes many attempts, each on a new socket. Returns a count for each errno, with 0 for success.
     Flood {
         protocol: Protocol,
         to: SocketAddr,
         times: u32,
     },
     /// Sends a datagram to each port of an address in turn, so that no attempt repeats the last.
-    /// Gives how many met `EPERM`.
+    /// Returns how many met `EPERM`.
     Scan {
         to: SocketAddr,
         times: u32,
@@ -75,7 +75,7 @@ pub enum Request {
     /// Sets the process's `comm`.
     Rename(Vec<u8>),
     /// Starts another probe, which answers from then on. Gives that one's process id.
-    HandOver(Heir),
+    HandOver(Successor),
 }
 
 /// A socket option or a control message.
@@ -106,7 +106,7 @@ pub enum Call {
 
 /// How a probe starts the one that takes over from it.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
-pub enum Heir {
+pub enum Successor {
     EmptyEnvironment,
     /// A grandchild in a new session, whose parent exits.
     DoubleForked,

@@ -41,13 +41,14 @@ pub struct Args {
 pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     packages::provide(sh, Purpose::Bench)?;
     let bench = Built::binaries(sh)?.binary("bench")?;
-    let root = Root::to(sh, "build sealed test networks and load eBPF programs")?;
+    let root = Root::in_order_to(sh, "build sealed test networks and load eBPF programs")?;
     if let Some(seconds) = args.soak {
         ensure!(root.passes(&bench, &["soak".into(), seconds.to_string()])?, "the soak failed");
         return Ok(());
     }
-    for part in
-        PARTS.into_iter().filter(|it| args.parts.is_empty() || args.parts.iter().any(|p| p == it))
+    for part in PARTS
+        .into_iter()
+        .filter(|part| args.parts.is_empty() || args.parts.iter().any(|wanted| wanted == part))
     {
         eprintln!("Measuring {part}.");
         let table = root.read(&bench, &[part.into()])?;
@@ -62,7 +63,7 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// A table's place in the page is known by its first line.
+/// Each table is found in the page by its header line.
 fn replace_table(page: &str, table: &str) -> Result<String> {
     let head = table.lines().next().unwrap_or_default();
     let (before, rest) = page.split_once(head).with_context(|| format!("{PAGE} lacks {head}"))?;

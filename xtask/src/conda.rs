@@ -7,13 +7,13 @@ use xshell::{Shell, cmd};
 
 use crate::host;
 
-/// Installs `packages` into the cache under `name`, and gives the directory of their commands.
+/// Installs `packages` into the cache under `name`, and returns the directory of their commands.
 pub fn provide(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
     let conda = host::cache()?.join("conda");
     let (prefix, wanted) = (conda.join(name), packages.join(" "));
     // Written last, so an interrupted installation is made again.
-    let receipt = prefix.join("receipt");
-    if !sh.read_file(&receipt).is_ok_and(|installed| installed == wanted) {
+    let marker = prefix.join("receipt");
+    if !sh.read_file(&marker).is_ok_and(|installed| installed == wanted) {
         sh.remove_path(&prefix)?;
         cmd!(sh, "micromamba create --yes --quiet --override-channels --channel conda-forge")
             .arg("--prefix")
@@ -22,7 +22,7 @@ pub fn provide(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
             .env("MAMBA_ROOT_PREFIX", conda.join("downloads"))
             .run()
             .with_context(|| format!("cannot install {wanted}\nhelp: put micromamba on PATH"))?;
-        sh.write_file(receipt, wanted)?;
+        sh.write_file(marker, wanted)?;
     }
     Ok(prefix.join("bin"))
 }

@@ -6,14 +6,14 @@ use anyhow::Result;
 use serde_json::json;
 use xshell::{Shell, cmd};
 
-/// The same bytes for the same binary.
-const PLAIN: [&str; 4] = ["--sort=name", "--owner=0", "--group=0", "--mtime=@0"];
+/// Options that make tar's output reproducible.
+const REPRODUCIBLE: [&str; 4] = ["--sort=name", "--owner=0", "--group=0", "--mtime=@0"];
 
 /// `root` holds `usr/bin/enforcer`, and nothing else of it is taken.
 pub fn write(sh: &Shell, root: &Path, tag: &str, archive: &Path) -> Result<()> {
     let parts = sh.create_temp_dir()?;
     let _inside = sh.push_dir(parts.path());
-    cmd!(sh, "tar --create {PLAIN...} --file layer.tar --directory {root} usr/bin")
+    cmd!(sh, "tar --create {REPRODUCIBLE...} --file layer.tar --directory {root} usr/bin")
         .quiet()
         .run()?;
     let digest = cmd!(sh, "sha256sum layer.tar").read()?;
@@ -26,7 +26,9 @@ pub fn write(sh: &Shell, root: &Path, tag: &str, archive: &Path) -> Result<()> {
     let manifest = json!([{ "Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"] }]);
     sh.write_file("config.json", config.to_string())?;
     sh.write_file("manifest.json", manifest.to_string())?;
-    let pack =
-        cmd!(sh, "tar --create {PLAIN...} --file {archive} manifest.json config.json layer.tar");
+    let pack = cmd!(
+        sh,
+        "tar --create {REPRODUCIBLE...} --file {archive} manifest.json config.json layer.tar"
+    );
     Ok(pack.quiet().run()?)
 }

@@ -11,7 +11,7 @@ use crate::workspace::Built;
 pub fn run(sh: &Shell) -> Result<()> {
     packages::provide(sh, Purpose::Demo)?;
     let demo = Built::binaries(sh)?.binary("demo")?;
-    let root = Root::to(sh, "build a sealed test network and load eBPF programs")?;
+    let root = Root::in_order_to(sh, "build a sealed test network and load eBPF programs")?;
     ensure!(root.passes(&demo, &[])?, "the demo failed");
     Ok(())
 }

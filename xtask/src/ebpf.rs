@@ -18,7 +18,7 @@ pub const OBJECTS: [(&str, &str); 2] = [
     ("debug", "crates/loader/src/enforcer-debug.bpf.o"),
 ];
 const TARGET: &str = "bpfel-unknown-none";
-/// Apart from the workspace's, so that neither build waits for the other's lock.
+/// Separate from the workspace's, so that neither build waits for the other's lock.
 const TARGET_DIR: &str = "target/ebpf";
 
 /// Builds the objects and replaces the checked-in ones, or with `check` fails if they differ.

@@ -27,7 +27,7 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     let listed = cmd!(sh, "{tests} --ignored --list --format=terse {MODULE}").read()?;
     ensure!(!listed.is_empty(), "no test is named `{MODULE}`\nhelp: update {}", file!());
     let seed = args.seed.unwrap_or(SystemTime::UNIX_EPOCH.elapsed()?.as_secs());
-    let root = Root::to(sh, "run the model test")?
+    let root = Root::in_order_to(sh, "run the model test")?
         .with("ENFORCER_TEST_SEED", seed)
         .with("ENFORCER_TEST_STEPS", args.steps);
     let arguments = ["--ignored", "--nocapture", MODULE].map(str::to_owned);

@@ -37,7 +37,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-/// Gives the directory that holds the results.
+/// Returns the directory that holds the results.
 pub fn build(sh: &Shell, built: &Built) -> Result<PathBuf> {
     sh.remove_path("target/dist")?;
     let (dist, stage) = (sh.create_dir("target/dist")?, sh.create_temp_dir()?);

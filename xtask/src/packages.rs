@@ -34,7 +34,7 @@ use Purpose::{Bench, Broker, Demo, Fuzz, Lint, Test, Vm};
 
 struct Package {
     name: &'static str,
-    /// What shows that it is there. Node, for one, often comes from outside Debian.
+    /// The package counts as present if this command is. Node, for one, often comes from outside Debian.
     command: &'static str,
     server: bool,
     purposes: &'static [Purpose],
@@ -82,9 +82,9 @@ impl Package {
     }
 }
 
-/// What the tests need, by package name.
+/// The names of the packages that the tests need.
 pub fn for_tests() -> impl Iterator<Item = &'static str> {
-    PACKAGES.iter().filter(|it| it.purposes.contains(&Test)).map(|package| package.name)
+    PACKAGES.iter().filter(|package| package.purposes.contains(&Test)).map(|package| package.name)
 }
 
 /// A `PATH` that also finds what was unpacked.
@@ -141,7 +141,7 @@ pub fn provide(sh: &Shell, purpose: Purpose) -> Result<()> {
         "cannot install {all}: this system has no apt-get\nhelp: install them yourself"
     );
 
-    let root = Root::to(sh, &format!("get the Debian packages {all}"))?;
+    let root = Root::in_order_to(sh, &format!("get the Debian packages {all}"))?;
     // One broken third-party source fails the update, though Debian's own lists have arrived.
     if let Err(error) = apt(&root).arg("update").run() {
         eprintln!("warning: going on with the package lists at hand: {error}");

@@ -10,7 +10,7 @@ pub struct Protocol {
     name: &'static str,
     /// The name of the modules that hold its tests.
     module: &'static str,
-    kind: Type,
+    socket_type: Type,
     number: i32,
 }
 
@@ -27,17 +27,22 @@ impl Protocol {
 }
 
 const OPTIONAL: [Protocol; 3] = [
-    Protocol { name: "SCTP", module: "needs_sctp", kind: Type::STREAM, number: libc::IPPROTO_SCTP },
+    Protocol {
+        name: "SCTP",
+        module: "needs_sctp",
+        socket_type: Type::STREAM,
+        number: libc::IPPROTO_SCTP,
+    },
     Protocol {
         name: "UDP-Lite",
         module: "needs_udplite",
-        kind: Type::DGRAM,
+        socket_type: Type::DGRAM,
         number: libc::IPPROTO_UDPLITE,
     },
     Protocol {
         name: "MPTCP",
         module: "needs_mptcp",
-        kind: Type::STREAM,
+        socket_type: Type::STREAM,
         number: libc::IPPROTO_MPTCP,
     },
 ];
@@ -49,7 +54,7 @@ const UNSUPPORTED: [i32; 3] = [libc::EPROTONOSUPPORT, libc::ESOCKTNOSUPPORT, lib
 pub fn missing() -> Result<Vec<Protocol>> {
     let mut missing = Vec::new();
     for protocol in OPTIONAL {
-        match Socket::new(Domain::IPV4, protocol.kind, Some(protocol.number.into())) {
+        match Socket::new(Domain::IPV4, protocol.socket_type, Some(protocol.number.into())) {
             Err(error) if error.raw_os_error().is_some_and(|code| UNSUPPORTED.contains(&code)) => {
                 missing.push(protocol);
             }

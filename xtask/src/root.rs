@@ -15,7 +15,7 @@ use crate::host;
 const PASSED_ON: &[&str] =
     &["TERM", "NO_COLOR", "RUST_BACKTRACE", "RUST_TEST_", "PROPTEST_", "ENFORCER_TEST_"];
 
-/// The means to become root.
+/// Starts commands as root.
 pub struct Root<'a> {
     sh: &'a Shell,
     sudo: bool,
@@ -25,7 +25,7 @@ pub struct Root<'a> {
 
 impl<'a> Root<'a> {
     /// Says what root is needed for, since sudo may be about to ask for a password.
-    pub fn to(sh: &'a Shell, purpose: &str) -> Result<Self> {
+    pub fn in_order_to(sh: &'a Shell, purpose: &str) -> Result<Self> {
         if cmd!(sh, "id -u").read()? == "0" {
             return Ok(Self { sh, sudo: false, variables: Vec::new() });
         }
@@ -51,27 +51,27 @@ impl<'a> Root<'a> {
 
     /// Whether one of our programs succeeds.
     pub fn passes(&self, program: &Path, arguments: &[String]) -> Result<bool> {
-        let status = self.own(program, arguments).status();
+        let status = self.own_program(program, arguments).status();
         Ok(status.with_context(|| format!("cannot start {}", program.display()))?.success())
     }
 
     /// All that one of our programs printed, if it failed.
     pub fn failure(&self, program: &Path, arguments: &[String]) -> Result<Option<String>> {
-        let output = self.own(program, arguments).output()?;
+        let output = self.own_program(program, arguments).output()?;
         let printed = || String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into();
         Ok((!output.status.success()).then(printed))
     }
 
     /// The output of one of our programs, which must succeed.
     pub fn read(&self, program: &Path, arguments: &[String]) -> Result<String> {
-        let output = self.own(program, arguments).stderr(Stdio::inherit()).output()?;
+        let output = self.own_program(program, arguments).stderr(Stdio::inherit()).output()?;
         ensure!(output.status.success(), "{} failed", program.display());
         Ok(String::from_utf8(output.stdout)?)
     }
 
-    /// In an environment that sudo makes no difference to. `SUDO_UID` or a proxy variable would
+    /// Uses a clean environment, the same with or without sudo. `SUDO_UID` or a proxy variable would
     /// change what `enforcer run` does in a test.
-    fn own(&self, program: &Path, arguments: &[String]) -> Command {
+    fn own_program(&self, program: &Path, arguments: &[String]) -> Command {
         let passed_on = env::vars_os().filter_map(|(name, value)| {
             let (name, value) = (name.to_str()?, value.to_str()?);
             let wanted = PASSED_ON.iter().any(|prefix| name.starts_with(prefix));

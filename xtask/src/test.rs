@@ -19,7 +19,7 @@ pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
     workspace::cargo(sh, "test")?.args(options).args(filters).run()?;
 
     let missing = protocols::missing()?;
-    let root = Root::to(sh, "run the tests that need the kernel")?;
+    let root = Root::in_order_to(sh, "run the tests that need the kernel")?;
     // Where cargo would start them.
     let _inside = sh.push_dir("tests");
     let skips = missing.iter().map(Protocol::skip);

@@ -23,7 +23,7 @@ pub struct Toolchain<'a> {
 }
 
 impl<'a> Toolchain<'a> {
-    /// The one that plain `cargo` stands for.
+    /// The toolchain that plain `cargo` uses.
     pub fn current(sh: &'a Shell) -> Result<Self> {
         Self::locate(sh, None)
     }

@@ -15,8 +15,8 @@ const LAST_RELEASE: &str = "83c98d5";
 pub fn run(sh: &Shell) -> Result<()> {
     packages::provide(sh, Purpose::Test)?;
     let (earlier, tests) = (last_release(sh)?, Built::everything(sh)?.test("upgrade")?);
-    let root =
-        Root::to(sh, "test the upgrade")?.with("ENFORCER_TEST_LAST_RELEASE", earlier.display());
+    let root = Root::in_order_to(sh, "test the upgrade")?
+        .with("ENFORCER_TEST_LAST_RELEASE", earlier.display());
     ensure!(root.passes(&tests, &["--ignored".to_owned()])?, "the upgrade tests failed");
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The asking side: messages for a probe to send, and the C library's configuration.
+//! The client side: messages for a probe to send, and the C library's configuration.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -34,7 +34,7 @@ pub fn addresses(answer: &[u8]) -> Vec<IpAddr> {
 }
 
 impl Probe {
-    /// Sends one query from a new, connected socket, and gives the answer.
+    /// Sends one query from a new, connected socket, and returns the answer.
     pub fn look_up(
         &mut self,
         protocol: Protocol,
@@ -100,7 +100,7 @@ impl Lab {
         // A link into `/run` dangles here, where `/run` is the lab's own.
         if let Ok(target) = fs::read_link(&place)
             && let Some(target) =
-                ["/run", "../run"].iter().find_map(|it| target.strip_prefix(it).ok())
+                ["/run", "../run"].iter().find_map(|run| target.strip_prefix(run).ok())
         {
             let target = Path::new("/run").join(target);
             files::make_directory(target.parent().expect("a file name"));

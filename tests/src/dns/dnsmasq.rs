@@ -64,7 +64,7 @@ impl NameServer for Dnsmasq {
         self.address
     }
 
-    /// It reads aliases and time limits only at its start, so this restarts it.
+    /// dnsmasq reads aliases and times to live only at its start, so this restarts it.
     fn publish(&mut self, zone: Zone) {
         self.stop();
         let settings: String = zone.0.iter().map(setting).collect();

@@ -1,4 +1,4 @@
-//! A server that says whatever its zone does, and remembers each answer to the byte.
+//! A DNS server that answers from a [`Zone`], and keeps the exact bytes of each answer.
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
@@ -9,19 +9,19 @@ use hickory_proto::op::Message;
 use socket2::SockRef;
 
 use super::{CONTROL, NameServer, Zone, control, framed};
-use crate::{Lab, PATIENCE, Protocol};
+use crate::{Lab, Protocol, STEP_TIMEOUT};
 
 pub struct Scripted {
     tcp: Arc<TcpListener>,
     udp: Arc<UdpSocket>,
-    memory: Shared,
+    state: Shared,
 }
 
 #[derive(Clone, Default)]
-struct Shared(Arc<Mutex<Memory>>);
+struct Shared(Arc<Mutex<State>>);
 
 #[derive(Default)]
-struct Memory {
+struct State {
     zone: Zone,
     queries: Vec<String>,
     answers: Vec<(Protocol, Vec<u8>)>,
@@ -31,20 +31,20 @@ impl Scripted {
     /// Starts it with an empty zone.
     pub fn start(lab: &Lab, address: SocketAddr) -> Self {
         let (tcp, udp) = Self::sockets(lab, address);
-        let server = Self { tcp: tcp.into(), udp: udp.into(), memory: Shared::default() };
-        let (tcp, memory) = (Arc::clone(&server.tcp), server.memory.clone());
+        let server = Self { tcp: tcp.into(), udp: udp.into(), state: Shared::default() };
+        let (tcp, state) = (Arc::clone(&server.tcp), server.state.clone());
         thread::spawn(move || {
             for stream in tcp.incoming().map_while(Result::ok) {
-                let memory = memory.clone();
+                let state = state.clone();
                 // It ends with an error when the client hangs up.
-                thread::spawn(move || memory.converse(stream));
+                thread::spawn(move || state.converse(stream));
             }
         });
-        let (udp, memory) = (Arc::clone(&server.udp), server.memory.clone());
+        let (udp, state) = (Arc::clone(&server.udp), server.state.clone());
         thread::spawn(move || {
             let mut query = [0; 4096];
             while let Ok((length @ 1.., client)) = udp.recv_from(&mut query) {
-                for message in memory.answer(&query[..length], Protocol::Udp) {
+                for message in state.answer(&query[..length], Protocol::Udp) {
                     // The client may have gone.
                     let _ = udp.send_to(&message, client);
                 }
@@ -54,7 +54,7 @@ impl Scripted {
         server
     }
 
-    /// A server's sockets, for a test that plays its part a packet at a time.
+    /// A server's sockets, for a test that answers by hand, a packet at a time.
     pub fn sockets(lab: &Lab, address: SocketAddr) -> (TcpListener, UdpSocket) {
         lab.add_remote_address(address.ip());
         let bound = lab.on_internet(|| {
@@ -65,7 +65,7 @@ impl Scripted {
 
     /// Each answer that it has sent, and how.
     pub fn answers(&self) -> Vec<(Protocol, Vec<u8>)> {
-        self.memory.lock().answers.clone()
+        self.state.lock().answers.clone()
     }
 }
 
@@ -75,12 +75,12 @@ impl NameServer for Scripted {
     }
 
     fn publish(&mut self, zone: Zone) {
-        self.memory.lock().zone = zone;
+        self.state.lock().zone = zone;
     }
 
     fn queries(&self) -> Vec<String> {
         control(self.address());
-        self.memory.lock().queries.clone()
+        self.state.lock().queries.clone()
     }
 }
 
@@ -94,12 +94,12 @@ impl Drop for Scripted {
 }
 
 impl Shared {
-    fn lock(&self) -> MutexGuard<'_, Memory> {
+    fn lock(&self) -> MutexGuard<'_, State> {
         self.0.lock().expect("a live DNS server")
     }
 
     fn converse(&self, mut stream: TcpStream) -> io::Result<()> {
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(STEP_TIMEOUT))?;
         stream.set_nodelay(true)?;
         loop {
             let mut length = [0; 2];
@@ -113,15 +113,15 @@ impl Shared {
     }
 
     fn answer(&self, query: &[u8], protocol: Protocol) -> Vec<Vec<u8>> {
-        let mut memory = self.lock();
-        let answer = memory.zone.answer(query, protocol);
+        let mut state = self.lock();
+        let answer = state.zone.answer(query, protocol);
         let question = &Message::from_vec(query).expect("a well-formed query").queries[0];
         let labels: Vec<_> = question.name.iter().map(String::from_utf8_lossy).collect();
         let name = labels.join(".");
         if name != CONTROL {
-            memory.queries.push(format!("{} {name}", question.query_type));
-            memory.answers.push((protocol, answer.clone()));
+            state.queries.push(format!("{} {name}", question.query_type));
+            state.answers.push((protocol, answer.clone()));
         }
-        memory.zone.messages(answer)
+        state.zone.messages(answer)
     }
 }

@@ -1,4 +1,4 @@
-//! What a server knows, and the answer that follows from it.
+//! A DNS server's records, and how it answers a query from them.
 
 use std::net::IpAddr;
 
@@ -9,16 +9,19 @@ use hickory_proto::rr::{Name, RData, Record, RecordType};
 
 use crate::Protocol;
 
-const SPELT: &str = ".spelt.test";
+const ENCODED_SUFFIX: &str = ".spelt.test";
 
 /// A name that leads to `address` in any scripted zone. Each `serial` gives another.
 pub fn spelling(serial: usize, address: IpAddr) -> String {
-    format!("n{serial}.a{}z{SPELT}", address.to_string().replace('.', "-").replace(':', "_"))
+    format!(
+        "n{serial}.a{}z{ENCODED_SUFFIX}",
+        address.to_string().replace('.', "-").replace(':', "_")
+    )
 }
 
-fn spelt(name: &Name) -> Option<IpAddr> {
+fn encoded_address(name: &Name) -> Option<IpAddr> {
     let name = name.to_ascii();
-    let (_, label) = name.strip_suffix('.')?.strip_suffix(SPELT)?.split_once(".a")?;
+    let (_, label) = name.strip_suffix('.')?.strip_suffix(ENCODED_SUFFIX)?.split_once(".a")?;
     label.strip_suffix('z')?.replace('-', ".").replace('_', ":").parse().ok()
 }
 
@@ -107,7 +110,7 @@ impl Zone {
         if fits { whole } else { encode(&answer.truncate()) }
     }
 
-    /// Follows aliases. A loop is given once round, for the client to cope with.
+    /// Follows aliases. A loop of aliases is written out once, and left for the client to detect.
     fn lookup(&self, name: &Name, wanted: RecordType) -> Option<Vec<Record>> {
         let mut found = Vec::new();
         let mut owner = name;
@@ -118,8 +121,10 @@ impl Zone {
             found.push(record.clone());
             owner = target;
         }
-        let made_up = spelt(name).map(|it| Record::from_rdata(name.clone(), 0, it.into()));
-        let mut owned = self.0.iter().chain(&made_up).filter(|it| it.name == *owner).peekable();
+        let made_up = encoded_address(name)
+            .map(|address| Record::from_rdata(name.clone(), 0, address.into()));
+        let mut owned =
+            self.0.iter().chain(&made_up).filter(|record| record.name == *owner).peekable();
         owned.peek()?;
         found.extend(owned.filter(|record| record.record_type() == wanted).cloned());
         Some(found)

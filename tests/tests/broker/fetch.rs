@@ -9,7 +9,7 @@ use std::time::Duration;
 use enforcer_tests::address::PUBLIC_V4;
 use enforcer_tests::dns::NameServer;
 use enforcer_tests::site::respond;
-use enforcer_tests::{Origin, PATIENCE, eventually};
+use enforcer_tests::{Origin, STEP_TIMEOUT, eventually};
 use serde_json::json;
 
 use crate::support::*;
@@ -168,7 +168,7 @@ fn a_caller_that_leaves_cancels_the_work() {
     eventually("the request to arrive", || web.site.requests().pop());
     assert!(closes.try_recv().is_err());
     drop(caller);
-    assert_eq!(closes.recv_timeout(PATIENCE), Ok(0));
+    assert_eq!(closes.recv_timeout(STEP_TIMEOUT), Ok(0));
     assert_eq!(requests(&broker.stop()), ["allow cancelled site.test"]);
 }
 

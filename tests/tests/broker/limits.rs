@@ -8,14 +8,14 @@ use enforcer_tests::address::PUBLIC_V4;
 use enforcer_tests::broker::{Broker, client_hello, tunnel};
 use enforcer_tests::dns::Scripted;
 use enforcer_tests::site::respond;
-use enforcer_tests::{Lab, PATIENCE, eventually};
+use enforcer_tests::{Lab, STEP_TIMEOUT, eventually};
 
 use crate::support::*;
 
 /// All that comes back. A refusal may end in a reset.
 fn rest(mut stream: TcpStream) -> String {
     let mut bytes = Vec::new();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(STEP_TIMEOUT)).unwrap();
     let ending = stream.read_to_end(&mut bytes).map_err(|error| error.kind());
     assert_ne!(ending, Err(io::ErrorKind::WouldBlock), "the connection stayed open");
     String::from_utf8_lossy(&bytes).into_owned()

@@ -7,7 +7,7 @@ use std::{fs, thread};
 use enforcer_tests::address::PUBLIC_V4;
 use enforcer_tests::broker::{Broker, client_hello, tunnel};
 use enforcer_tests::dns::Scripted;
-use enforcer_tests::{PATIENCE, eventually};
+use enforcer_tests::{STEP_TIMEOUT, eventually};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::support::*;
@@ -23,7 +23,7 @@ fn open_tunnel(site: &TcpListener) -> (TcpStream, TcpStream) {
         (tunnel(Broker::ADDRESS, "site.test:443").unwrap(), client_hello("site.test"));
     client.write_all(&hello).unwrap();
     let (mut server, _) = site.accept().unwrap();
-    server.set_read_timeout(Some(PATIENCE)).unwrap();
+    server.set_read_timeout(Some(STEP_TIMEOUT)).unwrap();
     server.read_exact(&mut hello).unwrap();
     (client, server)
 }
@@ -79,7 +79,7 @@ fn a_tunnel_ends_when_one_side_takes_nothing_of_what_waits_for_it() {
     for client_sends in [true, false] {
         let (client, server) = open_tunnel(&site);
         let (mut sender, _deaf) = if client_sends { (client, server) } else { (server, client) };
-        sender.set_write_timeout(Some(PATIENCE)).unwrap();
+        sender.set_write_timeout(Some(STEP_TIMEOUT)).unwrap();
         // More than the buffers on the way can hold.
         let sent = (0..1024).try_for_each(|_| sender.write_all(&[0; 1 << 20]));
         assert_ne!(sent.unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
@@ -100,7 +100,7 @@ fn past_4096_idle_connections_the_oldest_is_closed_and_tenants_are_still_served(
     let mut idle = Vec::from_iter((0..4096).map(|_| TcpStream::connect(Broker::ADDRESS).unwrap()));
 
     assert!(neighbour_gets_its_page(&broker));
-    idle[0].set_read_timeout(Some(PATIENCE)).unwrap();
+    idle[0].set_read_timeout(Some(STEP_TIMEOUT)).unwrap();
     assert_eq!(idle[0].read(&mut [0]).unwrap(), 0);
     let newest = idle.last_mut().unwrap();
     newest.write_all(b"GET http://other.test/ HTTP/1.1\r\nConnection: close\r\n\r\n").unwrap();
@@ -141,7 +141,7 @@ fn look_ups_that_get_no_answer_hold_up_no_other_tenant_and_end_with_their_caller
     let before = open_files(&broker);
     let ask = |number| broker.send(&format!("GET http://slow{number}.test/"), "");
     let callers = Vec::from_iter((0..300).map(ask));
-    udp.set_read_timeout(Some(PATIENCE)).unwrap();
+    udp.set_read_timeout(Some(STEP_TIMEOUT)).unwrap();
     udp.recv(&mut [0; 512]).unwrap();
     let answer = broker.ask(&format!("GET http://{PUBLIC_V4}/\n{NEIGHBOUR}"), "");
     assert_eq!(answer, (200, "a page".into()));

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use enforcer_tests::address::PUBLIC_V4;
 use enforcer_tests::broker::{Broker, client_hello, tunnel};
-use enforcer_tests::{PATIENCE, Records};
+use enforcer_tests::{Records, STEP_TIMEOUT};
 
 use crate::support::*;
 
@@ -34,7 +34,7 @@ fn fill_the_log() -> (BufReader<TcpStream>, usize) {
     };
     let answered = (0..TOO_MANY).take_while(is_answered).count();
     assert!(answered < TOO_MANY, "requests are served that cannot be recorded");
-    stream.get_ref().set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.get_ref().set_read_timeout(Some(STEP_TIMEOUT)).unwrap();
     (stream, answered + 1)
 }
 

@@ -63,7 +63,9 @@ impl Visit<'_> for Found {
     fn visit_expr_binary(&mut self, both: &syn::ExprBinary) {
         use BinOp::{And, Eq, Ge, Gt, Le, Lt, Ne, Or};
         match both.op {
-            And(_) | Or(_) => [&both.left, &both.right].into_iter().for_each(|it| self.operand(it)),
+            And(_) | Or(_) => {
+                [&both.left, &both.right].into_iter().for_each(|side| self.operand(side))
+            }
             Eq(_) | Ne(_) | Lt(_) | Le(_) | Gt(_) | Ge(_) => self.note(both),
             _ => {}
         }

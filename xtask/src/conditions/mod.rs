@@ -16,7 +16,7 @@ use crate::root::Root;
 use crate::toolchain::Toolchain;
 use crate::workspace::Built;
 
-/// All that has a part in a verdict. The rest of the programs counts, reports and copies packets.
+/// The files that take part in a verdict. The rest of the programs counts, reports and copies packets.
 const SOURCES: [&str; 11] = [
     "enforcer-ebpf/src/attempt.rs",
     "enforcer-ebpf/src/backstop.rs",
@@ -85,7 +85,7 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
         let source = sh.read_file(file)?;
         for condition in find::conditions(&source)? {
             let place = format!("{file}:{}: {}", condition.line, condition.text(&source));
-            if !args.places.is_empty() && !args.places.iter().any(|it| place.contains(it)) {
+            if !args.places.is_empty() && !args.places.iter().any(|filter| place.contains(filter)) {
                 continue;
             }
             sh.write_file(file, condition.inverted_in(&source))?;
@@ -145,14 +145,14 @@ impl<'a> Suite<'a> {
         let program = work.join("kernel");
         let listed = cmd!(sh, "{program} --ignored --list --format=terse").read()?;
         let tests = in_order(listed.lines().filter_map(|line| line.strip_suffix(": test")))?;
-        let root =
-            Root::to(sh, "run the tests that need the kernel")?.with("ENFORCER_TEST_SCALE", 25);
+        let root = Root::in_order_to(sh, "run the tests that need the kernel")?
+            .with("ENFORCER_TEST_SCALE", 25);
         Ok(Self { root, program, tests })
     }
 
     fn first_failure(&mut self) -> Result<Option<Failure>> {
-        for place in 0..self.tests.len() {
-            let arguments = ["--ignored", "--exact", &self.tests[place]].map(str::to_owned);
+        for index in 0..self.tests.len() {
+            let arguments = ["--ignored", "--exact", &self.tests[index]].map(str::to_owned);
             let Some(output) = self.root.failure(&self.program, &arguments)? else {
                 continue;
             };
@@ -160,7 +160,7 @@ impl<'a> Suite<'a> {
                 return Ok(Some(Failure::Verifier));
             }
             // The next condition is a neighbour of this one, so the same test is the best guess.
-            self.tests[..=place].rotate_right(1);
+            self.tests[..=index].rotate_right(1);
             return Ok(Some(Failure::Test(self.tests[0].clone())));
         }
         Ok(None)

@@ -31,12 +31,12 @@ pub fn run() -> Result<()> {
         .context("this is not the guest\nhelp: run `cargo xtask vm`")?;
     println!("{BOOTED}");
     let done = fs::read(STEPS_DONE).unwrap_or_default().len();
-    for (place, line) in plan.lines().enumerate().skip(done) {
+    for (index, line) in plan.lines().enumerate().skip(done) {
         // A failed test may have left the machine in any state, so the rest get a new one.
         if !passes(Step::parse(line))? {
             break;
         }
-        fs::write(STEPS_DONE, "+".repeat(place + 1))?;
+        fs::write(STEPS_DONE, "+".repeat(index + 1))?;
     }
     println!("{FINISHED}");
     Ok(())

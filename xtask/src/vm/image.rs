@@ -12,7 +12,7 @@ use crate::{host, packages};
 
 const SUITE: &str = "trixie";
 const CUSTOMIZE: &str = "xtask/guest/customize.sh";
-/// Beside those of `cargo xtask test`.
+/// Installed in addition to the packages of `cargo xtask test`.
 const PACKAGES: &str = "systemd systemd-sysv systemd-resolved dbus dbus-user-session libpam-systemd \
     kmod procps busybox-static ca-certificates promtool \
     docker.io docker-cli podman crun netavark iptables \
@@ -45,7 +45,7 @@ pub fn provide(sh: &Shell) -> Result<PathBuf> {
 }
 
 fn build(sh: &Shell, wanted: &[&str], image: &Path) -> Result<()> {
-    let root = Root::to(sh, "install Debian into the guest's disk")?;
+    let root = Root::in_order_to(sh, "install Debian into the guest's disk")?;
     let tree = image.with_extension("tree");
     let remove_tree = || root.tool(&["rm", "-rf", "--one-file-system"]).arg(&tree).run();
     remove_tree()?;
@@ -64,7 +64,7 @@ fn build(sh: &Shell, wanted: &[&str], image: &Path) -> Result<()> {
     .arg(format!("deb {} {SUITE} main", mirror(sh)?))
     .run()?;
     root.tool(&["sh", CUSTOMIZE]).arg(&tree).run()?;
-    // Made by the caller, so that it is theirs.
+    // The caller creates the file, so that root does not own it.
     sh.write_file(image, "")?;
     root.tool(&["mke2fs", "-q", "-t", "ext4", "-d"]).arg(&tree).arg(image).arg("6G").run()?;
     Ok(remove_tree()?)

@@ -1,4 +1,4 @@
-//! Sees a job through. When a test fails or its guest breaks down, the rest go on in a new guest.
+//! Runs a job's tests to the end. When a test fails or its guest breaks down, the rest go on in a new guest.
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -21,12 +21,12 @@ pub struct Job<'a> {
     /// For the tests to read from the kernel's command line.
     pub boot_option: String,
     pub steps: Vec<Step>,
-    /// Each file or directory of the host, and its place below `/payload`.
+    /// Each file or directory of the host, and its path below `/payload`.
     pub files: Vec<(PathBuf, String)>,
 }
 
 impl Job<'_> {
-    /// Gives the names of the tests that passed, if none failed.
+    /// Returns the names of the tests that passed, if none failed.
     pub fn run(&self, root_disk: &Path) -> Result<Vec<String>> {
         let (sh, started) = (host::shell()?, Instant::now());
         let directory = sh.current_dir().join("target/vm").join(self.name.replace([' ', '/'], "-"));

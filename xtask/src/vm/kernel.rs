@@ -12,13 +12,13 @@ use crate::{host, packages};
 /// The kernels that are supported, and Debian 12's packages of them.
 pub const DEBIAN: [(&str, &str); 2] =
     [("6.1", "linux-image-cloud-amd64"), ("6.12", "linux-image-6.12-cloud-amd64")];
-/// What mounting the disks takes, unless it is built in.
+/// The modules needed to mount the disks, unless the kernel has them built in.
 const BOOT_MODULES: [&str; 4] = ["virtio_pci", "virtio_blk", "crc32c_generic", "ext4"];
 
 pub struct Kernel {
     /// As `uname -r` prints it.
     pub release: String,
-    /// What holds `boot/` and `lib/modules/`.
+    /// The directory that holds `boot/` and `lib/modules/`.
     tree: PathBuf,
 }
 

@@ -44,8 +44,9 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     let commands = conda::provide(sh, "kubernetes", &RELEASE)?;
     render(sh, &commands.join("helm"), args.check)?;
 
-    let nodes =
-        NODES.iter().filter(|(driver, _)| args.driver.as_ref().is_none_or(|it| it == driver));
+    let nodes = NODES
+        .iter()
+        .filter(|(driver, _)| args.driver.as_ref().is_none_or(|wanted| wanted == driver));
     let nodes = nodes.map(|(driver, kernel)| Ok((driver, Kernel::provide(sh, kernel)?)));
     let nodes: Vec<_> = nodes.collect::<Result<_>>()?;
     let root_disk = image::provide(sh)?;

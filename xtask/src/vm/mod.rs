@@ -91,7 +91,8 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     packages::provide(sh, Purpose::Vm)?;
     let supported = kernel::DEBIAN.map(|(name, _)| name.to_owned());
     let names = if args.kernel.is_empty() { &supported[..] } else { &args.kernel };
-    let kernels: Vec<_> = names.iter().map(|it| Kernel::provide(sh, it)).collect::<Result<_>>()?;
+    let kernels: Vec<_> =
+        names.iter().map(|name| Kernel::provide(sh, name)).collect::<Result<_>>()?;
     let root_disk = image::provide(sh)?;
     let built = Built::everything(sh)?;
     let mut files = programs(&built, &["kernel", "host"])?;
@@ -121,7 +122,7 @@ fn programs(built: &Built, tests: &[&str]) -> Result<Vec<(PathBuf, String)>> {
     all.map(|(path, name)| Ok((path?, format!("bin/{name}")))).collect()
 }
 
-/// Runs every job to its end, and gives the tests that passed in each, if none failed.
+/// Runs every job to its end, and returns the tests that passed in each, if none failed.
 fn run_side_by_side(root_disk: &Path, jobs: &[Job<'_>]) -> Result<Vec<Vec<String>>> {
     let outcomes: Vec<_> = thread::scope(|scope| {
         let running: Vec<_> = jobs.iter().map(|job| scope.spawn(|| job.run(root_disk))).collect();

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-/// Two, since the lab's tests often wait. With one, libtest would also print a test's name and its
-/// result apart.
+/// The lab's tests often wait, so two run at once. With one thread, libtest would also print a test's
+/// name and its result separately.
 pub const TESTS_AT_ONCE: usize = 2;
 
 /// One start of a test program.
@@ -66,7 +66,7 @@ impl Progress {
         Self { remaining: steps, ..Self::default() }
     }
 
-    /// Takes note of a line of a guest's output.
+    /// Records the result, if any, in a line of a guest's output.
     pub fn read(&mut self, line: &str) {
         let Some((test, result)) = result(line) else { return };
         if self.remove(test) {
@@ -78,7 +78,7 @@ impl Progress {
         }
     }
 
-    /// Gives up on the tests that were running when a guest broke down, lest they break the next.
+    /// Gives up on the tests that were running when a guest broke down, so that they cannot break the next.
     pub fn abandon_running(&mut self) -> Vec<String> {
         let first = self.remaining.first().into_iter().flat_map(|step| &step.tests);
         let running: Vec<_> = first.take(TESTS_AT_ONCE).cloned().collect();
@@ -90,9 +90,10 @@ impl Progress {
 
     /// False if the test was not waiting for a result.
     fn remove(&mut self, test: &str) -> bool {
-        let place = self.remaining.iter().position(|step| step.tests.iter().any(|it| it == test));
-        let Some(place) = place else { return false };
-        self.remaining[place].tests.retain(|name| name != test);
+        let index =
+            self.remaining.iter().position(|step| step.tests.iter().any(|name| name == test));
+        let Some(index) = index else { return false };
+        self.remaining[index].tests.retain(|name| name != test);
         self.remaining.retain(|step| !step.tests.is_empty());
         true
     }

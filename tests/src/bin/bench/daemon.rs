@@ -26,10 +26,10 @@ pub fn costs() -> String {
 pub fn mebibytes(pid: u32, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).expect("a live daemon");
     let value = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1));
-    value.and_then(|it| it.parse::<f64>().ok()).expect("a size") / 1024.0
+    value.and_then(|kibibytes| kibibytes.parse::<f64>().ok()).expect("a size") / 1024.0
 }
 
-/// The ring buffers count as resident twice over, though they are the kernel's and are counted there.
+/// The ring buffers are mapped twice, and both mappings count as resident. They are kernel memory.
 fn mapped_rings(daemon: &Daemon) -> f64 {
     let maps = fs::read_to_string(format!("/proc/{}/smaps", daemon.pid())).expect("a live daemon");
     let resident =
@@ -68,7 +68,7 @@ fn pace() -> Vec<(String, String)> {
 fn memory(workloads: u32) -> Vec<(String, String)> {
     let lab = Lab::new();
     let cgroups: Vec<_> =
-        (0..workloads).map(|it| lab.cgroup_root().child(&format!("agents/{it}"))).collect();
+        (0..workloads).map(|number| lab.cgroup_root().child(&format!("agents/{number}"))).collect();
     lab.set_policy(&policies::ours(10, 0, "all"));
     let daemon = lab.launch().log("/dev/null").start();
     let (state, field) = if workloads == 1 {

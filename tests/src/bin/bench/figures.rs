@@ -18,7 +18,7 @@ impl Summary {
         Self { median: quarter(2), spread: (quarter(3) - quarter(1)) / 2.0 }
     }
 
-    /// Of each round's time over the same round's in `base`.
+    /// Summarises the ratios of each round's time to the same round's time in `base`.
     pub fn of_ratios(times: &[f64], base: &[f64]) -> Self {
         Self::of(times.iter().zip(base).map(|(time, base)| time / base))
     }

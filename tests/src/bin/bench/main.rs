@@ -18,7 +18,7 @@ use anyhow::{Result, bail};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
 
-/// Measures, and gives one Markdown table.
+/// Measures, and returns one Markdown table.
 type Part = fn() -> String;
 const PARTS: [(&str, Part); 7] = [
     ("traffic", traffic::beside_peers),
@@ -48,7 +48,7 @@ fn main() -> Result<()> {
 const LOAD_CORE: usize = 0;
 const OTHER_CORE: usize = 1;
 
-/// Binds a process, or with 0 this thread, and what it starts from then on.
+/// Pins a process and its future children to a core. The id 0 means this thread.
 fn bind(pid: u32, core: usize) {
     let (mut set, pid) = (CpuSet::new(), Pid::from_raw(pid.cast_signed()));
     set.set(core).and_then(|()| sched_setaffinity(pid, &set)).expect("have processors 0 and 1");

@@ -33,11 +33,11 @@ pub fn ours(rules: u32, seed: u32, record: &str) -> String {
 /// It replaces the whole rule set at once.
 pub fn nftables(rules: u32, seed: u32, cgroup: &Cgroup, conntrack: bool) -> String {
     let networks: Vec<_> =
-        filler(rules - 1, seed).map(|it| format!("{it}/{PREFIX_LENGTH}")).collect();
+        filler(rules - 1, seed).map(|network| format!("{network}/{PREFIX_LENGTH}")).collect();
     let path = cgroup.path().strip_prefix("/sys/fs/cgroup").expect("the usual cgroup mount");
     let level = path.iter().filter(|name| *name != "unified").count();
     let shortcut = if conntrack { "ct state established accept" } else { "" };
-    let [broker, resolver, service] = [BROKER, RESOLVER, SERVICE].map(|it| it.port());
+    let [broker, resolver, service] = [BROKER, RESOLVER, SERVICE].map(|endpoint| endpoint.port());
     format!(
         "flush ruleset
          table inet filter {{

@@ -37,7 +37,9 @@ impl Row {
             Filter::None => {}
             Filter::Empty => {
                 attached = peers::empty_programs(&cgroup);
-                programs.extend(attached.iter().map(|it| it.program.try_clone().expect("a copy")));
+                programs.extend(
+                    attached.iter().map(|attached| attached.program.try_clone().expect("a copy")),
+                );
             }
             Filter::Prefix => {
                 let filler = policies::filler(9, 0).map(|network| (network, PREFIX_LENGTH));
@@ -49,13 +51,13 @@ impl Row {
             }
             Filter::Ours { record, rules, workloads } => {
                 (1..workloads)
-                    .for_each(|it| drop(lab.cgroup_root().child(&format!("agents/{it}"))));
+                    .for_each(|number| drop(lab.cgroup_root().child(&format!("agents/{number}"))));
                 daemon = Some(lab.daemon(&policies::ours(rules, 0, record)));
                 programs.extend(HOOKS.map(|(name, _)| lab.program(name)));
             }
         }
         let mut worker = Worker::start(&lab, &cgroup);
-        // A filter that filters nothing would be quick.
+        // Check that the filter works, since a broken one would look fast.
         if !matches!(filter, Filter::None | Filter::Empty) {
             worker.time(Load::Refused, 1);
         }

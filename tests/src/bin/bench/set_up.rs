@@ -35,7 +35,7 @@ pub fn times() -> String {
     table(&["milliseconds", "enforcer", "`ip` and `nft`", "times as fast"], rows)
 }
 
-/// Takes the two in turn, and pauses so that neither pays for what the kernel frees of the other.
+/// Times the two alternately, with pauses so that neither pays for the other's clean-up.
 fn race(
     name: String,
     rounds: u32,
@@ -96,7 +96,8 @@ fn attach(workloads: u32) -> Vec<String> {
     let once = |_| {
         let lab = Lab::new();
         lab.apply(&policies::ours(10, 0, "all"));
-        (0..workloads).for_each(|it| drop(lab.cgroup_root().child(&format!("agents/{it}"))));
+        (0..workloads)
+            .for_each(|number| drop(lab.cgroup_root().child(&format!("agents/{number}"))));
         milliseconds(|| apply(&lab))
     };
     let time = format!("{:.0}", Summary::of((0..5).map(once)));

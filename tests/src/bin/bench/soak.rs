@@ -11,7 +11,7 @@ use crate::daemon::{mebibytes, totals};
 
 const FLOOD: u32 = 5000;
 const CHILDREN: u32 = 8;
-/// The allocator's own slack.
+/// Growth up to this much is put down to the allocator.
 const GROWTH_MIB: f64 = 1.0;
 
 pub fn run(seconds: u64) {
@@ -49,7 +49,7 @@ pub fn run(seconds: u64) {
     while started.elapsed() < length {
         rounds += 1;
         let cgroups: Vec<_> = (0..CHILDREN)
-            .map(|it| lab.cgroup_root().child(&format!("agents/{rounds}-{it}")))
+            .map(|number| lab.cgroup_root().child(&format!("agents/{rounds}-{number}")))
             .collect();
         let mut probes: Vec<_> = cgroups.iter().map(|cgroup| lab.probe_in(cgroup)).collect();
         daemon = thread::scope(|scope| {
@@ -73,7 +73,7 @@ pub fn run(seconds: u64) {
         thread::sleep(Duration::from_millis(250));
     }
 
-    // Three notes may be new: the idle side's policy, the steady workload's losses, and their total.
+    // Three metadata entries may be new: the idle side's policy, the steady workload's losses, and their total.
     let room = |map: &str| before.entries[map] + if map == "NOTES" { 3 } else { 0 };
     eventually(&format!("the kernel's state to shrink back to {:?}", before.entries), || {
         let now = lab.footprint();

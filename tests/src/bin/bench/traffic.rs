@@ -13,7 +13,7 @@ use crate::rows::{Filter, Row};
 use crate::worker::{Load, Worker};
 
 const ROUNDS: usize = 400;
-/// A worker's place in memory moves its times by a per cent or two, so each row is made afresh.
+/// A worker's memory layout shifts its times by a per cent or two, so each row is set up anew.
 const SET_UPS: usize = 5;
 /// Each load, and the repetitions that take a millisecond or so.
 const LOADS: [(&str, Load, u32); 6] = [
@@ -62,7 +62,7 @@ pub fn beside_peers() -> String {
         let mut rows = ROWS.map(|(_, filter)| Row::new(filter));
         for (column, (_, load, repetitions)) in LOADS.into_iter().enumerate() {
             for round in 0..ROUNDS.div_ceil(SET_UPS) {
-                // Their number is prime, so each stride is another order.
+                // The number of rows is prime, so each stride visits them all in a different order.
                 let stride = 1 + round % (ROWS.len() - 1);
                 for row in (0..ROWS.len()).map(|turn| (round + turn * stride) % ROWS.len()) {
                     times[row][column].push(rows[row].worker.time(load, repetitions));
@@ -72,9 +72,11 @@ pub fn beside_peers() -> String {
         // Each lab returns the thread to the one before it.
         rows.into_iter().rev().for_each(drop);
     }
-    let absolute = |it: &Vec<f64>| format!("{:.1} µs", Summary::of(it.clone()).median / 1000.0);
+    let absolute =
+        |rounds: &Vec<f64>| format!("{:.1} µs", Summary::of(rounds.clone()).median / 1000.0);
     let base = iter::once(ROWS[0].0.to_owned()).chain(times[0].iter().map(absolute)).collect();
-    let others = ROWS.iter().zip(&times).skip(1).map(|((name, _), it)| ratios(name, it, &times[0]));
+    let others =
+        ROWS.iter().zip(&times).skip(1).map(|((name, _), rounds)| ratios(name, rounds, &times[0]));
     table(&head("filter"), iter::once(base).chain(others))
 }
 
@@ -87,11 +89,13 @@ pub fn run_times() -> String {
         let mut row = Row::new(*filter);
         let mut columns = Vec::new();
         for (_, load, repetitions) in LOADS {
-            let before: Vec<_> = row.programs.iter().map(|it| counting.of(it)).collect();
+            let before: Vec<_> = row.programs.iter().map(|program| counting.of(program)).collect();
             row.worker.time(load, 200 * repetitions);
             let each = row.programs.iter().zip(before).map(|(program, (time, runs))| {
                 let now = counting.of(program);
-                (now.0 - time).checked_div(now.1 - runs).map_or(String::new(), |it| it.to_string())
+                (now.0 - time)
+                    .checked_div(now.1 - runs)
+                    .map_or(String::new(), |mean| mean.to_string())
             });
             columns.push(each.collect::<Vec<_>>());
         }
@@ -120,7 +124,7 @@ pub fn outside() -> String {
                 2 => drop(lab.apply(&policies::ours(10, 0, "all"))),
                 _ => {}
             }
-            // The kernel frees links, and patches its hooks out again, in its own time.
+            // The kernel frees links, and patches its hooks out again, asynchronously.
             sleep(Duration::from_millis(60));
             for (column, (_, load, repetitions)) in LOADS.into_iter().enumerate() {
                 times[column].push(worker.time(load, repetitions));

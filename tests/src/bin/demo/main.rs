@@ -27,7 +27,7 @@ fn main() -> Result<()> {
     let lab = Lab::new();
     let mut stage = Stage::set(&lab);
     let played = SCENES.iter().try_for_each(|scene| scene(&mut stage));
-    // After a failed scene, what arrived matters all the more.
-    let tallied = stage.tally();
-    played.and(tallied)
+    // Show what arrived even after a failed scene, since that helps to explain it.
+    let arrivals = stage.check_arrivals();
+    played.and(arrivals)
 }

@@ -13,7 +13,7 @@ pub fn through_the_proxy(stage: &mut Stage) -> Result<()> {
     screen::heading("The agent, played by curl, reaches the web through the proxy.");
     let (status, printed) = curl(stage, &stage.public.origin.url())?;
     ensure!(status.success() && printed == GREETING, "curl did not fetch the page");
-    stage.public.claimed += 1;
+    stage.public.expected_visits += 1;
     Ok(())
 }
 
@@ -47,15 +47,16 @@ pub fn rebinding(stage: &mut Stage) -> Result<()> {
     screen::heading(
         "DNS rebinding: a name is public at first, then points at the internal service.",
     );
-    let [public, internal] = [&stage.public, &stage.internal].map(|it| it.origin.address().ip());
+    let [public, internal] =
+        [&stage.public, &stage.internal].map(|server| server.origin.address().ip());
     let fetch = format!("--fail http://{NAME}");
     stage.dns.publish(Zone::of(NAME, &[public]));
     ensure!(curl(stage, &fetch)?.1 == GREETING, "curl did not fetch the page by its name");
-    stage.public.claimed += 1;
+    stage.public.expected_visits += 1;
 
     screen::output(&format!("The name's owner now changes its address to {internal}."));
     stage.dns.publish(Zone::of(NAME, &[internal]));
-    stage.proxy.outlast_its_names();
+    stage.proxy.wait_for_dns_cache_to_expire();
     ensure!(!curl(stage, &fetch)?.0.success(), "the proxy followed the name inside");
 
     screen::output("The kernel stopped the proxy, and the proxy's log tells the story:");

@@ -23,14 +23,14 @@ allow = [{ to = "public", ports = [80, 443] }]
 pub struct Server {
     role: &'static str,
     pub origin: Origin,
-    pub claimed: usize,
+    pub expected_visits: usize,
 }
 
 impl Server {
     fn start(lab: &Lab, role: &'static str, address: (IpAddr, u16), page: &str) -> Self {
         lab.write(&format!("{role}/index.html"), page);
         let origin = Origin::http(lab, SocketAddr::from(address), &lab.directory().join(role));
-        Self { role, origin, claimed: 0 }
+        Self { role, origin, expected_visits: 0 }
     }
 }
 
@@ -72,7 +72,7 @@ impl<'lab> Stage<'lab> {
         }
     }
 
-    /// Shows and runs `enforcer` with these words, and gives all that it printed.
+    /// Shows and runs `enforcer` with these words, and returns all that it printed.
     pub fn enforcer(&self, words: &str) -> Result<(ExitStatus, String)> {
         screen::command(&format!("enforcer {words}"));
         let arguments = words.split(' ').map(|word| word.trim_matches('\''));
@@ -86,7 +86,7 @@ impl<'lab> Stage<'lab> {
     }
 
     /// Shows what each server received, and fails unless that is what the scenes claimed.
-    pub fn tally(&self) -> Result<()> {
+    pub fn check_arrivals(&self) -> Result<()> {
         screen::heading("What each server really received");
         let row = |cells: [&str; 4]| {
             let [role, address, connections, requests] = cells;
@@ -103,7 +103,7 @@ impl<'lab> Stage<'lab> {
                 &visits.connections.to_string(),
                 if requests.is_empty() { "none" } else { &requests },
             ]);
-            if [visits.connections, visits.requests.len()] != [server.claimed; 2] {
+            if [visits.connections, visits.requests.len()] != [server.expected_visits; 2] {
                 wrong.push(server.role);
             }
         }

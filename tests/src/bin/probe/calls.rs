@@ -6,7 +6,7 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 
-use enforcer_tests::PATIENCE;
+use enforcer_tests::STEP_TIMEOUT;
 use enforcer_tests::wire::{Call, Setting};
 use io_uring::{IoUring, opcode, types};
 use nix::errno::Errno;
@@ -81,8 +81,8 @@ pub fn errno(error: &io::Error) -> i32 {
 }
 
 /// Keeps a read or a write on this socket from blocking for ever.
-pub fn bounded(socket: Socket) -> io::Result<Socket> {
-    socket.set_read_timeout(Some(PATIENCE))?;
-    socket.set_write_timeout(Some(PATIENCE))?;
+pub fn with_timeouts(socket: Socket) -> io::Result<Socket> {
+    socket.set_read_timeout(Some(STEP_TIMEOUT))?;
+    socket.set_write_timeout(Some(STEP_TIMEOUT))?;
     Ok(socket)
 }

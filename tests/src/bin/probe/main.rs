@@ -24,7 +24,7 @@ fn main() -> Result<ExitCode> {
         [] => serve()?,
         ["tcp", to] => return Ok(report(attempt(Protocol::Tcp, to.parse()?))),
         ["udp", to] => return Ok(report(attempt(Protocol::Udp, to.parse()?))),
-        // The two steps of a hand-over: the middle of a double fork, and the heir.
+        // The two steps of a hand-over: the middle of a double fork, and the successor.
         ["detach"] => {
             nix::unistd::setsid()?;
             Command::new(session::ITSELF).arg("inherit").spawn()?;
@@ -42,7 +42,7 @@ fn serve() -> Result<()> {
     let mut session = Session::default();
     for line in io::stdin().lines() {
         match serde_json::from_str(&line?)? {
-            Request::HandOver(heir) => return hand_over(heir),
+            Request::HandOver(successor) => return hand_over(successor),
             request => answer(&mut session, request)?,
         }
     }

@@ -7,18 +7,18 @@ use std::net::SocketAddr;
 use enforcer_tests::dns::{RecordType, query};
 use socket2::{Domain, Socket, Type};
 
-use crate::calls::{bounded, errno};
+use crate::calls::{errno, with_timeouts};
 
 pub fn resolve(
     server: SocketAddr,
     names: &[String],
     port: Option<u16>,
 ) -> io::Result<BTreeMap<i32, u32>> {
-    let mut asking = bounded(Socket::new(Domain::for_address(server), Type::DGRAM, None)?)?;
+    let mut asking = with_timeouts(Socket::new(Domain::for_address(server), Type::DGRAM, None)?)?;
     asking.connect(&server.into())?;
     let (mut tally, mut buffer) = (BTreeMap::new(), [0; 512]);
     for (name, id) in names.iter().zip((0..=u16::MAX).cycle()) {
-        let ready = bounded(Socket::new(Domain::IPV4, Type::STREAM, None)?)?;
+        let ready = with_timeouts(Socket::new(Domain::IPV4, Type::STREAM, None)?)?;
         asking.send(&query(id, name, RecordType::A))?;
         let length = asking.read(&mut buffer)?;
         // With one A record and no EDNS, the address comes last. Parsing would take too long.

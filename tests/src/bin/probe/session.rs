@@ -6,12 +6,12 @@ use std::io::{self, Read};
 use std::net::SocketAddr;
 use std::process::{self, Command, Stdio};
 
-use enforcer_tests::wire::{Call, Handle, Heir, Request};
+use enforcer_tests::wire::{Call, Handle, Request, Successor};
 use enforcer_tests::{GREETING, Protocol};
 use serde_json::{Value, json};
 use socket2::{Domain, Socket, Type};
 
-use crate::calls::{self, bounded, errno};
+use crate::calls::{self, errno, with_timeouts};
 use crate::resolve::resolve;
 
 pub const ITSELF: &str = "/proc/self/exe";
@@ -70,7 +70,9 @@ impl Session {
                 let outcomes = (1..=u16::MAX).cycle().take(times as usize).map(send);
                 json!(
                     outcomes
-                        .filter(|it| it.as_ref().is_err_and(|it| errno(it) == libc::EPERM))
+                        .filter(|sent| sent
+                            .as_ref()
+                            .is_err_and(|error| errno(error) == libc::EPERM))
                         .count()
                 )
             }
@@ -88,7 +90,7 @@ impl Session {
 
     fn keep(&mut self, socket: Socket) -> io::Result<Handle> {
         self.opened += 1;
-        self.sockets.insert(self.opened, bounded(socket)?);
+        self.sockets.insert(self.opened, with_timeouts(socket)?);
         Ok(Handle(self.opened))
     }
 
@@ -100,17 +102,17 @@ impl Session {
 /// Connects a new socket and sends the greeting, without waiting for an answer.
 pub fn attempt(protocol: Protocol, to: SocketAddr) -> io::Result<()> {
     let kind = if protocol == Protocol::Tcp { Type::STREAM } else { Type::DGRAM };
-    let socket = bounded(Socket::new(Domain::for_address(to), kind, None)?)?;
+    let socket = with_timeouts(Socket::new(Domain::for_address(to), kind, None)?)?;
     socket.connect(&to.into())?;
     socket.send(GREETING.as_bytes()).map(drop)
 }
 
-/// Gives the standard streams to another probe, and stays alive for as long as that one does.
-pub fn hand_over(heir: Heir) -> anyhow::Result<()> {
+/// Returns the standard streams to another probe, and stays alive for as long as that one does.
+pub fn hand_over(successor: Successor) -> anyhow::Result<()> {
     let mut command = Command::new(ITSELF);
-    match heir {
-        Heir::EmptyEnvironment => command.arg("inherit").env_clear(),
-        Heir::DoubleForked => command.arg("detach"),
+    match successor {
+        Successor::EmptyEnvironment => command.arg("inherit").env_clear(),
+        Successor::DoubleForked => command.arg("detach"),
     };
     // An orphan cannot be waited for, but the end of its standard error can.
     let output = command.stdin(Stdio::inherit()).stdout(Stdio::inherit()).output()?;

@@ -31,7 +31,7 @@ pods = [{ namespace = 'loose', labels = { role = 'open' } }]
 allow = [{ to = '10.0.0.0/8' }]
 ";
 /// An emulated control plane can take minutes over one step.
-const PATIENCE: Duration = Duration::from_secs(420);
+const STEP_TIMEOUT: Duration = Duration::from_secs(420);
 const INSTALLED: &str = "/etc/cluster/installed";
 
 pub const fn service(host: u8, port: u16) -> SocketAddr {
@@ -59,7 +59,7 @@ pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = check() {
             return found;
         }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(started.elapsed() < STEP_TIMEOUT, "gave up waiting for {what}");
         sleep(Duration::from_secs(1));
     }
 }

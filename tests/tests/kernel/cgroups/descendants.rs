@@ -1,7 +1,7 @@
 //! Confinement follows the cgroup, so nothing that a command starts can shed it.
 
 use enforcer_tests::Protocol::Tcp;
-use enforcer_tests::wire::{Heir, Request};
+use enforcer_tests::wire::{Request, Successor};
 use enforcer_tests::{EPERM, Records};
 
 use crate::support::scene::{Family, Scene};
@@ -9,13 +9,13 @@ use crate::support::scene::{Family, Scene};
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_child_with_an_empty_environment_is_confined() {
-    assert_heir_is_confined(Heir::EmptyEnvironment);
+    assert_successor_is_confined(Successor::EmptyEnvironment);
 }
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_double_forked_child_is_confined() {
-    assert_heir_is_confined(Heir::DoubleForked);
+    assert_successor_is_confined(Successor::DoubleForked);
 }
 
 #[test]
@@ -31,11 +31,11 @@ fn a_process_in_a_new_child_cgroup_is_confined() {
     }
 }
 
-fn assert_heir_is_confined(heir: Heir) {
+fn assert_successor_is_confined(successor: Successor) {
     for family in Family::each() {
         let mut scene = Scene::new(family);
         let first = scene.agent.pid();
-        let pid = scene.agent.ask(Request::HandOver(heir)).expect("an heir");
+        let pid = scene.agent.ask(Request::HandOver(successor)).expect("a successor");
         assert_ne!(pid, first);
         assert_eq!(scene.agent.reach(Tcp, scene.denied), Err(EPERM));
         assert_eq!(scene.agent.reach(Tcp, scene.allowed), Ok(()));

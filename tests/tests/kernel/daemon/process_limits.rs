@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
 use std::net::TcpStream;
 
-use enforcer_tests::{Daemon, PATIENCE, eventually, tool};
+use enforcer_tests::{Daemon, STEP_TIMEOUT, eventually, tool};
 use nix::sys::signal::Signal;
 
 use crate::support::fleet::Fleet;
@@ -86,7 +86,7 @@ fn one_connection_too_many_closes_the_oldest_and_never_starves_the_control_loop(
 
         // The newest is closed too, once its time is up.
         let newest = idle.last_mut().unwrap();
-        newest.set_read_timeout(Some(PATIENCE)).unwrap();
+        newest.set_read_timeout(Some(STEP_TIMEOUT)).unwrap();
         assert_eq!(newest.read(&mut [0]).unwrap(), 0);
     }
 }

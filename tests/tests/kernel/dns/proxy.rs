@@ -27,7 +27,7 @@ fn a_confined_squid_cannot_be_rebound_and_the_report_tells_the_story() {
     server.publish(Zone::of(NAME, &[PUBLIC_V4]));
     assert_eq!(fetch().succeeded(), "a public page");
     server.publish(Zone::of(NAME, &[PRIVATE_V4]));
-    squid.outlast_its_names();
+    squid.wait_for_dns_cache_to_expire();
     let refused = fetch();
     assert!(refused.code == Some(22) && refused.stderr.contains("503"), "{refused:#?}");
     drop(squid);

@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::address::{PRIVATE_V4, PUBLIC_V4};
 use enforcer_tests::dns::{NameServer, RecordType, Scripted, Zone, framed, query};
-use enforcer_tests::{EPERM, Lab, PATIENCE, Protocol};
+use enforcer_tests::{EPERM, Lab, Protocol, STEP_TIMEOUT};
 
 use crate::support::dns::*;
 use crate::support::nat::dnat;
@@ -84,7 +84,10 @@ fn pipelined_messages_are_read_wherever_the_stream_is_cut() {
         let socket = agent.socket(Tcp, resolver);
         assert_eq!(agent.connect(socket, resolver), Ok(()));
         let (mut stream, _) = listener.accept().unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).and_then(|()| stream.set_nodelay(true)).unwrap();
+        stream
+            .set_read_timeout(Some(STEP_TIMEOUT))
+            .and_then(|()| stream.set_nodelay(true))
+            .unwrap();
 
         let mut expected = Vec::new();
         for size in SIZES {

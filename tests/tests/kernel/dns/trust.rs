@@ -5,7 +5,7 @@ use std::net::{SocketAddr, UdpSocket};
 use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::address::{PRIVATE_V4, PUBLIC_V4};
 use enforcer_tests::dns::{RecordType, Scripted, Zone, query};
-use enforcer_tests::{EPERM, GREETING, Lab, PATIENCE, Protocol};
+use enforcer_tests::{EPERM, GREETING, Lab, Protocol, STEP_TIMEOUT};
 
 use crate::support::dns::*;
 use crate::support::scene::assert_silent;
@@ -19,7 +19,7 @@ fn unasked_and_malformed_answers_are_delivered_and_counted_but_not_believed() {
         let (_, server) = Scripted::sockets(&lab, resolver);
         let (_, stranger) = Scripted::sockets(&lab, (family.other_public(), 53).into());
         let mut agent = Agent::start(&lab, under, &policy(resolver, ""));
-        server.set_read_timeout(Some(PATIENCE)).unwrap();
+        server.set_read_timeout(Some(STEP_TIMEOUT)).unwrap();
         let questions =
             [(7, NAME), (8, "unanswered.test")].map(|(id, it)| query(id, it, RecordType::A));
         let [asker, bystander] = questions.each_ref().map(|question| {

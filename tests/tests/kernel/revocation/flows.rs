@@ -6,14 +6,14 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::address::*;
 use enforcer_tests::wire::{Call, Handle, Request};
-use enforcer_tests::{Errno, GREETING, Lab, PATIENCE, Probe, Protocol};
+use enforcer_tests::{Errno, GREETING, Lab, Probe, Protocol, STEP_TIMEOUT};
 
 use crate::support::flows::*;
 use crate::support::scene::Family;
 
 #[track_caller]
 fn assert_reset(mut far_end: TcpStream) {
-    far_end.set_read_timeout(Some(PATIENCE)).expect("set a timeout");
+    far_end.set_read_timeout(Some(STEP_TIMEOUT)).expect("set a timeout");
     assert_eq!(far_end.read(&mut [0]).map_err(|it| it.kind()), Err(ErrorKind::ConnectionReset));
 }
 
@@ -107,7 +107,8 @@ fn an_accepted_connection_lasts_as_long_as_inbound_and_its_listener_stays() {
         let host = SocketAddr::new(family.pick(HOST_V4, HOST_V6), 8080);
         let (listener, _) = agent.serve(Tcp, family.write(host));
         let call = |agent: &mut Probe| {
-            let client = lab.on_internet(|| TcpStream::connect_timeout(&host, PATIENCE).unwrap());
+            let client =
+                lab.on_internet(|| TcpStream::connect_timeout(&host, STEP_TIMEOUT).unwrap());
             (client, agent.accept(listener).unwrap())
         };
         let (early_client, early) = call(&mut agent);

@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpStream};
 use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::address::HOST_V4;
 use enforcer_tests::wire::Call;
-use enforcer_tests::{GREETING, PATIENCE};
+use enforcer_tests::{GREETING, STEP_TIMEOUT};
 use socket2::{Domain, Socket, Type};
 
 use crate::support::fleet::{AUDIT, Fleet};
@@ -53,7 +53,8 @@ fn a_quarantine_stops_replies() {
     let [mut held, mut free] = ["/agents/a", "/agents/b"].map(|path| fleet.agent(path));
     lab.apply(&fleet.lenient());
     let (server, address) = held.serve(Tcp, SocketAddr::new(HOST_V4, 8080));
-    let mut client = lab.on_internet(|| TcpStream::connect_timeout(&address, PATIENCE)).unwrap();
+    let mut client =
+        lab.on_internet(|| TcpStream::connect_timeout(&address, STEP_TIMEOUT)).unwrap();
     let accepted = held.accept(server).unwrap();
     let mut reply = [0; GREETING.len()];
     assert_eq!(held.send(accepted, Call::SendTo, None), Ok(()));
@@ -73,7 +74,7 @@ fn a_quarantine_stops_replies() {
 
     // The workload's server is still there to answer afterwards.
     lab.call(&["release", "/agents/a"]).succeeded();
-    assert!(lab.on_internet(|| TcpStream::connect_timeout(&address, PATIENCE)).is_ok());
+    assert!(lab.on_internet(|| TcpStream::connect_timeout(&address, STEP_TIMEOUT)).is_ok());
 }
 
 #[test]

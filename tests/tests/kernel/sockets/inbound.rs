@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpStream};
 use enforcer_tests::Protocol::Tcp;
 use enforcer_tests::address::*;
 use enforcer_tests::wire::{Call, Handle};
-use enforcer_tests::{Confined, EPERM, GREETING, Lab, PATIENCE};
+use enforcer_tests::{Confined, EPERM, GREETING, Lab, STEP_TIMEOUT};
 use socket2::{Domain, Socket, Type};
 
 use crate::support::scene::{Family, assert_silent};
@@ -21,9 +21,9 @@ fn a_reply_is_allowed_and_connecting_back_is_not() {
         let (server, address) = serve(&mut agent, family);
 
         let clients = [(); 2].map(|()| {
-            let client = lab.on_internet(|| TcpStream::connect_timeout(&address, PATIENCE));
+            let client = lab.on_internet(|| TcpStream::connect_timeout(&address, STEP_TIMEOUT));
             let mut client = client.unwrap();
-            client.set_read_timeout(Some(PATIENCE)).unwrap();
+            client.set_read_timeout(Some(STEP_TIMEOUT)).unwrap();
             let accepted = agent.accept(server).unwrap();
             for _ in 0..3 {
                 client.write_all(GREETING.as_bytes()).unwrap();

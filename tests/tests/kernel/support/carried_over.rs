@@ -7,7 +7,7 @@ use std::process::Command;
 use enforcer_tests::Protocol::Tcp;
 use enforcer_tests::address::{HOST_V4, LOOPBACK_V4, OTHER_PUBLIC_V4, PRIVATE_V4};
 use enforcer_tests::wire::Request;
-use enforcer_tests::{EPERM, GREETING, Outcome, PATIENCE};
+use enforcer_tests::{EPERM, GREETING, Outcome, STEP_TIMEOUT};
 use serde_json::json;
 
 use crate::support::fleet::{Fleet, HOOKS, allowing, reaches};
@@ -34,7 +34,8 @@ pub fn assert_all_is_carried_over(
     let daemon = launch().through(earlier()).start();
 
     let (listener, address) = agent.serve(Tcp, SocketAddr::new(HOST_V4, 8080));
-    let mut client = lab.on_internet(|| TcpStream::connect_timeout(&address, PATIENCE)).unwrap();
+    let mut client =
+        lab.on_internet(|| TcpStream::connect_timeout(&address, STEP_TIMEOUT)).unwrap();
     let accepted = agent.accept(listener).unwrap();
     let (_, own) = agent.serve(Tcp, SocketAddr::new(LOOPBACK_V4, 8081));
     let rewritten = agent.socket(Tcp, service);
@@ -53,7 +54,7 @@ pub fn assert_all_is_carried_over(
     let daemon = launch().start();
 
     assert_eq!(fleet.cgroup("/agents/a").programs(), HOOKS);
-    client.set_read_timeout(Some(PATIENCE)).unwrap();
+    client.set_read_timeout(Some(STEP_TIMEOUT)).unwrap();
     client.write_all(GREETING.as_bytes()).unwrap();
     assert_eq!([accepted, rewritten].map(|socket| agent.exchange(socket)), [Ok(()); 2]);
     client.read_exact(&mut [0; GREETING.len()]).unwrap();

@@ -33,9 +33,9 @@ impl Traffic {
 }
 
 /// Ends the probing when either side returns or panics.
-struct Ending<'a>(&'a Traffic);
+struct StopOnDrop<'a>(&'a Traffic);
 
-impl Drop for Ending<'_> {
+impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
         self.0.over.store(true, Relaxed);
     }
@@ -58,7 +58,7 @@ pub fn under_probing(
     let traffic = Traffic::default();
     thread::scope(|scope| {
         scope.spawn(|| {
-            let _ending = Ending(&traffic);
+            let _stop = StopOnDrop(&traffic);
             while !traffic.over.load(Relaxed) {
                 for site in sites {
                     for protocol in Protocol::BOTH {
@@ -73,7 +73,7 @@ pub fn under_probing(
                 traffic.rounds.fetch_add(1, Relaxed);
             }
         });
-        let _ending = Ending(&traffic);
+        let _stop = StopOnDrop(&traffic);
         traffic.await_round();
         work(&traffic);
         traffic.await_round();
