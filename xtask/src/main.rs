@@ -34,7 +34,7 @@ use clap::Parser;
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Show real curl under enforcer in a sealed test network
-    Demo,
+    Demo(demo::Args),
     /// Run all tests, using sudo for those that need the kernel
     Test {
         /// Run only the tests whose names contain one of these
@@ -83,7 +83,7 @@ fn main() -> ExitCode {
 fn run(task: Task) -> Result<()> {
     let sh = host::shell;
     match task {
-        Task::Demo => demo::run(&sh()?),
+        Task::Demo(args) => demo::run(&sh()?, &args),
         Task::Test { filters } => test::run(&sh()?, &filters),
         Task::Model(args) => model::run(&sh()?, &args),
         Task::Conditions(args) => conditions::run(&sh()?, &args),

@@ -1,7 +1,8 @@
 //! Builds the workspace as the calling user, and finds the executables.
 //!
-//! There is one build: optimised and static, of the whole workspace with its dev-dependencies. So
-//! no step recompiles what another has built, and the binary that is packaged is the one tested.
+//! The tests, the guests and the packages share one build: optimised and static, of the whole
+//! workspace with its dev-dependencies. So no step recompiles what another has built, and the binary
+//! that is packaged is the one tested. Only the demo and the mutation tests use a debug build.
 
 use std::path::PathBuf;
 
@@ -32,6 +33,12 @@ impl Built {
     /// Builds the binaries and every test.
     pub fn everything(sh: &Shell) -> Result<Self> {
         Self::build(sh, &["--bins", "--tests"])
+    }
+
+    /// Builds only the three programs that the demo starts, unoptimised.
+    pub fn debug_demo(sh: &Shell) -> Result<Self> {
+        let packages = ["--package=enforcer", "--package=enforcer-tests"];
+        Self::by(cmd!(sh, "cargo build {packages...} --bin=enforcer --bin=demo --bin=probe"))
     }
 
     /// Builds what the kernel tests need, unoptimised and so with the hooks for testing.
