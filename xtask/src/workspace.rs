@@ -15,7 +15,8 @@ pub fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
     // Naming the target keeps the flag away from procedural macros, which cannot be static.
     let target = cmd!(sh, "rustc --print host-tuple").read()?;
     Ok(cmd!(sh, "cargo {subcommand} --workspace --release --target {target}")
-        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static"))
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
+        .env("RUSTC_WORKSPACE_WRAPPER", sh.current_dir().join("xtask/rustc-wrapper.sh")))
 }
 
 /// What a build produced.
