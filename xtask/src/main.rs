@@ -28,6 +28,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use xshell::Shell;
+
+use crate::packages::Purpose;
+use crate::workspace::Built;
 
 /// Builds, checks and tests enforcer.
 #[derive(Parser)]
@@ -41,6 +45,10 @@ enum Task {
         #[arg(value_name = "FILTER")]
         filters: Vec<String>,
     },
+    /// Only build what the tests and the guests run
+    Build,
+    /// Only install what the tests, the demo and the guests need
+    Setup,
     /// Compare the kernel with the reference evaluator over many random steps
     Model(model::Args),
     /// Invert each condition of the kernel programs, and look for a test that notices
@@ -85,6 +93,8 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo(args) => demo::run(&sh()?, &args),
         Task::Test { filters } => test::run(&sh()?, &filters),
+        Task::Build => Built::everything(&sh()?).map(drop),
+        Task::Setup => set_up(&sh()?),
         Task::Model(args) => model::run(&sh()?, &args),
         Task::Conditions(args) => conditions::run(&sh()?, &args),
         Task::Upgrade => upgrade::run(&sh()?),
@@ -97,4 +107,11 @@ fn run(task: Task) -> Result<()> {
         Task::Ebpf { check } => ebpf::run(&sh()?, check),
         Task::Guest => vm::guest::run(),
     }
+}
+
+fn set_up(sh: &Shell) -> Result<()> {
+    for purpose in [Purpose::Test, Purpose::Broker, Purpose::Demo] {
+        packages::provide(sh, purpose)?;
+    }
+    vm::set_up(sh)
 }

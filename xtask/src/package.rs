@@ -10,10 +10,11 @@ use xshell::{Shell, cmd};
 use crate::container_image;
 use crate::workspace::Built;
 
+pub const DIST: &str = "target/dist";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const STARTER_POLICY: &str = "deploy/policy.toml";
 const STARTER_BROKER: &str = "deploy/broker.toml";
-/// Each file or directory, and its place below the prefix.
+/// Each file or directory, and its path below the prefix.
 const FILES: [(&str, &str); 9] = [
     ("deploy/systemd/system", "lib/systemd/system"),
     ("deploy/systemd/examples", "share/enforcer/examples"),
@@ -32,15 +33,15 @@ const COMPLETIONS: [(&str, &str); 3] = [
 ];
 
 pub fn run(sh: &Shell) -> Result<()> {
-    let dist = build(sh, &Built::binaries(sh)?)?;
+    let dist = build(sh, &Built::binaries(sh)?, DIST)?;
     sh.read_dir(dist)?.iter().for_each(|file| println!("{}", file.display()));
     Ok(())
 }
 
-/// Returns the directory that holds the results.
-pub fn build(sh: &Shell, built: &Built) -> Result<PathBuf> {
-    sh.remove_path("target/dist")?;
-    let (dist, stage) = (sh.create_dir("target/dist")?, sh.create_temp_dir()?);
+/// Replaces `directory` with one that holds the packages, and returns its full path.
+pub fn build(sh: &Shell, built: &Built, directory: &str) -> Result<PathBuf> {
+    sh.remove_path(directory)?;
+    let (dist, stage) = (sh.create_dir(directory)?, sh.create_temp_dir()?);
     let root = stage.path().join("root");
     fill_prefix(sh, &built.binary("enforcer")?, &root.join("usr"))?;
     copy(sh, STARTER_POLICY, &root.join("etc/enforcer/policy.toml"))?;
@@ -64,9 +65,9 @@ pub fn build(sh: &Shell, built: &Built) -> Result<PathBuf> {
 fn fill_prefix(sh: &Shell, enforcer: &Path, prefix: &Path) -> Result<()> {
     copy(sh, enforcer, &prefix.join("bin/enforcer"))?;
     FILES.iter().try_for_each(|(from, to)| copy(sh, from, &prefix.join(to)))?;
-    for (shell, place) in COMPLETIONS {
+    for (shell, path) in COMPLETIONS {
         let script = cmd!(sh, "{enforcer} completions {shell}").output()?.stdout;
-        sh.write_file(prefix.join(place), script)?;
+        sh.write_file(prefix.join(path), script)?;
     }
     let manual = prefix.join("share/man/man1");
     cmd!(sh, "{enforcer} manual {manual}").quiet().run()?;

@@ -20,6 +20,8 @@ pub struct Kernel {
     pub release: String,
     /// The directory that holds `boot/` and `lib/modules/`.
     tree: PathBuf,
+    /// For the initramfs. It is fetched with the kernel, since guests are prepared in parallel.
+    busybox: PathBuf,
 }
 
 impl Kernel {
@@ -47,7 +49,8 @@ impl Kernel {
         let release =
             files.iter().find_map(|file| file.file_name()?.to_str()?.strip_prefix("vmlinuz-"));
         let release = release.with_context(|| format!("{name} has no boot/vmlinuz-RELEASE"))?;
-        let kernel = Self { release: release.to_owned(), tree };
+        let busybox = packages::fetch(sh, "busybox-static")?.join("bin/busybox");
+        let kernel = Self { release: release.to_owned(), tree, busybox };
         if !kernel.modules().join(release).join("modules.dep").exists() {
             let base = kernel.base();
             host::system(sh, "depmod").arg("--basedir").arg(base).arg(release).run()?;
@@ -70,8 +73,8 @@ impl Kernel {
 
     pub fn write_initramfs(&self, sh: &Shell, archive: &Path) -> Result<()> {
         let tree = archive.with_extension("tree");
-        let busybox = packages::fetch(sh, "busybox-static")?.join("bin/busybox");
-        sh.copy_file(&busybox, sh.create_dir(tree.join("bin"))?)?;
+        let busybox = &self.busybox;
+        sh.copy_file(busybox, sh.create_dir(tree.join("bin"))?)?;
         sh.copy_file("xtask/guest/init.sh", tree.join("init"))?;
         fs::set_permissions(tree.join("init"), fs::Permissions::from_mode(0o755))?;
 

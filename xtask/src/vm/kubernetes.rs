@@ -1,6 +1,6 @@
 //! Tests the chart on a real one-node cluster, once for each cgroup driver.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
@@ -39,9 +39,14 @@ pub struct Args {
     filters: Vec<String>,
 }
 
+/// The directory of the cluster's programs, which are installed if need be.
+pub fn commands(sh: &Shell) -> Result<PathBuf> {
+    conda::provide(sh, "kubernetes", &RELEASE)
+}
+
 pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     packages::provide(sh, Purpose::Vm)?;
-    let commands = conda::provide(sh, "kubernetes", &RELEASE)?;
+    let commands = commands(sh)?;
     render(sh, &commands.join("helm"), args.check)?;
 
     let nodes = NODES
@@ -52,7 +57,8 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     let root_disk = image::provide(sh)?;
     let built = Built::everything(sh)?;
     let mut files = programs(&built, &["cluster"])?;
-    files.push((package::build(sh, &built)?, "dist".into()));
+    // Not in `target/dist`, which `cargo xtask vm` may be writing at the same time.
+    files.push((package::build(sh, &built, "target/vm/cluster-dist")?, "dist".into()));
     files.push(("deploy".into(), "deploy".into()));
     files.extend(
         COMMANDS.split(' ').map(|name| (commands.join(name), format!("kubernetes/{name}"))),

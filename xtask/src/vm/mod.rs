@@ -86,6 +86,16 @@ impl Args {
     }
 }
 
+/// Fetches and builds all that the guests need, apart from this project's own programs.
+pub fn set_up(sh: &Shell) -> Result<()> {
+    packages::provide(sh, Purpose::Vm)?;
+    for (name, _) in kernel::DEBIAN {
+        Kernel::provide(sh, name)?;
+    }
+    kubernetes::commands(sh)?;
+    image::provide(sh).map(drop)
+}
+
 pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     let cases = Cases::read(sh)?;
     packages::provide(sh, Purpose::Vm)?;
@@ -96,7 +106,7 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     let root_disk = image::provide(sh)?;
     let built = Built::everything(sh)?;
     let mut files = programs(&built, &["kernel", "host"])?;
-    files.push((package::build(sh, &built)?, "dist".into()));
+    files.push((package::build(sh, &built, package::DIST)?, "dist".into()));
 
     let jobs = kernels.iter().enumerate().map(|(position, kernel)| {
         Ok(Job {
