@@ -31,6 +31,11 @@ jobs:
       - run: .ci/run
       - run: cargo xtask upgrade && cargo xtask model && cargo xtask vm --check && cargo xtask kubernetes --check
         if: github.event_name == 'schedule'
+      # The demo as a newcomer builds it. `.ci/run` uses the optimised build.
+      - run: cargo xtask demo
+        if: github.event_name == 'schedule'
+      - run: cargo xtask advisories
+        if: github.event_name == 'schedule'
       - uses: actions/upload-artifact@v4
         with:
           name: packages

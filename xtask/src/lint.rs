@@ -1,5 +1,7 @@
 //! The static checks, quickest first. A warning is a failure.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
@@ -8,6 +10,7 @@ use crate::toolchain::Toolchain;
 use crate::{conda, ebpf, workspace};
 
 const SCRIPTS: [&str; 3] = [".ci/run", "*.sh", "deploy/debian/p*"];
+const TOOLS: [&str; 2] = ["actionlint", "cargo-deny=0.19"];
 
 /// Stops at the first check that fails.
 pub fn run(sh: &Shell) -> Result<()> {
@@ -23,8 +26,8 @@ pub fn run(sh: &Shell) -> Result<()> {
     let scripts =
         cmd!(sh, "git ls-files --cached --others --exclude-standard {SCRIPTS...}").read()?;
     cmd!(sh, "shellcheck").args(scripts.lines()).run()?;
-    let actionlint = conda::provide(sh, "lint", &["actionlint"])?.join("actionlint");
-    cmd!(sh, "{actionlint}").run()?;
+    sh.cmd(tool(sh, "actionlint")?).run()?;
+    sh.cmd(tool(sh, "cargo-deny")?).args(["check", "licenses", "bans", "sources"]).run()?;
 
     workspace::cargo(sh, "check")?.arg("--all-targets").run()?;
     // The fuzz targets share the workspace's dependencies, so checking them builds nothing more.
@@ -35,4 +38,15 @@ pub fn run(sh: &Shell) -> Result<()> {
         ebpf::cargo(sh, &pinned, "clippy")?.args(options).run()?;
     }
     Ok(())
+}
+
+/// Checks the dependencies against RustSec's advisories. It is no part of `run`, because it needs the
+/// internet, and because a new advisory should not fail an unrelated change.
+pub fn advisories(sh: &Shell) -> Result<()> {
+    Ok(sh.cmd(tool(sh, "cargo-deny")?).args(["check", "advisories"]).run()?)
+}
+
+/// The path of one of `TOOLS`, which are installed if need be.
+fn tool(sh: &Shell, name: &str) -> Result<PathBuf> {
+    Ok(conda::provide(sh, "lint", &TOOLS)?.join(name))
 }

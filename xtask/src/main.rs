@@ -65,8 +65,10 @@ enum Task {
     Bench(bench::Args),
     /// Fuzz the parsers
     Fuzz(fuzz::Args),
-    /// Check formatting, and run clippy, shellcheck and actionlint
+    /// Check formatting, and run shellcheck, actionlint, cargo-deny, cargo check and clippy
     Lint,
+    /// Check the dependencies against the advisory database, which needs the internet
+    Advisories,
     /// Rebuild the checked-in eBPF objects
     Ebpf {
         /// Write nothing, and fail unless the source gives the checked-in bytes
@@ -104,6 +106,7 @@ fn run(task: Task) -> Result<()> {
         Task::Bench(args) => bench::run(&sh()?, &args),
         Task::Fuzz(args) => fuzz::run(&sh()?, &args),
         Task::Lint => lint::run(&sh()?),
+        Task::Advisories => lint::advisories(&sh()?),
         Task::Ebpf { check } => ebpf::run(&sh()?, check),
         Task::Guest => vm::guest::run(),
     }
