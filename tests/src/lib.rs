@@ -1,4 +1,4 @@
-//! The lab in which the real binary meets a real kernel.
+//! The lab, in which tests run the real binary on the running kernel.
 //!
 //! A [`Lab`] is a sealed network, a cgroup subtree and a bpffs that belong to one test. A
 //! [`Listener`] says what arrived, a [`Probe`] says what the kernel answered, and [`Records`] say
@@ -48,6 +48,7 @@ mod redirect;
 mod run;
 pub mod site;
 mod squid;
+mod tools;
 mod wait;
 pub mod wire;
 
@@ -59,7 +60,7 @@ pub use commands::{Outcome, Profile, Status, Workload, hash};
 pub use daemon::{Daemon, Launch};
 pub use faults::{Fault, Write};
 pub use journal::Journal;
-pub use lab::{Lab, succeed, tool};
+pub use lab::Lab;
 pub use listener::{Listener, Received};
 pub use nix::errno::Errno::{self, EPERM};
 pub use origin::{Origin, Visits};
@@ -70,4 +71,5 @@ pub use records::{Protocol, Record, Records};
 pub use redirect::Redirect;
 pub use run::{Confined, Run};
 pub use squid::Squid;
-pub use wait::{PATIENCE, eventually, scaled};
+pub use tools::{succeed, tool};
+pub use wait::{STEP_TIMEOUT, eventually, scaled};

@@ -16,6 +16,8 @@ mod package;
 mod packages;
 mod protocols;
 mod root;
+#[cfg(test)]
+mod sources;
 mod test;
 mod toolchain;
 mod upgrade;
@@ -26,19 +28,27 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use xshell::Shell;
+
+use crate::packages::Purpose;
+use crate::workspace::Built;
 
 /// Builds, checks and tests enforcer.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Show real curl under enforcer in a sealed test network
-    Demo,
+    Demo(demo::Args),
     /// Run all tests, using sudo for those that need the kernel
     Test {
         /// Run only the tests whose names contain one of these
         #[arg(value_name = "FILTER")]
         filters: Vec<String>,
     },
+    /// Only build what the tests and the guests run
+    Build,
+    /// Only install what the tests, the demo and the guests need
+    Setup,
     /// Compare the kernel with the reference evaluator over many random steps
     Model(model::Args),
     /// Invert each condition of the kernel programs, and look for a test that notices
@@ -55,8 +65,10 @@ enum Task {
     Bench(bench::Args),
     /// Fuzz the parsers
     Fuzz(fuzz::Args),
-    /// Check formatting, and run clippy, shellcheck and actionlint
+    /// Check formatting, and run shellcheck, actionlint, cargo-deny, cargo check and clippy
     Lint,
+    /// Check the dependencies against the advisory database, which needs the internet
+    Advisories,
     /// Rebuild the checked-in eBPF objects
     Ebpf {
         /// Write nothing, and fail unless the source gives the checked-in bytes
@@ -81,8 +93,10 @@ fn main() -> ExitCode {
 fn run(task: Task) -> Result<()> {
     let sh = host::shell;
     match task {
-        Task::Demo => demo::run(&sh()?),
+        Task::Demo(args) => demo::run(&sh()?, &args),
         Task::Test { filters } => test::run(&sh()?, &filters),
+        Task::Build => Built::everything(&sh()?).map(drop),
+        Task::Setup => set_up(&sh()?),
         Task::Model(args) => model::run(&sh()?, &args),
         Task::Conditions(args) => conditions::run(&sh()?, &args),
         Task::Upgrade => upgrade::run(&sh()?),
@@ -92,7 +106,15 @@ fn run(task: Task) -> Result<()> {
         Task::Bench(args) => bench::run(&sh()?, &args),
         Task::Fuzz(args) => fuzz::run(&sh()?, &args),
         Task::Lint => lint::run(&sh()?),
+        Task::Advisories => lint::advisories(&sh()?),
         Task::Ebpf { check } => ebpf::run(&sh()?, check),
         Task::Guest => vm::guest::run(),
     }
+}
+
+fn set_up(sh: &Shell) -> Result<()> {
+    for purpose in [Purpose::Test, Purpose::Broker, Purpose::Demo] {
+        packages::provide(sh, purpose)?;
+    }
+    vm::set_up(sh)
 }
