@@ -4,13 +4,15 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::problem::quote;
 use crate::{Problem, syntax};
 
 const FORMS: &str =
     "write `NAME`, `*.NAME` or `public`, with any `:PORT`, and `http://` first for plain HTTP";
 
-#[derive(Clone, Debug, Eq, PartialEq)]
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub struct Site {
     pub hosts: Hosts,
     pub port: u16,
@@ -19,7 +21,7 @@ pub struct Site {
 }
 
 /// Names are in lower case and punycode, with no trailing dot.
-#[derive(Clone, Debug, Eq, PartialEq)]
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub enum Hosts {
     /// Every name, and no address.
     Public,

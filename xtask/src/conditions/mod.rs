@@ -16,7 +16,7 @@ use crate::root::Root;
 use crate::toolchain::Toolchain;
 use crate::workspace::Built;
 
-/// All that has a part in a verdict. The rest of the programs counts, reports and copies packets.
+/// The files that take part in a verdict. The rest of the programs counts, reports and copies packets.
 const SOURCES: [&str; 11] = [
     "enforcer-ebpf/src/attempt.rs",
     "enforcer-ebpf/src/backstop.rs",
@@ -30,11 +30,34 @@ const SOURCES: [&str; 11] = [
     "enforcer-common/src/state.rs",
     "enforcer-common/src/verdict.rs",
 ];
-/// How the names of the tests that are tried begin, those that notice most for their time first.
-const TESTS: &str = "udp:: own_loopback:: inbound:: socket_state:: source_routes:: rewrites:: \
-    socket_types:: gate:: tcp:: quarantine:: one_verdict:: dns_transport:: verify::a_proof \
-    verify::verify_proves host_addresses:: revocation:: address_forms:: recording:: needs_mptcp:: \
-    rules:: model:: full_maps::a_rewritten dns_names::d7 agreement::";
+/// The starts of the names of the tests to try. Those that notice most for their time come first.
+const TESTS: [&str; 25] = [
+    "sockets::udp::",
+    "sockets::own_loopback::",
+    "sockets::inbound::",
+    "sockets::cached_state::",
+    "sockets::source_routes::",
+    "sockets::rewrites::",
+    "sockets::types::",
+    "verify::gate::",
+    "sockets::tcp::",
+    "revocation::quarantine::",
+    "verdicts::fast_paths::",
+    "dns::transport::",
+    "verify::proofs::a_proof",
+    "verify::proofs::verify_proves",
+    "verdicts::host_addresses::",
+    "revocation::flows::",
+    "sockets::address_forms::",
+    "audit::recording::",
+    "sockets::needs_mptcp::",
+    "verdicts::rules::",
+    "model::",
+    "limits::full_maps::a_rewritten",
+    "dns::names::a_name_for_loopback",
+    "dns::names::one_workloads_answers",
+    "verdicts::agreement::",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,7 +85,7 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
         let source = sh.read_file(file)?;
         for condition in find::conditions(&source)? {
             let place = format!("{file}:{}: {}", condition.line, condition.text(&source));
-            if !args.places.is_empty() && !args.places.iter().any(|it| place.contains(it)) {
+            if !args.places.is_empty() && !args.places.iter().any(|filter| place.contains(filter)) {
                 continue;
             }
             sh.write_file(file, condition.inverted_in(&source))?;
@@ -121,21 +144,15 @@ impl<'a> Suite<'a> {
         }
         let program = work.join("kernel");
         let listed = cmd!(sh, "{program} --ignored --list --format=terse").read()?;
-        let names = listed.lines().filter_map(|line| line.strip_suffix(": test"));
-        let of = |start| names.clone().filter(move |name| name.starts_with(start));
-        // One test from each module in turn, since those of one module notice much the same.
-        let mut tests: Vec<_> =
-            TESTS.split_whitespace().flat_map(|start| of(start).enumerate()).collect();
-        tests.sort_by_key(|(place, _)| *place);
-        let tests = tests.into_iter().map(|(_, name)| name.to_owned()).collect();
-        let root =
-            Root::to(sh, "run the tests that need the kernel")?.with("ENFORCER_TEST_SCALE", 25);
+        let tests = in_order(listed.lines().filter_map(|line| line.strip_suffix(": test")))?;
+        let root = Root::in_order_to(sh, "run the tests that need the kernel")?
+            .with("ENFORCER_TEST_SCALE", 25);
         Ok(Self { root, program, tests })
     }
 
     fn first_failure(&mut self) -> Result<Option<Failure>> {
-        for place in 0..self.tests.len() {
-            let arguments = ["--ignored", "--exact", &self.tests[place]].map(str::to_owned);
+        for index in 0..self.tests.len() {
+            let arguments = ["--ignored", "--exact", &self.tests[index]].map(str::to_owned);
             let Some(output) = self.root.failure(&self.program, &arguments)? else {
                 continue;
             };
@@ -143,9 +160,39 @@ impl<'a> Suite<'a> {
                 return Ok(Some(Failure::Verifier));
             }
             // The next condition is a neighbour of this one, so the same test is the best guess.
-            self.tests[..=place].rotate_right(1);
+            self.tests[..=index].rotate_right(1);
             return Ok(Some(Failure::Test(self.tests[0].clone())));
         }
         Ok(None)
+    }
+}
+
+/// Picks the tests that `TESTS` names, taking one from each entry in turn, since the tests of one
+/// module notice much the same mutations.
+fn in_order<'a>(names: impl Iterator<Item = &'a str> + Clone) -> Result<Vec<String>> {
+    let mut tests = Vec::new();
+    for start in TESTS {
+        let before = tests.len();
+        tests.extend(names.clone().filter(|name| name.starts_with(start)).enumerate());
+        ensure!(tests.len() > before, "no test starts with `{start}`\nhelp: update {}", file!());
+    }
+    tests.sort_by_key(|(turn, _)| *turn);
+    Ok(tests.into_iter().map(|(_, name)| name.to_owned()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{host, sources};
+
+    #[test]
+    fn every_listed_test_and_source_exists() {
+        let sh = host::shell().unwrap();
+        let tests = sources::tests_of(&sh, "kernel").unwrap();
+        in_order(tests.iter().map(String::as_str)).unwrap();
+        assert!(in_order(["sockets::udp::a"].into_iter()).is_err());
+        for file in SOURCES {
+            assert!(sh.path_exists(file), "{file} has moved");
+        }
     }
 }

@@ -12,8 +12,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use linux::descriptor::await_writable;
 use linux::text::is_printable;
-use records::{Body, Loss, Record};
-use serde::{Deserialize, Serialize};
+use records::{Body, Loss, Record, StoredRecord};
+use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 
 use super::{LogAccess, Sink, SinkKind};
@@ -151,20 +151,17 @@ impl<Access: LogAccess> Sink for LogFile<Access> {
 
 /// What the whole lines at the end of `tail` account for, back to the record after `after`.
 fn progress_after(tail: &[u8], after: u64) -> Option<Progress> {
-    #[derive(Deserialize)]
-    struct Line {
-        seq: u64,
-        #[serde(flatten)]
-        body: Body,
-    }
     let lines = tail[..tail.len() - last_line(tail).len()].rsplit(|&byte| byte == b'\n');
-    let mut lines = lines.filter_map(|line| serde_json::from_slice::<Line>(line).ok()).peekable();
-    let mut found = Progress { seq: lines.peek()?.seq, ..Progress::default() };
-    for Line { seq, body } in lines.take_while(|line| line.seq > after) {
+    let parse = |line| StoredRecord::parse(str::from_utf8(line).ok()?).ok();
+    let numbered = |record: StoredRecord| Some((record.seq?, record.body));
+    let mut records = lines.filter_map(parse).filter_map(numbered).peekable();
+    let mut found = Progress { seq: records.peek()?.0, ..Progress::default() };
+    let newer = records.take_while(|(seq, _)| *seq > after);
+    for (seq, body) in newer.filter_map(|(seq, body)| Some((seq, body?))) {
         found.decisions += body.decisions();
         found.messages += match &body {
             Body::Policy(_) | Body::Request(_) => 1,
-            Body::Lost(lost) if matches!(lost.reason, Loss::Restart) => lost.other_records,
+            Body::Lost(lost) if lost.reason == Loss::Restart => lost.other_records,
             _ => 0,
         };
         // In a shared log, the line before may be another run's.
