@@ -16,6 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 
+use crate::descriptor::path_through;
 use crate::procfs::{self, Mount};
 
 /// The directory that policies' paths start from.
