@@ -11,10 +11,10 @@ mod broker {
 mod entry;
 
 use hyper::Method;
-use policy::{Hosts, Site};
+use policy::{HostRule, Hosts, Site};
 use url::{Host, Url};
 
-use self::broker::decide::{self, Rule, Target};
+use self::broker::decide::{self, Target};
 use self::broker::refusal;
 #[cfg(not(fuzzing))]
 use self::entry::main;
@@ -34,7 +34,7 @@ fn check(input: &[u8]) {
     let Ok(url) = decide::parse(url, None) else {
         return;
     };
-    let whole = [Rule::from(site.clone())];
+    let whole = [HostRule::from(site.clone())];
     let Ok(target) = decide::decide(&whole, None, &url) else {
         return;
     };
@@ -44,9 +44,9 @@ fn check(input: &[u8]) {
     // The site is told this authority, so it must name the host that was judged.
     let sent = Url::parse(&format!("{}://{}", url.scheme(), target.authority()));
     let again = decide::decide(&whole, None, &sent.expect("a valid authority"));
-    assert_eq!(again.map(|it| (it.host, it.port)), Ok((target.host, target.port)));
+    assert_eq!(again.map(|again| (again.host, again.port)), Ok((target.host, target.port)));
 
-    let narrow = [Rule { paths: vec!["/ours".into()], ..Rule::from(site) }];
+    let narrow = [HostRule { paths: vec!["/ours".into()], ..HostRule::from(site) }];
     assert!(decide::decide(&narrow, None, &url).is_err(), "a tunnel would hide its paths");
     if decide::decide(&narrow, Some(&Method::GET), &url).is_ok() {
         let decoded = url.path().to_ascii_lowercase().replace("%25", "%");

@@ -1,5 +1,6 @@
 //! A policy file is refused with a message that is safe to print, or means what the reference
-//! evaluator says. Its size does not change its meaning.
+//! evaluator says. Its size does not change its meaning. Each input is also read as a broker's
+//! configuration.
 #![cfg_attr(fuzzing, no_main)]
 
 mod entry;
@@ -29,6 +30,13 @@ fn check(input: &[u8]) {
                 assert_compiled_faithfully(&parsed.policy, profile);
             }
         }
+    }
+    match policy::parse_broker_config(input) {
+        Err(errors) => {
+            assert!(!errors.is_empty(), "a broker's refusal gives no reason");
+            assert_printable(&errors, input);
+        }
+        Ok(parsed) => assert_printable(&parsed.warnings, input),
     }
     // The padding is slow to read, so only some inputs get it.
     if input.len().is_multiple_of(16) {

@@ -65,7 +65,7 @@ impl Component {
         match (self.ends(), other.ends()) {
             (None, _) => other.matches(&self.0),
             (_, None) => self.matches(&other.0),
-            // Each side's stars can swallow the other's middle, so only the ends can disagree.
+            // A star on either side can match the other's whole middle, so only the ends can differ.
             (Some((a, y)), Some((b, z))) => {
                 (a.starts_with(b) || b.starts_with(a)) && (y.ends_with(z) || z.ends_with(y))
             }

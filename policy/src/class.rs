@@ -9,7 +9,6 @@ use std::sync::LazyLock;
 use enforcer_common::Class;
 use ipnet::{IpNet, Ipv6Net};
 
-use crate::Policy;
 use crate::prefix::{Prefix, PrefixSet};
 
 const WELL_KNOWN_NAT64: Ipv6Net =
@@ -75,8 +74,9 @@ pub(crate) fn blocks() -> impl Iterator<Item = (Prefix, Class)> {
     PREFIXES.iter().copied()
 }
 
-pub(crate) fn nat64_prefixes(policy: &Policy) -> impl Iterator<Item = IpNet> {
-    policy.nat64_prefixes.iter().copied().chain([WELL_KNOWN_NAT64]).map(IpNet::V6)
+/// The site's own prefixes and the well-known one, which always counts.
+pub(crate) fn nat64_prefixes(listed: &[Ipv6Net]) -> impl Iterator<Item = IpNet> {
+    listed.iter().copied().chain([WELL_KNOWN_NAT64]).map(IpNet::V6)
 }
 
 /// Classifies many addresses under one policy.
@@ -86,12 +86,19 @@ pub struct Classifier {
     nat64: PrefixSet,
 }
 
+impl Default for Classifier {
+    fn default() -> Self {
+        Self { internal: PrefixSet::from_iter([]), nat64: nat64_prefixes(&[]).collect() }
+    }
+}
+
 impl Classifier {
-    pub fn new(policy: &Policy) -> Self {
-        Self {
-            internal: policy.internal_networks.iter().copied().collect(),
-            nat64: nat64_prefixes(policy).collect(),
-        }
+    pub(crate) fn set_internal_networks(&mut self, networks: &[IpNet]) {
+        self.internal = networks.iter().copied().collect();
+    }
+
+    pub(crate) fn set_nat64_prefixes(&mut self, prefixes: &[Ipv6Net]) {
+        self.nat64 = nat64_prefixes(prefixes).collect();
     }
 
     /// The address that is judged: IPv4 for a mapped or NAT64 address, and otherwise the same.
@@ -125,9 +132,4 @@ impl Classifier {
     pub(crate) fn behind_nat64(&self, prefix: Prefix) -> Option<Prefix> {
         self.nat64.around(prefix).map(|_| prefix.embedded_v4())
     }
-}
-
-/// The class of one address. Mapped and NAT64 addresses take the class of their IPv4 address.
-pub fn classify(policy: &Policy, address: IpAddr, host: &[IpAddr]) -> Class {
-    Classifier::new(policy).classify(address, host)
 }

@@ -26,6 +26,8 @@ pub struct Diagnostics {
     /// The first findings in file order. One about the whole file has no span, and comes first.
     shown: Vec<(Option<Range<usize>>, Finding)>,
     total: usize,
+    /// For a file that can hold secrets: the parts to show as stars, in order.
+    concealed: Option<Vec<Range<usize>>>,
 }
 
 impl Diagnostics {
@@ -35,6 +37,13 @@ impl Diagnostics {
         self.shown.insert(place, (span, finding));
         self.shown.truncate(MOST_SHOWN);
         self.total += 1;
+    }
+
+    /// Makes [`Self::render`] hide these parts of the file, and any URL's user and password.
+    pub(crate) fn concealing(self, spans: impl IntoIterator<Item = Range<usize>>) -> Self {
+        let mut spans = Vec::from_iter(spans);
+        spans.sort_by_key(|span| span.start);
+        Self { concealed: Some(spans), ..self }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -50,7 +59,8 @@ impl Diagnostics {
     pub fn render(&self, file_name: &str, source: &[u8], colour: bool) -> String {
         let renderer = if colour { Renderer::styled() } else { Renderer::plain() }.term_width(400);
         let file_name = visible(file_name.chars());
-        let source = String::from_utf8_lossy(source);
+        let starred = self.concealed.as_ref().map(|spans| with_stars(source, spans));
+        let source = String::from_utf8_lossy(starred.as_deref().unwrap_or(source));
         let mut text = String::new();
         for (span, finding) in &self.shown {
             let (level, problem) = match finding {
@@ -83,6 +93,29 @@ impl Diagnostics {
         }
         text
     }
+}
+
+/// The source with a star for each byte of a possible secret, so that every offset still holds.
+fn with_stars(source: &[u8], spans: &[Range<usize>]) -> Vec<u8> {
+    let hide = |bytes: &mut [u8]| {
+        bytes.iter_mut().filter(|byte| !b"\"'\r\n".contains(byte)).for_each(|byte| *byte = b'*');
+    };
+    let mut starred = source.to_vec();
+    // A password can also be in a comment, or on a line that could not be parsed.
+    for line in starred.split_mut(|byte| *byte == b'\n') {
+        let Some(end) = line.iter().rposition(|byte| *byte == b'@') else { continue };
+        let after = |mark: &[u8]| {
+            Some(line[..end].windows(mark.len()).position(|part| part == mark)? + mark.len())
+        };
+        let start = after(b"://").or_else(|| after(b"=")).unwrap_or(0);
+        hide(&mut line[start..end]);
+    }
+    let mut hidden_until = 0;
+    for span in spans {
+        hide(starred.get_mut(span.start.max(hidden_until)..span.end).unwrap_or_default());
+        hidden_until = hidden_until.max(span.end);
+    }
+    starred
 }
 
 /// The part of a line that is shown. A generated policy may be one line of many megabytes.

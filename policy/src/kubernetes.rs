@@ -10,7 +10,7 @@ use enforcer_common::{Class, TCP, UDP};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Classifier, Policy, Ports, Profile, Protocols, Rule, Target};
+use crate::{Classifier, Policy, Ports, Profile, Protocols, Rule, ServicePort, Target};
 
 /// A pod as it was when it was first selected.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -31,41 +31,6 @@ impl fmt::Display for PodIdentity {
 /// The names of a pod's containers, by their ids.
 #[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 pub struct Containers(pub BTreeMap<String, String>);
-
-/// The pods of a namespace that have all of these labels.
-#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
-pub struct PodSelector {
-    pub namespace: String,
-    pub labels: BTreeMap<String, String>,
-}
-
-impl PodSelector {
-    pub fn matches(&self, namespace: &str, labels: &BTreeMap<String, String>) -> bool {
-        self.namespace == namespace && self.labels.iter().all(|(k, v)| labels.get(k) == Some(v))
-    }
-}
-
-impl fmt::Display for PodSelector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let labels: Vec<_> =
-            self.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        write!(f, "{}{{{}}}", self.namespace, labels.join(","))
-    }
-}
-
-/// A broker or a resolver that is a Service.
-#[derive(Clone, Debug, Eq, PartialEq)]
-pub struct ServicePort {
-    /// `NAMESPACE/NAME`.
-    pub service: String,
-    pub port: u16,
-}
-
-impl fmt::Display for ServicePort {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "service:{}:{}", self.service, self.port)
-    }
-}
 
 /// What the API server says.
 #[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
@@ -92,14 +57,16 @@ impl Profile {
             Target::Service(name) => Some(&**name),
             _ => None,
         });
-        endpoints.map(|it| &*it.service).chain(rules)
+        endpoints.map(|endpoint| &*endpoint.service).chain(rules)
     }
 }
 
 impl Policy {
     /// Whether it selects pods or names a Service.
     pub fn needs_cluster(&self) -> bool {
-        self.profiles.iter().any(|it| !it.pods.is_empty() || it.services().next().is_some())
+        self.profiles
+            .iter()
+            .any(|profile| !profile.pods.is_empty() || profile.services().next().is_some())
     }
 
     /// The part of `cluster` that can change one of this policy's verdicts.
@@ -159,7 +126,8 @@ impl Resolver<'_> {
         }
     }
 
-    /// Only ports that the Service declares: under IPVS, its other ports lead to the node itself.
+    /// The endpoints to open for a Service. They have only ports that the Service declares, because
+    /// under IPVS its other ports lead to the node itself.
     fn open(&mut self, name: &str, wanted: impl Fn((u16, u8)) -> bool) -> Vec<(SocketAddr, u8)> {
         let service = self.cluster.services.get(name);
         let classes = Classifier::new(self.policy);
@@ -178,7 +146,7 @@ impl Resolver<'_> {
         if open.is_empty() {
             let cause = match service {
                 None => "is not known to exist",
-                Some(it) if !it.addresses.iter().any(|it| is_fit(&it)) => {
+                Some(found) if !found.addresses.iter().any(|address| is_fit(&address)) => {
                     "has no usable cluster IP"
                 }
                 Some(_) => "does not have the port that the policy names",

@@ -1,15 +1,16 @@
 //! The policy: its format, the address classes, the compiler and a reference evaluator.
 //!
 //! Text becomes a validated [`Policy`] through [`parse`], and a profile becomes the kernel's
-//! [`Table`] through [`compile`]. Nothing here does I/O: the caller brings the bytes, and the
-//! host's addresses.
+//! [`Table`] through [`compile`]. A broker's configuration is defined and read by the same
+//! means, through [`parse_broker_config`]. Every key of both is defined once, in `model/`.
+//!
+//! Nothing here does I/O: the caller brings the bytes, and the host's addresses.
 
 #![forbid(unsafe_code)]
 
 #[cfg(feature = "arbitrary")]
 pub mod arbitrary;
 mod cgroup;
-mod checks;
 mod class;
 mod compile;
 mod diagnostics;
@@ -19,22 +20,26 @@ mod parse;
 mod prefix;
 mod problem;
 pub mod reference;
-mod rule;
 mod schema;
 mod site;
 mod syntax;
 mod table;
 
 pub use cgroup::{CgroupPattern, Component};
-pub use class::{Classifier, classify};
+pub use class::Classifier;
 pub use compile::compile;
 pub use diagnostics::Diagnostics;
-pub use kubernetes::{Cluster, Containers, PodIdentity, PodSelector, Service, ServicePort};
-pub use model::{Dns, Files, Mode, Policy, Profile, Record, Workloads};
-pub use parse::{MAX_POLICY_BYTES, MAX_RULES, Parsed, parse};
+pub use kubernetes::{Cluster, Containers, PodIdentity, Service};
+pub use model::{
+    Dns, Files, HostRule, MAX_RULES, Mode, PodSelector, Policy, Ports, Profile, Protocols, Record,
+    Rule, Target, Workloads, broker, classify,
+};
+pub use parse::{
+    MAX_BROKER_CONFIG_BYTES, MAX_POLICY_BYTES, Parsed, ParsedBrokerConfig, parse,
+    parse_broker_config,
+};
 pub use problem::Problem;
-pub use rule::{Ports, Protocols, Rule, Target};
-pub use schema::PolicyFile;
+pub use schema::{BrokerFile, PolicyFile};
 pub use site::{Hosts, Site, host_name};
-pub use syntax::{BrokerError, parse_broker, parse_resolver};
+pub use syntax::{BrokerError, ServicePort, parse_broker, parse_resolver};
 pub use table::{BlockEntry, GrantEntry, Table, rule_name};

@@ -1,11 +1,11 @@
-//! `POST /redact`, and the tools whose results pass the same way.
+//! `POST /redact`, and the tools whose results are redacted too.
 
 use std::sync::Arc;
 
 use hyper::Response;
 use hyper::body::Bytes;
 use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
-use redact::{Key, Redactor};
+use redact::{CHECKSUM_HEADER, Key, Redactor};
 
 use crate::quota::Turn;
 use crate::record::Entry;
@@ -13,7 +13,6 @@ use crate::refusal::{Reason, Refusal};
 
 /// `withheld` if the body is the standard refusal, and otherwise `passed`.
 const RESULT: HeaderName = HeaderName::from_static("x-sanitize-result");
-const CHECKSUM: HeaderName = HeaderName::from_static("x-sanitize-checksum");
 
 pub struct Sanitizer {
     pub redactor: Redactor,
@@ -48,7 +47,8 @@ impl Sanitizer {
 
     pub fn sign(&self, response: &mut Response<String>, entry: &mut Entry) {
         let checksum = self.key.sign(response.body().as_bytes());
-        response.headers_mut().extend(checksum.parse().ok().map(|it| (CHECKSUM, it)));
+        let name = CHECKSUM_HEADER.parse::<HeaderName>().ok();
+        response.headers_mut().extend(name.zip(checksum.parse().ok()));
         entry.decision.checksum = Some(checksum);
     }
 }

@@ -10,16 +10,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use governor::DefaultDirectRateLimiter;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::quota::RateLimit;
+use crate::quota::rate_limiter;
 use crate::record::{Decision, Log};
 use crate::refusal::{Refusal, unreachable};
 
-/// Beside the records of a tenant's open requests.
+/// How many of a tenant's records may wait for the log, beside those of its open requests.
 const WAITING_RECORDS: usize = 1024;
-/// Of the requests that no tenant's rate bounds: those past it, and those with no valid token. The
-/// rest are counted, or a flood would rotate everyone's records out of the log.
+/// How many requests that are over a tenant's rate, or have no valid token, get a record each. The
+/// rest are only counted, or a flood would rotate everyone's records out of the log.
 const RECORDED_REFUSALS_A_SECOND: NonZeroU32 = NonZeroU32::new(100).expect("not zero");
 const SUMMARY_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -34,11 +35,11 @@ pub struct Writer {
     counted: Vec<Counted>,
 }
 
-/// One tenant's way to the log.
+/// One tenant's share of the log's queue.
 pub struct Backlog {
     sender: Sender<Waiting>,
     room: Arc<Semaphore>,
-    refusals: RateLimit,
+    refusals: DefaultDirectRateLimiter,
     counted: Counted,
 }
 
@@ -64,7 +65,7 @@ impl Writer {
         Backlog {
             sender: self.sender.clone(),
             room: Semaphore::new(open_requests + WAITING_RECORDS).into(),
-            refusals: RateLimit::new(RECORDED_REFUSALS_A_SECOND),
+            refusals: rate_limiter(RECORDED_REFUSALS_A_SECOND),
             counted,
         }
     }
@@ -107,9 +108,7 @@ impl Backlog {
     /// For a request that is refused for its rate or its token. It never waits.
     pub fn reserve_for_refusal(&self) -> Slot {
         match Arc::clone(&self.room).try_acquire_owned() {
-            Ok(room) if self.refusals.allows_one_more() => {
-                Slot::Recorded(self.sender.clone(), room)
-            }
+            Ok(room) if self.refusals.check().is_ok() => Slot::Recorded(self.sender.clone(), room),
             _ => Slot::Counted(Arc::clone(&self.counted)),
         }
     }

@@ -7,8 +7,8 @@ use http_body_util::BodyExt;
 use hyper::Response;
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName};
+use policy::broker::Limits;
 
-use crate::config::Limits;
 use crate::paced;
 use crate::refusal::{Reason, Refusal, unreachable};
 

@@ -10,13 +10,13 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::config::Config;
-use crate::fetch::{Asked, Errand};
+use crate::fetch::{FetchCall, OutboundRequest};
 use crate::files::{FileTool, Intent};
 use crate::quota::Turn;
 use crate::record::{Entry, clipped};
 use crate::refusal::{Reason, Refusal};
 use crate::server::{REQUEST_TIMEOUT, json_response};
-use crate::tenants::{ActiveTenant, Named, Work};
+use crate::tenants::{ActiveTenant, NamedTool, Work};
 
 const MAX_CALL_BYTES: usize = 1 << 20;
 
@@ -45,9 +45,10 @@ impl Call<'_> {
         let route = request.uri().path().to_owned();
         match (request.method(), route.strip_prefix("/tools/")) {
             (&Method::POST, None) if route == "/fetch" => {
-                let errand =
-                    read_json::<Asked>(request).await?.errand(&self.tenant.settings, self.entry)?;
-                Ok(json_response(&self.send(errand).await?))
+                let outbound = read_json::<FetchCall>(request)
+                    .await?
+                    .outbound_request(&self.tenant.settings, self.entry)?;
+                Ok(json_response(&self.send(outbound).await?))
             }
             (&Method::POST, None) if route == "/redact" => {
                 let answer = read(request, redact::MAX_BYTES).await?;
@@ -71,20 +72,20 @@ impl Call<'_> {
         let tools = &self.tenant.settings.tools;
         let names = || Vec::from_iter(tools.keys().cloned()).join(", ");
         let unknown = || Reason::UnknownTool.because(format!("the tools are: {}", names()));
-        let Named { work, redact } = tools.get(name).ok_or_else(unknown)?;
+        let NamedTool { work, redact } = tools.get(name).ok_or_else(unknown)?;
         self.entry.is_signed = *redact;
         let arguments = read_json(request).await?;
         let result = match work {
-            Work::Web(tool) => self.send(tool.errand(arguments)?).await?,
+            Work::Web(tool) => self.send(tool.outbound_request(arguments)?).await?,
             Work::File(tool) => self.file(Arc::clone(tool), arguments).await?,
         };
         let response = json_response(&result);
         if *redact { self.clean(response.into_body().into()).await } else { Ok(response) }
     }
 
-    async fn send(&mut self, errand: Errand<'_>) -> Result<Value, Refusal> {
-        self.entry.decision.method = clipped(errand.method.as_str());
-        errand.run(self.tenant, &self.config.limits, self.entry).await
+    async fn send(&mut self, outbound: OutboundRequest<'_>) -> Result<Value, Refusal> {
+        self.entry.decision.method = clipped(outbound.method.as_str());
+        outbound.run(self.tenant, &self.config.limits, self.entry).await
     }
 
     async fn file(

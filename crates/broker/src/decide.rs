@@ -1,40 +1,19 @@
-//! The one decision, for every way in. It does no I/O, and reads in order of precedence.
+//! Decides whether a request is allowed, for the proxy, `/fetch` and tools alike. Nothing here does
+//! I/O, and the checks are written in their order of precedence.
 
 use std::net::IpAddr;
 
 use enforcer_common::Class;
 use hyper::Method;
 use ipnet::IpNet;
-use policy::{Classifier, Hosts, Site};
+use policy::{Classifier, HostRule, Hosts};
 use url::{Host, Url};
 
 use crate::refusal::{Reason, Refusal};
 
 const MAX_URL_BYTES: usize = 8192;
-/// These two would hand back a tunnel, or the broker's own headers.
+/// `CONNECT` would give the caller a tunnel, and `TRACE` would echo the headers that the broker adds.
 pub const NEVER_SENT: [Method; 2] = [Method::CONNECT, Method::TRACE];
-
-#[derive(Clone, Debug)]
-pub struct Rule {
-    pub site: Site,
-    /// Empty means all.
-    pub methods: Vec<Method>,
-    /// Each takes in what is below it. Empty means all.
-    pub paths: Vec<String>,
-}
-
-impl Rule {
-    /// Whether it allows every method and path.
-    pub fn is_whole(&self) -> bool {
-        self.methods.is_empty() && self.paths.is_empty()
-    }
-}
-
-impl From<Site> for Rule {
-    fn from(site: Site) -> Self {
-        Self { site, methods: Vec::new(), paths: Vec::new() }
-    }
-}
 
 /// Where a request may go. Only [`decide`] makes one.
 #[derive(Debug)]
@@ -46,7 +25,7 @@ pub struct Target {
 }
 
 impl Target {
-    /// As a `Host` header has it.
+    /// The host and port, as written in a `Host` header.
     pub fn authority(&self) -> String {
         match (self.plain, self.port) {
             (true, 80) | (false, 443) => self.host.to_string(),
@@ -55,7 +34,7 @@ impl Target {
     }
 }
 
-/// The only place where a caller's text becomes a URL. `base` is for a redirect's.
+/// The only place where a caller's text becomes a URL. `base` resolves a relative redirect.
 pub fn parse(text: &str, base: Option<&Url>) -> Result<Url, Refusal> {
     if text.len() > MAX_URL_BYTES {
         return Err(Reason::BadRequest.because(format!("the URL is over {MAX_URL_BYTES} bytes")));
@@ -68,7 +47,7 @@ pub fn parse(text: &str, base: Option<&Url>) -> Result<Url, Refusal> {
 }
 
 /// `method` is `None` for a tunnel, in which the broker sees no method or path.
-pub fn decide(rules: &[Rule], method: Option<&Method>, url: &Url) -> Result<Target, Refusal> {
+pub fn decide(rules: &[HostRule], method: Option<&Method>, url: &Url) -> Result<Target, Refusal> {
     let (plain, host, port) = match (url.scheme(), url.host(), url.port_or_known_default()) {
         (scheme @ ("http" | "https"), Some(host), Some(port)) => (scheme == "http", host, port),
         _ => return Err(Reason::Scheme.because("the URL is neither https nor http")),
@@ -85,7 +64,7 @@ pub fn decide(rules: &[Rule], method: Option<&Method>, url: &Url) -> Result<Targ
     };
 
     let mut rules: Vec<_> = rules.iter().collect();
-    let mut keep = |fits: &dyn Fn(&Rule) -> bool, reason: Reason, what: &str| {
+    let mut keep = |fits: &dyn Fn(&HostRule) -> bool, reason: Reason, what: &str| {
         rules.retain(|rule| fits(rule));
         if rules.is_empty() {
             Err(reason.because(format!("no rule allows {what}{host}")))
@@ -93,20 +72,21 @@ pub fn decide(rules: &[Rule], method: Option<&Method>, url: &Url) -> Result<Targ
             Ok(())
         }
     };
-    keep(&|rule| names(&rule.site.hosts, &host), unknown, "")?;
+    keep(&|rule| names(&rule.host.hosts, &host), unknown, "")?;
     let (reason, what) =
         if plain { (Reason::PlainHttp, "plain HTTP to ") } else { (Reason::Scheme, "HTTPS to ") };
-    keep(&|rule| rule.site.plain == plain, reason, what)?;
-    keep(&|rule| rule.site.port == port, Reason::PortNotAllowed, "this port of ")?;
+    keep(&|rule| rule.host.plain == plain, reason, what)?;
+    keep(&|rule| rule.host.port == port, Reason::PortNotAllowed, "this port of ")?;
     if let Some(method) = method {
         let is_usual = !NEVER_SENT.contains(method);
-        let fits =
-            |rule: &Rule| is_usual && (rule.methods.is_empty() || rule.methods.contains(method));
+        let fits = |rule: &HostRule| {
+            is_usual && (rule.methods.is_empty() || rule.methods.contains(method))
+        };
         keep(&fits, Reason::MethodNotAllowed, "this method at ")?;
         keep(&|rule| is_within(url.path(), &rule.paths), Reason::PathNotAllowed, "this path at ")?;
     } else {
         keep(
-            &Rule::is_whole,
+            &HostRule::is_whole,
             Reason::TunnelNotAllowed,
             "every method and path, as a tunnel needs, at ",
         )?;
@@ -122,7 +102,8 @@ fn names(hosts: &Hosts, host: &Host) -> bool {
     }
 }
 
-/// The parser has resolved `..`, but some servers find more of them after decoding, or before a `;`.
+/// Whether `path` is at or below one of `prefixes`. The URL parser has resolved `..`, but some servers
+/// find more after decoding, or before a `;`, so a path that could hide one matches no prefix.
 pub fn is_within(path: &str, prefixes: &[String]) -> bool {
     let lower = path.to_ascii_lowercase();
     let is_plain = !["%2f", "%5c", "%2e", "%25", ";"].iter().any(|odd| lower.contains(odd));

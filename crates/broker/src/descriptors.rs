@@ -1,4 +1,4 @@
-//! Shares out the process's file descriptors, so that no caller can leave another without.
+//! Shares out the process's file descriptors, so that no tenant can use up those of another.
 
 use anyhow::{Result, ensure};
 
@@ -57,7 +57,9 @@ mod tests {
         let wanted = [1, 1024, 1024, u32::MAX as usize];
         for limit in [512, 1024, 4096, 524_288, 1 << 30] {
             let Shares { waiting_connections, tenants } = share_out(limit, &wanted).unwrap();
-            let taken = tenants.iter().map(|it| it.concurrency * PER_REQUEST + it.dials * PER_DIAL);
+            let taken = tenants
+                .iter()
+                .map(|share| share.concurrency * PER_REQUEST + share.dials * PER_DIAL);
             assert!(RESERVED + waiting_connections + taken.sum::<usize>() <= limit);
             assert!(tenants.iter().all(|share| share.concurrency > 0 && share.dials > 0));
         }

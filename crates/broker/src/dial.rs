@@ -16,6 +16,7 @@ use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use percent_encoding::percent_decode_str;
+use policy::broker::seconds;
 use policy::{Classifier, Policy};
 use rustix::net::sockopt;
 use rustls::crypto::ring;
@@ -29,7 +30,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use url::{Host, Position, Url};
 
-use crate::config::{Config, seconds};
+use crate::config::Config;
 use crate::decide::{Addresses, Target};
 use crate::paced::Paced;
 use crate::record::Entry;
@@ -39,7 +40,7 @@ use crate::server::Body;
 /// How long one address has before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
 /// How long a connection may be silent before the kernel starts to probe it.
-const SILENCE: Duration = Duration::from_secs(60);
+const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
 const MOST_TRIED: usize = 8;
 /// The most that a site's status line and headers may take.
 const MAX_HEAD_BYTES: usize = 128 << 10;
@@ -47,10 +48,11 @@ const MAX_HEAD_BYTES: usize = 128 << 10;
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-/// One tenant's way to the sites.
+/// Looks up and connects to sites for one tenant.
 pub struct Dialer {
     settings: Arc<Settings>,
-    /// Its own, since a resolver has few connections, which slow names could fill. A broker that has
+    /// Each tenant has its own, since slow names could fill a resolver's few connections.
+    /// A broker that has
     /// an upstream, or only addresses to visit, can do without one.
     resolver: Result<TokioResolver, String>,
     /// See [`crate::descriptors`].
@@ -68,7 +70,7 @@ pub struct Settings {
     stalled_timeout: Duration,
 }
 
-/// Lies among an answer's extensions. Dropping it closes the connection, whatever is still unsent.
+/// Kept in a response's extensions. Dropping it closes the connection, whatever is still unsent.
 #[derive(Clone)]
 pub struct SiteConnection {
     _task: Arc<AbortOnDrop>,
@@ -105,7 +107,7 @@ impl Dialer {
     pub fn new(settings: Arc<Settings>, dials: usize) -> Self {
         let resolver = TokioResolver::builder_tokio().and_then(|mut builder| {
             builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
-            // Or a server that gives no SOA would be asked for a missing AAAA record on every request.
+            // Without this, a server that gives no SOA is asked for a missing AAAA record on every request.
             builder.options_mut().negative_min_ttl = Some(Duration::from_secs(1));
             builder.build()
         });
@@ -175,8 +177,8 @@ impl Dialer {
             Host::Ipv6(address) => Ok(vec![(*address).into()]),
             Host::Domain(name) => {
                 let resolver =
-                    self.resolver.as_ref().map_err(|it| Reason::Unreachable.because(it))?;
-                // With the dot, no search domain can make another name of it.
+                    self.resolver.as_ref().map_err(|error| Reason::Unreachable.because(error))?;
+                // The trailing dot keeps the resolver from appending a search domain.
                 let found = resolver.lookup_ip(format!("{name}.")).await;
                 let unknown = |_| Reason::Unreachable.because(format!("cannot look up {name}"));
                 Ok(found.map_err(unknown)?.iter().collect())
@@ -229,7 +231,7 @@ impl Dialer {
 
 /// The first of the addresses to answer. The families take turns, since a host may lack one.
 async fn connect(addresses: &[IpAddr], port: u16, stalled: Duration) -> Result<TcpStream, Refusal> {
-    let (v4, v6): (Vec<_>, Vec<_>) = addresses.iter().partition(|it| it.is_ipv4());
+    let (v4, v6): (Vec<_>, Vec<_>) = addresses.iter().partition(|address| address.is_ipv4());
     let turns = (0..MOST_TRIED).flat_map(|turn| [v4.get(turn), v6.get(turn)]);
     let mut waiting =
         Vec::<IpAddr>::from_iter(turns.flatten().copied().take(MOST_TRIED)).into_iter();
@@ -256,7 +258,7 @@ pub fn tune(socket: impl AsFd, stalled: Duration) -> io::Result<()> {
     sockopt::set_tcp_user_timeout(&socket, milliseconds.cast_unsigned())?;
     sockopt::set_tcp_nodelay(&socket, true)?;
     sockopt::set_socket_keepalive(&socket, true)?;
-    Ok(sockopt::set_tcp_keepidle(&socket, SILENCE)?)
+    Ok(sockopt::set_tcp_keepidle(&socket, KEEPALIVE_IDLE)?)
 }
 
 async fn exchange(stream: Box<dyn Stream>, request: Request<Body>) -> Result<Response<Incoming>> {

@@ -59,7 +59,7 @@ pub fn relay(mut response: Response<Incoming>, mut entry: Entry, place: Place) -
     let connection = response.extensions_mut().remove::<SiteConnection>();
     response.map(|body| {
         let counted = body.map_frame(move |frame| {
-            // Named whole, or the closure would take only the field.
+            // NamedTool whole, or the closure would take only the field.
             let (entry, _held) = (&mut entry, (&place, &connection));
             entry.decision.bytes += frame.data_ref().map_or(0, |data| data.len() as u64);
             frame
@@ -70,7 +70,7 @@ pub fn relay(mut response: Response<Incoming>, mut entry: Entry, place: Place) -
 
 fn keep_only_the_usual(headers: &mut HeaderMap) {
     let is_usual = |name: &str| USUAL.iter().any(|start| name.starts_with(start));
-    for name in Vec::from_iter(headers.keys().filter(|it| !is_usual(it.as_str())).cloned()) {
+    for name in Vec::from_iter(headers.keys().filter(|name| !is_usual(name.as_str())).cloned()) {
         headers.remove(name);
     }
 }
@@ -78,7 +78,7 @@ fn keep_only_the_usual(headers: &mut HeaderMap) {
 fn strip(headers: &mut HeaderMap) {
     let listed = headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok());
     let listed: Vec<_> =
-        listed.flat_map(|list| list.split(',')).map(|it| it.trim().to_owned()).collect();
+        listed.flat_map(|list| list.split(',')).map(|name| name.trim().to_owned()).collect();
     for name in listed.iter().map(String::as_str).chain(HOP_BY_HOP) {
         headers.remove(name);
     }

@@ -1,7 +1,7 @@
 //! The application layer: an HTTP proxy, a fetch service, named tools and a redactor.
 //!
-//! Nothing that enforces depends on this crate. It assumes that it has bugs, and is meant to run
-//! confined by the kernel.
+//! Nothing that enforces depends on this crate. It parses hostile bytes, so it is meant to run
+//! unprivileged and confined by the kernel.
 
 #![forbid(unsafe_code)]
 
@@ -10,6 +10,7 @@ mod backlog;
 mod body;
 mod calls;
 mod config;
+mod credential;
 mod decide;
 mod descriptors;
 mod dial;

@@ -1,7 +1,7 @@
-//! Keeps one site from holding the broker's only thread.
+//! Keeps one site from holding one of the broker's few threads.
 //!
 //! Some bytes are costly to read, such as endless interim responses or empty gzip members, and a
-//! fast site never makes its reader wait. So the reader gives way by itself, after every so many.
+//! fast site never makes its reader wait. So the reader yields after a fixed number of bytes.
 
 use std::io::{self, Write};
 use std::pin::{Pin, pin};

@@ -1,22 +1,20 @@
 //! What one tenant may take of the broker. No two tenants share any of it.
 
 use std::num::NonZeroU32;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
+use governor::{DefaultDirectRateLimiter, RateLimiter};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::refusal::{Reason, Refusal, unreachable};
 
-/// Each holds a whole answer in memory.
+/// Each call holds a whole answer in memory.
 const CALLS_AT_ONCE: usize = 16;
-/// Each is a process that can keep a processor busy.
+/// Each page is stripped by a process that can keep a processor busy.
 const PAGES_AT_ONCE: usize = 2;
-/// This much of a rate may be used at once.
-const BURST: Duration = Duration::from_secs(1);
 
 pub struct Quota {
-    pub rate: RateLimit,
+    pub rate: DefaultDirectRateLimiter,
     places: Arc<Semaphore>,
     turns: Arc<Semaphore>,
     pages: Arc<Semaphore>,
@@ -25,7 +23,7 @@ pub struct Quota {
 impl Quota {
     pub fn new(concurrency: usize, requests_per_second: NonZeroU32) -> Self {
         Self {
-            rate: RateLimit::new(requests_per_second),
+            rate: rate_limiter(requests_per_second),
             places: Semaphore::new(concurrency).into(),
             turns: Semaphore::new(CALLS_AT_ONCE).into(),
             pages: Semaphore::new(PAGES_AT_ONCE).into(),
@@ -71,32 +69,15 @@ impl Turn {
     }
 }
 
-pub struct RateLimit {
-    interval: Duration,
-    /// When all that was allowed would be done, had each waited for its interval.
-    busy_until: Mutex<Instant>,
-}
-
-impl RateLimit {
-    pub fn new(per_second: NonZeroU32) -> Self {
-        let interval = Duration::from_secs(1) / per_second.get();
-        Self { interval, busy_until: Mutex::new(Instant::now()) }
-    }
-
-    pub fn allows_one_more(&self) -> bool {
-        let mut busy_until = self.busy_until.lock().unwrap_or_else(PoisonError::into_inner);
-        let now = Instant::now();
-        let next = now.max(*busy_until) + self.interval;
-        let is_allowed = next <= now + BURST;
-        if is_allowed {
-            *busy_until = next;
-        }
-        is_allowed
-    }
+/// Allows `per_second` requests in a second, all of which may come at once.
+pub fn rate_limiter(per_second: NonZeroU32) -> DefaultDirectRateLimiter {
+    RateLimiter::direct(governor::Quota::per_second(per_second))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[tokio::test]

@@ -16,6 +16,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use policy::broker::seconds;
 use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
@@ -23,7 +24,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::backlog::{self, Backlog};
 use crate::calls::{self, Call};
-use crate::config::{Config, seconds};
+use crate::config::Config;
 use crate::dial::{self, Dialer};
 use crate::quota::{Quota, Turn};
 use crate::record::{Entry, Log};
@@ -208,7 +209,7 @@ impl Broker {
         entry: &mut Entry,
     ) -> Result<&ActiveTenant, Refusal> {
         let (backlog, refusal) = match tenants::identify(&self.tenants, token, entry) {
-            Ok(tenant) if tenant.quota.rate.allows_one_more() => {
+            Ok(tenant) if tenant.quota.rate.check().is_ok() => {
                 entry.slot = Some(tenant.backlog.reserve().await?);
                 return Ok(tenant);
             }

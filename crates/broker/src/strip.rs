@@ -36,7 +36,8 @@ pub async fn strip(page: String, quota: &Quota, most: usize) -> Result<String, R
         drop((input, page));
         // The length comes first, so that a process which died cannot seem to have finished.
         let mut output = output;
-        let length = usize::try_from(output.read_u64().await?).ok().filter(|it| *it <= most);
+        let length =
+            usize::try_from(output.read_u64().await?).ok().filter(|length| *length <= most);
         let mut stripped = vec![0; length.ok_or(io::ErrorKind::FileTooLarge)?];
         output.read_exact(&mut stripped).await?;
         String::from_utf8(stripped).map_err(io::Error::other)

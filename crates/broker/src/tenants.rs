@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::header::HeaderValue;
-use policy::Site;
+use policy::{HostRule, Site};
 use sha2::{Digest, Sha256};
 
 use crate::backlog::Backlog;
-use crate::config::Credential;
-use crate::decide::Rule;
+use crate::credential::Credential;
 use crate::dial::Dialer;
 use crate::files::FileTool;
 use crate::quota::Quota;
@@ -19,22 +18,19 @@ use crate::record::{Entry, clipped};
 use crate::refusal::{Reason, Refusal};
 use crate::tools::Tool;
 
-const USUAL_CONCURRENCY: u32 = 1024;
-const USUAL_RATE: NonZeroU32 = NonZeroU32::new(1000).expect("not zero");
-
 /// A tenant as it is configured.
 pub struct Tenant {
     pub name: String,
-    /// Its digest, so that the time of a comparison tells nothing of it.
+    /// The token's SHA-256, so that the time a comparison takes reveals nothing about the token.
     pub token: Option<[u8; 32]>,
-    pub rules: Vec<Rule>,
+    pub rules: Vec<HostRule>,
     pub credentials: Vec<(Site, Credential)>,
-    pub tools: BTreeMap<String, Named>,
+    pub tools: BTreeMap<String, NamedTool>,
     pub concurrency: usize,
     pub requests_per_second: NonZeroU32,
 }
 
-/// A tenant that is being served, with all that it has to itself.
+/// A tenant that is being served, with the resources that it shares with no other.
 pub struct ActiveTenant {
     pub settings: Tenant,
     pub quota: Quota,
@@ -42,7 +38,7 @@ pub struct ActiveTenant {
     pub backlog: Backlog,
 }
 
-pub struct Named {
+pub struct NamedTool {
     pub work: Work,
     /// Whether its results pass through the redactor.
     pub redact: bool,
@@ -54,20 +50,17 @@ pub enum Work {
 }
 
 impl Tenant {
-    pub fn new(
-        name: &str,
-        token: Option<&str>,
-        concurrency: Option<NonZeroU32>,
-        rate: Option<NonZeroU32>,
-    ) -> Self {
+    /// A tenant with the rules and limits of `settings`, and as yet no credentials or tools.
+    pub fn new(name: &str, token: Option<&str>, settings: &policy::broker::Tenant) -> Self {
+        let whole_sites = settings.allow_hosts.iter().cloned().map(HostRule::from);
         Self {
             name: name.to_owned(),
             token: token.map(digest),
-            rules: Vec::new(),
+            rules: whole_sites.chain(settings.allow.iter().cloned()).collect(),
             credentials: Vec::new(),
             tools: BTreeMap::new(),
-            concurrency: concurrency.map_or(USUAL_CONCURRENCY, u32::from) as usize,
-            requests_per_second: rate.unwrap_or(USUAL_RATE),
+            concurrency: settings.concurrency.get() as usize,
+            requests_per_second: settings.requests_per_second,
         }
     }
 }
@@ -92,7 +85,8 @@ pub fn identify<'a>(
         Some((Some(clipped(user)).filter(|user| !user.is_empty()), digest(token)))
     };
     let unknown = || Reason::Unauthenticated.because("the token is missing or wrong");
-    let (instance, token) = header.map(|it| read(it).ok_or_else(unknown)).transpose()?.unzip();
+    let (instance, token) =
+        header.map(|header| read(header).ok_or_else(unknown)).transpose()?.unzip();
     let tenant =
         tenants.iter().find(|tenant| tenant.settings.token == token).ok_or_else(unknown)?;
     (entry.decision.tenant, entry.decision.instance) =

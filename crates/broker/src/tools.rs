@@ -2,72 +2,47 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
 use hyper::Method;
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use policy::Site;
-use serde::Deserialize;
+use policy::broker::ArgumentType;
+use policy::{HostRule, Site};
 use serde_json::{Map, Value};
 
-use crate::config::Credential;
-use crate::decide::{self, Rule};
-use crate::fetch::Errand;
+use crate::credential::Credential;
+use crate::decide;
+use crate::fetch::OutboundRequest;
 use crate::refusal::{Reason, Refusal};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const MAX_WORD_BYTES: usize = 128;
 
-#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    /// Not negative.
-    Integer,
-    /// Letters, digits, `-`, `_` and `.`, and not dots alone.
-    Word,
-    Text,
-}
-
 pub struct Tool {
     /// Its origin and method, which is all that it may visit.
-    pub rule: [Rule; 1],
+    pub rule: [HostRule; 1],
     pub template: String,
-    arguments: BTreeMap<String, Kind>,
+    arguments: BTreeMap<String, ArgumentType>,
     pub credential: Option<Credential>,
 }
 
 impl Tool {
+    /// The parser has checked that `template` and `arguments` fit each other.
     pub fn new(
         origin: Site,
         method: Method,
         template: String,
-        arguments: BTreeMap<String, Kind>,
+        arguments: BTreeMap<String, ArgumentType>,
         credential: Option<Credential>,
-    ) -> Result<Self> {
-        ensure!(template.starts_with('/'), "the path does not start with `/`");
-        let (path, query) = template.split_once('?').unwrap_or((&template, ""));
-        for (part, in_path) in [(path, true), (query, false)] {
-            for place in part.split('{').skip(1) {
-                let (name, _) = place.split_once('}').context("the path has a `{` with no `}`")?;
-                let kind =
-                    arguments.get(name).with_context(|| format!("`arguments` lacks {name:?}"))?;
-                ensure!(
-                    !(in_path && *kind == Kind::Text),
-                    "{name} is text, and a server may read a `/` in that as a step of the path\n\
-                     help: make it a `word` or an `integer`, or put it in the query"
-                );
-            }
-        }
-        let homeless = arguments.keys().find(|name| !template.contains(&format!("{{{name}}}")));
-        if let Some(name) = homeless.filter(|_| [Method::GET, Method::HEAD].contains(&method)) {
-            anyhow::bail!("{name} has no place in the path, and a {method} has no body");
-        }
-        let rule = [Rule { site: origin, methods: vec![method], paths: Vec::new() }];
-        Ok(Self { rule, template, arguments, credential })
+    ) -> Self {
+        let rule = [HostRule { host: origin, methods: vec![method], paths: Vec::new() }];
+        Self { rule, template, arguments, credential }
     }
 
     /// Arguments that have no place in the path make up a JSON body.
-    pub fn errand(&self, mut given: Map<String, Value>) -> Result<Errand<'_>, Refusal> {
+    pub fn outbound_request(
+        &self,
+        mut given: Map<String, Value>,
+    ) -> Result<OutboundRequest<'_>, Refusal> {
         let usage = || {
             let each = self
                 .arguments
@@ -81,7 +56,8 @@ impl Tool {
         }
         let mut path = self.template.clone();
         for (name, kind) in &self.arguments {
-            let text = given.get(name).and_then(|value| kind.check(value)).ok_or_else(usage)?;
+            let text =
+                given.get(name).and_then(|value| argument_text(*kind, value)).ok_or_else(usage)?;
             let place = format!("{{{name}}}");
             if path.contains(&place) {
                 // Braces are escaped too, so a value cannot hold another's place.
@@ -89,14 +65,14 @@ impl Tool {
                 given.remove(name);
             }
         }
-        let [Rule { site, methods, .. }] = &self.rule;
+        let [HostRule { host: site, methods, .. }] = &self.rule;
         let scheme = if site.plain { "" } else { "https://" };
         let (mut headers, mut body) = (HeaderMap::new(), String::new());
         if !given.is_empty() {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
             body = Value::Object(given).to_string();
         }
-        Ok(Errand {
+        Ok(OutboundRequest {
             rules: &self.rule,
             method: methods[0].clone(),
             url: decide::parse(&format!("{scheme}{site}{path}"), None)?,
@@ -110,17 +86,16 @@ impl Tool {
     }
 }
 
-impl Kind {
-    fn check(self, value: &Value) -> Option<String> {
-        let is_word = |text: &&str| {
-            text.len() <= MAX_WORD_BYTES
-                && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
-                && !text.trim_matches('.').is_empty()
-        };
-        match self {
-            Self::Integer => value.as_u64().map(|number| number.to_string()),
-            Self::Word => value.as_str().filter(is_word).map(str::to_owned),
-            Self::Text => value.as_str().map(str::to_owned),
-        }
+/// The value as text, if it has the expected type.
+fn argument_text(expected: ArgumentType, value: &Value) -> Option<String> {
+    let is_word = |text: &&str| {
+        text.len() <= MAX_WORD_BYTES
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+            && !text.trim_matches('.').is_empty()
+    };
+    match expected {
+        ArgumentType::Integer => value.as_u64().map(|number| number.to_string()),
+        ArgumentType::Word => value.as_str().filter(is_word).map(str::to_owned),
+        ArgumentType::Text => value.as_str().map(str::to_owned),
     }
 }

@@ -1,4 +1,4 @@
-//! Bounds the connections that no tenant answers for: those that have no admitted request.
+//! Bounds the connections that count against no tenant: those that have no admitted request.
 //!
 //! Anyone who reaches the port can make these. So when there are too many, the one that has waited
 //! longest is closed, and a new caller always gets to show its token.

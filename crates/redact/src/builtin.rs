@@ -126,7 +126,7 @@ const RULES: &[Builtin] = &[
         "email",
         r"://[!-~&&[^/]]*@ | git@ | (?:\\[nrt])? (?P<secret>[A-Za-z0-9][A-Za-z0-9._%+-]*
           @(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,})",
-        |address| ![".png", ".jpg", ".svg", ".service"].iter().any(|it| address.ends_with(it)),
+        |address| ![".png", ".jpg", ".svg", ".service"].iter().any(|end| address.ends_with(end)),
     ),
     (
         "phone",

@@ -44,7 +44,8 @@ pub fn is_no_code(text: &str) -> bool {
 
 /// Not `$NAME`, `${name}`, `{name}`, `<password>`, `****` or an earlier replacement.
 pub fn is_no_placeholder(text: &str) -> bool {
-    let is_variable = |name: &str| name.bytes().all(|it| it.is_ascii_uppercase() || it == b'_');
+    let is_variable =
+        |name: &str| name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
     let wrapped = [("${", '}'), ("{", '}'), ("<", '>'), ("[REDACTED", ']')];
     !(wrapped.iter().any(|(start, end)| text.starts_with(start) && text.ends_with(*end))
         || text.strip_prefix('$').is_some_and(is_variable)

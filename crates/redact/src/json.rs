@@ -27,11 +27,11 @@ pub fn is_json(text: &str) -> bool {
 pub fn rewrite(text: &str, mut change: impl FnMut(&str, &str) -> String) -> String {
     let (mut key, mut changed_keys) = (String::new(), 0);
     let token = |groups: &Captures| {
-        let (whole, colon) = (&groups[0], groups.get(2).map(|it| it.as_str()));
+        let (whole, colon) = (&groups[0], groups.get(2).map(|group| group.as_str()));
         if colon.is_some() || whole == "{" || whole == "}" {
             key.clear();
         }
-        let value = match groups.get(1).map(|it| it.as_str()) {
+        let value = match groups.get(1).map(|group| group.as_str()) {
             // Half a surrogate pair is valid JSON, and cannot be decoded. Its rules still apply.
             Some(quoted) => serde_json::from_str(quoted)
                 .unwrap_or_else(|_| quoted[1..quoted.len() - 1].to_owned()),

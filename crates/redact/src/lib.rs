@@ -23,10 +23,10 @@ use rule::Rule;
 pub const MAX_BYTES: usize = 16 << 20;
 /// Shown in place of an answer that is withheld.
 pub const REFUSAL: &str = "This answer was withheld, because it seems to be full of secrets.";
-/// Turns the refusal off, as a rule's name does that rule.
+/// The name that turns the refusal off, when it is listed among the disabled rules.
 const REFUSAL_SWITCH: &str = "refusal";
 const MAX_RULES: usize = 256;
-/// Of JSON inside JSON strings. What lies deeper is read as plain text.
+/// How many levels of JSON inside JSON strings are parsed. Deeper ones are read as plain text.
 const MAX_NESTING: u8 = 4;
 
 /// How many replacements each rule made.
@@ -112,7 +112,7 @@ impl Redactor {
         let place = |at: usize| at.saturating_sub(lead.len()).min(text.len());
         let mut found: Vec<(Range<usize>, &str)> = Vec::new();
         for rule in &self.rules {
-            let spans = rule.find(&seen).into_iter().map(|it| place(it.start)..place(it.end));
+            let spans = rule.find(&seen).into_iter().map(|span| place(span.start)..place(span.end));
             found.extend(spans.filter(|span| !span.is_empty()).map(|span| (span, &*rule.name)));
         }
         // Of those that start together, the first rule gives its name.

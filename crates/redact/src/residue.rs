@@ -35,7 +35,7 @@ pub fn looks_random(run: &str) -> bool {
     let class = |byte: &u8| (byte.is_ascii_lowercase(), byte.is_ascii_uppercase());
     let letters: Vec<_> = run.bytes().filter(u8::is_ascii_alphanumeric).collect();
     let changes = letters.windows(2).filter(|pair| class(&pair[0]) != class(&pair[1])).count();
-    let share = |class: fn(&u8) -> bool| letters.iter().filter(|it| class(it)).count() * 6;
+    let share = |class: fn(&u8) -> bool| letters.iter().filter(|letter| class(letter)).count() * 6;
     share(u8::is_ascii_lowercase).min(share(u8::is_ascii_uppercase)) >= letters.len()
         && changes * 100 >= run.len() * 45
 }

@@ -27,7 +27,7 @@ impl Rule {
         let pattern = Regex::new(pattern)?;
         ensure!(!pattern.is_match(""), "its pattern matches empty text");
         let names = pattern.capture_names().enumerate();
-        let secret = names.filter(|(_, name)| name.is_some_and(|it| it.starts_with("secret")));
+        let secret = names.filter(|(_, name)| name.is_some_and(|name| name.starts_with("secret")));
         let mut groups: Vec<_> = secret.map(|(index, _)| index).collect();
         if groups.is_empty() {
             groups.push(0);
@@ -40,7 +40,9 @@ impl Rule {
         while from < text.len()
             && let Some((end, secret)) = self.next(text, from)
         {
-            spans.extend(secret.filter(|it| (self.confirm)(it.as_str())).map(|it| it.range()));
+            spans.extend(
+                secret.filter(|found| (self.confirm)(found.as_str())).map(|found| found.range()),
+            );
             from = text.ceil_char_boundary(end.max(from + 1));
         }
         spans
@@ -55,7 +57,7 @@ impl Rule {
             let end = groups.get_match().end();
             // One that comes near the limit may go on past it.
             if limit == text.len() || end < shortest + reach / 2 {
-                return Some((end, self.groups.iter().find_map(|&it| groups.get(it))));
+                return Some((end, self.groups.iter().find_map(|&index| groups.get(index))));
             }
             reach *= 2;
         }

@@ -1,7 +1,6 @@
 //! `enforcer broker`: the bundled broker, alone or on behalf of `run`.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -9,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use broker::{Broker, Config, Log, MAX_CONFIG_BYTES};
+use broker::{Broker, Config, Log};
 use ipnet::{IpNet, Ipv6Net};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use policy::Site;
@@ -97,9 +96,9 @@ fn warn(warnings: &[String]) {
 }
 
 fn read(path: &Path) -> Result<Config> {
-    let mut text = String::new();
-    File::open(path)?.take(MAX_CONFIG_BYTES as u64 + 1).read_to_string(&mut text)?;
-    Config::parse(&text, path.parent().unwrap_or(path))
+    let contents = policy_file::broker_config::read(path)?;
+    warn(contents.warning.as_slice());
+    Config::parse_file(&policy_file::name(path), &contents.bytes, path.parent().unwrap_or(path))
 }
 
 /// Returns on SIGINT or SIGTERM, once every open request has its record.

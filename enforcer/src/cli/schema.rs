@@ -23,6 +23,8 @@ enum Subject {
     Records,
     /// The policy file
     Policy,
+    /// The broker's configuration
+    Broker,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -32,6 +34,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             settings.for_serialize().into_generator().into_root_schema_for::<Record<'_>>()
         }
         Subject::Policy => settings.into_generator().into_root_schema_for::<policy::PolicyFile>(),
+        Subject::Broker => settings.into_generator().into_root_schema_for::<policy::BrokerFile>(),
     };
     writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(&schema)?)?;
     Ok(ExitCode::SUCCESS)

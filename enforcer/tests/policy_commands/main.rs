@@ -1,6 +1,8 @@
-//! `check`, `explain` and `schema`, through the real binary. Nothing here needs root or sends a packet.
+//! `check`, `explain`, `schema` and `broker --check`, through the real binary.
+//! Nothing here needs root or sends a packet.
 #![cfg(test)]
 
+mod broker_config;
 mod check;
 mod explain;
 mod samples;

@@ -13,11 +13,15 @@ fn printed(name: &str) -> Value {
 
 /// Whether a real validator accepts this policy.
 fn validate(policy: &str) -> Result<(), String> {
+    validate_as("policy", policy)
+}
+
+fn validate_as(subject: &str, file: &str) -> Result<(), String> {
     let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
-    compiler.add_resource("urn:policy", printed("policy")).unwrap();
-    let schema = compiler.compile("urn:policy", &mut schemas).unwrap();
-    let policy: Value = toml::from_str(policy).unwrap();
-    schemas.validate(&policy, schema).map_err(|error| format!("{error:#}"))
+    compiler.add_resource("urn:file", printed(subject)).unwrap();
+    let schema = compiler.compile("urn:file", &mut schemas).unwrap();
+    let file: Value = toml::from_str(file).unwrap();
+    schemas.validate(&file, schema).map_err(|error| format!("{error:#}"))
 }
 
 fn in_profile(body: &str) -> String {
@@ -34,7 +38,7 @@ fn offered(policy: &str, lead: &str) -> BTreeSet<String> {
 
 #[test]
 fn the_published_schemas_are_those_of_the_types() {
-    for name in ["records", "policy"] {
+    for name in ["records", "policy", "broker"] {
         let file = format!("docs/schemas/{name}.json");
         let published = fs::read_to_string(format!("{REPOSITORY}/{file}")).unwrap_or_default();
         assert!(
@@ -104,5 +108,19 @@ fn the_schema_and_the_parser_agree_on_shapes() {
         let policy = in_profile(body);
         let parsed = enforcer("check /dev/stdin", &policy).status == 0;
         assert_eq!((parsed, validate(&policy).is_ok()), (is_valid, is_valid), "{body}");
+    }
+}
+
+#[test]
+fn the_brokers_schema_accepts_every_key_and_refuses_wrong_shapes() {
+    let every_key = include_str!("../release/0.1.0/brokers/every-key.toml");
+    for sample in [every_key, include_str!("../release/0.1.0/brokers/upstream.toml")] {
+        assert_eq!(validate_as("broker", sample), Ok(()));
+    }
+    for body in ["", "tenants.a.zzzzzz = 1", "tenants.a.concurrency = 0", "tenants.a.allow = [{}]"]
+    {
+        let file = format!("version = 1\n{body}\n");
+        assert!(validate_as("broker", &file).is_err(), "{body}");
+        assert_eq!(enforcer("broker --check --config /dev/stdin", &file).status, 1, "{body}");
     }
 }

@@ -91,7 +91,8 @@ fn marks<'a>(policy: &Policy, profile: &'a Profile) -> Vec<(Prefix, Mark<'a>)> {
     let mut marks = Vec::from(roots.map(|root| (root, Mark::Root)));
     marks.extend(class::blocks().map(|(prefix, class)| (prefix, Mark::Class(class))));
     marks.extend(policy.internal_networks.iter().map(|net| ((*net).into(), Mark::Internal)));
-    marks.extend(class::nat64_prefixes(policy).map(|net| (net.into(), Mark::Nat64)));
+    marks
+        .extend(class::nat64_prefixes(&policy.nat64_prefixes).map(|net| (net.into(), Mark::Nat64)));
     marks.extend(profile.deny.iter().map(|net| ((*net).into(), Mark::Deny)));
     for rule in &profile.allow {
         match rule.to {

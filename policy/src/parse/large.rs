@@ -4,18 +4,20 @@
 //! rule. Blanking keeps every offset. An empty rule is an error unless its batch takes its place,
 //! so no rule can be lost or land in another list.
 
-use toml::de::{DeTable, DeValue, Error};
+use toml::de::{DeTable, DeValue};
 
 use super::outline::{self, Batch};
-use super::reader::{Reader, Span, Value, items};
-use super::{TOML, only, profile, syntax_problem, top};
-use crate::{Diagnostics, Policy, Problem, Rule};
+use super::{TOML, only, read_document, syntax_error};
+use crate::diagnostics::Diagnostics;
+use crate::model::define::{Reader, Span, Value, items};
+use crate::model::{Policy, Rule, read_rule};
+use crate::problem::Problem;
 
-/// How much toml is shown past a misplaced token, to word its error.
+/// How much text toml is given past a misplaced token, so that it can describe the error.
 const CONTEXT_BYTES: usize = 4 << 10;
 
 /// Fails with a limit or with one syntax error. Other mistakes go to `reader`.
-pub(super) fn read(reader: &mut Reader, text: &str) -> Result<Policy, Diagnostics> {
+pub(super) fn read(reader: &mut Reader, text: &str) -> Result<Option<Policy>, Diagnostics> {
     let outline = outline::scan(text).map_err(|problem| only(None, problem))?;
     let end =
         outline.broken_at.map_or(text.len(), |at| text.floor_char_boundary(at + CONTEXT_BYTES));
@@ -30,21 +32,21 @@ pub(super) fn read(reader: &mut Reader, text: &str) -> Result<Policy, Diagnostic
     }
     rest.push_str(&text[rest.len()..end]);
 
-    let document = DeTable::parse(&rest).map_err(|error| refuse(&error, 0))?;
+    let document = DeTable::parse(&rest).map_err(|error| syntax_error(&error, 0))?;
     if let Some(at) = outline.broken_at {
         return Err(only(Some(at..at), Problem::new("unexpected token", TOML)));
     }
-    Ok(top::read(reader, document.get_ref()))
+    Ok(read_document(reader, document.get_ref()).map(|(policy, _)| policy))
 }
 
 fn read_batch(reader: &mut Reader, text: &str, batch: &Batch) -> Result<(), Diagnostics> {
     let (start, text) = (batch.span.start, &text[batch.span.clone()]);
     let rules = if text.starts_with('{') {
         let (list, offset) = (format!("[{text}]"), start - 1);
-        let list = DeValue::parse(&list).map_err(|error| refuse(&error, offset))?;
+        let list = DeValue::parse(&list).map_err(|error| syntax_error(&error, offset))?;
         read_rules(reader, Some(&list), offset)
     } else {
-        let document = DeTable::parse(text).map_err(|error| refuse(&error, start))?;
+        let document = DeTable::parse(text).map_err(|error| syntax_error(&error, start))?;
         read_rules(reader, allow_list(document.get_ref()), start)
     };
     reader.batches.insert(start, rules);
@@ -58,12 +60,8 @@ fn allow_list<'v, 'a>(document: &'v DeTable<'a>) -> Option<&'v Value<'a>> {
 
 fn read_rules(reader: &mut Reader, list: Option<&Value>, offset: usize) -> Vec<(Rule, Span)> {
     reader.offset = offset;
-    let rules = items(list).iter().filter_map(|item| profile::read_rule(reader, item));
+    let rules = items(list).iter().filter_map(|item| read_rule(reader, item));
     let rules = rules.map(|(rule, span)| (rule, span.start + offset..span.end + offset)).collect();
     reader.offset = 0;
     rules
-}
-
-fn refuse(error: &Error, offset: usize) -> Diagnostics {
-    only(error.span().map(|span| span.start + offset..span.end + offset), syntax_problem(error))
 }

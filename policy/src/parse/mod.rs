@@ -1,38 +1,32 @@
-//! From a file's bytes to a valid [`Policy`], or to all of its mistakes.
+//! From a file's bytes to a valid policy or broker's configuration, or to all of its mistakes.
 //!
-//! Reading goes on past a mistake in order to find the rest, but no policy comes out with one.
+//! Reading goes on past a mistake in order to find the rest, but nothing is returned from a file
+//! that has one. The keys are defined in `model`, and this module handles what is around them: the
+//! file's size, its encoding and its TOML syntax.
 
-mod files;
 mod large;
+mod limits;
 mod outline;
-mod pods;
-mod profile;
-mod reader;
-mod selection;
-mod tally;
-mod top;
 
 use std::ops::Range;
 
 use sha2::{Digest, Sha256};
 use toml::de::DeTable;
 
-use self::reader::Reader;
-use crate::diagnostics::Finding;
-use crate::{Diagnostics, Policy, Problem};
+use crate::diagnostics::{Diagnostics, Finding};
+use crate::model::define::{Document, Reader, Table};
+use crate::model::{Policy, Profile, RULES, VERSION, VERSION_HELP, broker, version};
+use crate::problem::Problem;
 
 /// The size of the largest policy file.
 pub const MAX_POLICY_BYTES: usize = 16 << 20;
-/// The most `allow` and `deny` entries, over all of a policy's profiles.
-pub const MAX_RULES: usize = 200_000;
-/// The most profiles, cgroup patterns, internal networks or NAT64 prefixes. Work on these
-/// multiplies: each profile's table holds every network, and patterns are compared in pairs.
-const MAX_ITEMS: usize = 4096;
-/// Past this size a file is read in pieces, and only one syntax error is sought: there could be
-/// one for each byte.
+/// The size of the largest configuration of a broker.
+pub const MAX_BROKER_CONFIG_BYTES: usize = 4 << 20;
+/// Past this size a policy is read in pieces. In either kind of file only one syntax error is then
+/// sought, since there could be one for each byte.
 const MAX_SMALL_BYTES: usize = 256 << 10;
 
-const TOML: &str = "a policy is TOML: `key = value`, with text and addresses in \"quotes\" and lists in [brackets]";
+const TOML: &str = "the file is TOML: `key = value`, with text and addresses in \"quotes\" and lists in [brackets]";
 
 #[derive(Clone, Debug)]
 pub struct Parsed {
@@ -40,29 +34,87 @@ pub struct Parsed {
     pub warnings: Diagnostics,
 }
 
+#[derive(Clone)]
+pub struct ParsedBrokerConfig {
+    pub config: broker::Config,
+    pub warnings: Diagnostics,
+}
+
 /// Reads and validates a policy.
 pub fn parse(bytes: &[u8]) -> Result<Parsed, Diagnostics> {
-    if bytes.len() > MAX_POLICY_BYTES {
-        let message = format!("the policy is larger than {} MiB", MAX_POLICY_BYTES >> 20);
-        return Err(only(None, Problem::new(message, "merge neighbouring addresses into CIDRs")));
-    }
-    let text = str::from_utf8(bytes).map_err(|error| {
-        let at = error.valid_up_to();
-        only(Some(at..at), Problem::new("the policy is not UTF-8 text", "save it as UTF-8"))
-    })?;
-
+    let text = decode(bytes, Document::Policy, MAX_POLICY_BYTES, RULES.help)?;
     let mut reader = Reader::default();
-    let mut policy = if text.len() > MAX_SMALL_BYTES {
+    let read = if text.len() > MAX_SMALL_BYTES {
         large::read(&mut reader, text)?
     } else {
-        let document = DeTable::parse(text).map_err(|_| malformed(text))?;
-        top::read(&mut reader, document.get_ref())
+        let document = parse_with_recovery(&mut reader, text);
+        read_document::<Policy>(&mut reader, &document).map(|(policy, _)| policy)
     };
-    if !reader.errors.is_empty() {
-        return Err(reader.errors);
+    let Reader { errors, mut warnings, .. } = reader;
+    let mut policy = read.filter(|_| errors.is_empty()).ok_or(errors)?;
+    if policy.profiles.is_empty() {
+        let message = "the policy has no profiles, so it confines nothing";
+        warnings.push(None, Finding::Warning(Problem::new(message, Profile::HELP)));
     }
     policy.hash = Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect();
-    Ok(Parsed { policy, warnings: reader.warnings })
+    Ok(Parsed { policy, warnings })
+}
+
+/// Reads and validates a broker's configuration. The lines that its errors and warnings show have
+/// stars in place of whatever could be a secret.
+pub fn parse_broker_config(bytes: &[u8]) -> Result<ParsedBrokerConfig, Diagnostics> {
+    // Until the file has been parsed, any part of it could be a secret.
+    let conceal_all = |errors: Diagnostics| errors.concealing(std::iter::once(0..bytes.len()));
+    let help = "check that this is the right file, and merge hosts into wildcards";
+    let text =
+        decode(bytes, Document::Broker, MAX_BROKER_CONFIG_BYTES, help).map_err(conceal_all)?;
+    let mut reader = Reader { document: Document::Broker, ..Reader::default() };
+    let document = if text.len() > MAX_SMALL_BYTES {
+        DeTable::parse(text).map_err(|error| conceal_all(syntax_error(&error, 0)))?.into_inner()
+    } else {
+        parse_with_recovery(&mut reader, text)
+    };
+    let read = read_document::<broker::Config>(&mut reader, &document);
+    if let Some((config, keys)) = &read {
+        broker::check(&mut reader, config, keys);
+    }
+    let Reader { errors, warnings, concealed, .. } = reader;
+    match read.filter(|_| errors.is_empty()) {
+        Some((config, _)) => {
+            Ok(ParsedBrokerConfig { config, warnings: warnings.concealing(concealed) })
+        }
+        None => Err(errors.concealing(concealed)),
+    }
+}
+
+fn decode<'a>(
+    bytes: &'a [u8],
+    document: Document,
+    max_bytes: usize,
+    help_to_shrink: &str,
+) -> Result<&'a str, Diagnostics> {
+    let noun = document.noun();
+    if bytes.len() > max_bytes {
+        let message = format!("the {noun} is larger than {} MiB", max_bytes >> 20);
+        return Err(only(None, Problem::new(message, help_to_shrink)));
+    }
+    str::from_utf8(bytes).map_err(|error| {
+        let at = error.valid_up_to();
+        only(
+            Some(at..at),
+            Problem::new(format!("the {noun} is not UTF-8 text"), "save it as UTF-8"),
+        )
+    })
+}
+
+/// Reads the top level of a file: its version, and the keys of `T`.
+fn read_document<T: Table>(reader: &mut Reader, document: &DeTable) -> Option<(T, T::Places)> {
+    reader.refuse_unknown_keys(document, &[&[VERSION], T::KEYS].concat());
+    match document.get(VERSION) {
+        Some(value) => _ = version().read(reader, value),
+        None => T::report_missing(reader, VERSION, &(0..0), VERSION_HELP),
+    }
+    T::read_keys(reader, document, &(0..0))
 }
 
 fn only(span: Option<Range<usize>>, problem: Problem) -> Diagnostics {
@@ -71,18 +123,16 @@ fn only(span: Option<Range<usize>>, problem: Problem) -> Diagnostics {
     errors
 }
 
-/// The mistakes in text that is not TOML: a syntax error for each broken line, and whatever is
-/// wrong in the other lines.
-fn malformed(text: &str) -> Diagnostics {
+/// Reports one syntax error for each broken line, and returns what the other lines hold.
+fn parse_with_recovery<'a>(reader: &mut Reader, text: &'a str) -> DeTable<'a> {
     let (document, mut errors) = DeTable::parse_recoverable(text);
     errors.sort_by_key(|error| error.span().map(|span| span.start));
-    let mut reader = Reader::default();
     for error in &errors {
         let Some(span) = error.span() else {
             reader.errors.push(None, Finding::Error(syntax_problem(error)));
             continue;
         };
-        if !reader.is_broken(span.start) {
+        if reader.broken_line(span.start).is_none() {
             let (before, after) = text.split_at(text.floor_char_boundary(span.start));
             let start = before.rfind('\n').map_or(0, |index| index + 1);
             let end = before.len() + after.find('\n').unwrap_or(after.len());
@@ -90,13 +140,17 @@ fn malformed(text: &str) -> Diagnostics {
             reader.broken_lines.push(start..=end);
         }
     }
-    top::read(&mut reader, document.get_ref());
-    reader.errors
+    document.into_inner()
+}
+
+/// `offset` is where in the file the text that toml was given starts.
+fn syntax_error(error: &toml::de::Error, offset: usize) -> Diagnostics {
+    only(error.span().map(|span| span.start + offset..span.end + offset), syntax_problem(error))
 }
 
 fn syntax_problem(error: &toml::de::Error) -> Problem {
     let help = if error.message().contains("duplicate key") {
-        "give each key and each profile once, and merge the two"
+        "give each key, each tenant and each profile once, and merge the two"
     } else {
         TOML
     };

@@ -7,14 +7,14 @@ use std::borrow::Cow;
 use toml_parser::lexer::{Token, TokenKind};
 use toml_parser::{Raw, Source};
 
-use super::reader::Span;
-use super::tally::Tally;
-use crate::Problem;
+use super::limits::Counters;
+use crate::model::define::Span;
+use crate::problem::Problem;
 
 /// Small enough that toml's document for a batch stays in the processor's cache.
 const BATCH_BYTES: usize = 2 << 10;
 
-/// Neighbouring rules of one list: inline tables, or tables under like `[[headers]]`.
+/// Neighbouring rules of one list: inline tables, or tables under identical `[[headers]]`.
 pub(super) struct Batch {
     pub span: Span,
     /// All but the outer braces, or all but the first header.
@@ -51,7 +51,7 @@ enum Due {
 #[derive(Default)]
 struct Scanner<'a> {
     text: &'a str,
-    tally: Tally,
+    counters: Counters,
     batches: Vec<Batch>,
     due: Due,
     path: Path,
@@ -71,13 +71,13 @@ pub(super) fn scan(text: &str) -> Result<Outline, Problem> {
     let mut scanner = Scanner { text, ..Scanner::default() };
     let mut broken_at = None;
     for token in Source::new(text).lex() {
-        scanner.tally.token()?;
+        scanner.counters.token()?;
         if !scanner.step(token) {
             broken_at = Some(token.span().start());
             break;
         }
     }
-    scanner.tally.finish()?;
+    scanner.counters.finish()?;
     Ok(Outline { batches: scanner.batches, broken_at })
 }
 
@@ -92,7 +92,7 @@ impl Scanner<'_> {
             (Whitespace | Comment | Newline | Dot | Eof, ..) => {}
             (LeftSquareBracket, Due::Key, None) if self.header.is_none() => {
                 self.end_rule(start, start);
-                self.tally.start_header();
+                self.counters.start_header();
                 (self.header, self.path) = (Some(start), Path::Root);
             }
             (LeftSquareBracket, Due::Key, None) => {}
@@ -120,7 +120,7 @@ impl Scanner<'_> {
     }
 
     fn key(&mut self, token: Token) {
-        self.tally.key();
+        self.counters.key();
         if self.path == Path::Other {
             return;
         }
@@ -141,7 +141,7 @@ impl Scanner<'_> {
         let is_entry = matches!(self.path, Path::Allow | Path::Deny)
             && (is_item || kind != TokenKind::LeftSquareBracket);
         if is_entry {
-            self.tally.entry();
+            self.counters.entry();
         }
         if is_item && self.path == Path::Allow && kind == TokenKind::LeftCurlyBracket {
             self.start_rule(start..start + 1);
@@ -167,10 +167,10 @@ impl Scanner<'_> {
         let Some(start) = self.header.take() else { return };
         let is_item = self.text[start..].starts_with("[[") && self.text[end..].starts_with(']');
         if is_item && matches!(self.path, Path::Allow | Path::Deny) {
-            self.tally.entry();
+            self.counters.entry();
         }
         if is_item && self.path == Path::Allow {
-            self.tally.forget_header();
+            self.counters.forget_header();
             self.start_rule(start..end + 1);
         } else {
             self.previous = None;
@@ -181,12 +181,12 @@ impl Scanner<'_> {
 
     fn start_rule(&mut self, opening: Span) {
         self.rule = Some(opening);
-        self.tally.start_rule();
+        self.counters.start_rule();
     }
 
     fn end_rule(&mut self, inside_end: usize, end: usize) {
         let Some(opening) = self.rule.take() else { return };
-        self.tally.end_rule();
+        self.counters.end_rule();
         let opened = Some(&self.text[opening.clone()]);
         match self.batches.last_mut() {
             Some(last) if self.previous == opened && last.span.len() < BATCH_BYTES => {

@@ -1,9 +1,24 @@
 //! The names of Services, namespaces and labels.
 
+use std::fmt;
+
 use super::name::is_word;
 use super::port::port;
-use crate::problem::quote;
-use crate::{Problem, ServicePort};
+use crate::problem::{Problem, quote};
+
+/// A broker or a resolver that is a Service.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct ServicePort {
+    /// `NAMESPACE/NAME`.
+    pub service: String,
+    pub port: u16,
+}
+
+impl fmt::Display for ServicePort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "service:{}:{}", self.service, self.port)
+    }
+}
 
 /// What follows `service:`, unless that is a port of a host named `service`.
 pub(crate) fn after_service(text: &str) -> Option<&str> {
@@ -46,7 +61,7 @@ pub(crate) fn namespace(text: &str) -> Result<String, Problem> {
     })
 }
 
-/// A label that no pod can have would select nothing, in silence.
+/// Refuses a label that no pod can have, since its selector would silently match nothing.
 pub(crate) fn label_key(text: &str) -> Result<String, Problem> {
     let (prefix, name) = text.split_once('/').unwrap_or(("-", text));
     let valid = is_word(name, b"-_.") && prefix.split('.').all(|part| is_word(part, b"-"));

@@ -10,6 +10,7 @@ mod port;
 
 pub(crate) use address::network;
 pub use endpoint::{BrokerError, parse_broker, parse_resolver};
+pub use kubernetes::ServicePort;
 pub(crate) use name::{domain, keyword, label, profile_name};
 pub(crate) use port::{port, port_range, split_port};
 

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod agreement;
+mod broker_config;
 mod cgroups;
 mod classes;
 mod flags;

@@ -17,7 +17,7 @@ allow = [
 
 fn cluster() -> Cluster {
     let service = |name: &str, addresses: &[&str], ports: &[(u16, u8)]| {
-        let addresses = addresses.iter().map(|it| it.parse().unwrap()).collect();
+        let addresses = addresses.iter().map(|text| text.parse().unwrap()).collect();
         (name.to_owned(), Service { addresses, ports: ports.into() })
     };
     let services = [
@@ -28,7 +28,7 @@ fn cluster() -> Cluster {
         service("web/aimed", &["169.254.169.254"], &[(80, TCP)]),
         service("web/unnamed", &["10.96.0.9"], &[(80, TCP)]),
     ];
-    let networks = ["34.118.224.0/20", "10.244.0.0/24"].map(|it| it.parse().unwrap());
+    let networks = ["34.118.224.0/20", "10.244.0.0/24"].map(|text| text.parse().unwrap());
     Cluster { services: services.into(), networks: networks.into() }
 }
 
@@ -60,7 +60,7 @@ fn a_service_opens_only_the_ports_that_it_and_the_policy_both_name() {
     ] {
         assert_eq!(reason(&resolved, to, protocol), expected, "{to}");
     }
-    let closed: Vec<_> = warnings.iter().filter_map(|it| it.split(' ').nth(2)).collect();
+    let closed: Vec<_> = warnings.iter().filter_map(|warning| warning.split(' ').nth(2)).collect();
     assert_eq!(closed, ["web/absent", "web/headless", "web/aimed"]);
 }
 

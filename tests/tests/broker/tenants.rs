@@ -65,7 +65,7 @@ fn a_mistake_in_the_configuration_is_named() {
     let web = Web::new();
     let tool = "tenants.a.tools.t = { origin = 'a.test', method = 'GET', path = '/{x}'";
     for (config, cause) in [
-        ("tenants.a.alow_hosts = []", "unknown field `alow_hosts`"),
+        ("tenants.a.alow_hosts = []", "unknown key `alow_hosts`"),
         ("tenants = { a = {}, b = {} }", "same token, or none"),
         ("tenants.a.allow_hosts = ['a.test/path']", "has a path"),
         (
@@ -76,7 +76,7 @@ fn a_mistake_in_the_configuration_is_named() {
         ("tenants.a.tools.t = { file = 'read', allowed_paths = ['absent'] }", "No such file"),
         ("tenants.a.tools.t = { file = 'read', origin = 'a.test' }", "neither kind"),
         ("tenants.a.tools.t = { file = 'read', allowed_paths = ['.'], redact = true }", "no key"),
-        ("redact = {}\ntenants = {}", "missing field `key_file`"),
+        ("redact = {}\ntenants = {}", "has no `key_file`"),
         ("tenants.a.allow_hosts = ['*a.test']", "no valid name"),
         ("tenants.a.token_file = 'absent'", "cannot read"),
         (&format!("{tool} }}"), "`arguments` lacks"),

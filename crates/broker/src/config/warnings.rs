@@ -4,17 +4,18 @@
 
 use hyper::Method;
 use hyper::header::HOST;
-use policy::{Hosts, Site};
+use policy::{HostRule, Hosts, Site};
 use url::Url;
 
-use super::{Config, Credential};
-use crate::decide::{self, Rule};
+use super::Config;
+use crate::credential::Credential;
+use crate::decide;
 use crate::tenants::{Tenant, Work};
 
 impl Config {
     /// Each names a setting that has no effect, or not the effect that it seems to have.
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
+        let mut warnings = Vec::from_iter(self.underlined_warnings.clone());
         if let Some(upstream) = &self.upstream {
             if upstream.path() != "/" || upstream.query().or(upstream.fragment()).is_some() {
                 warnings.push("all that follows the port in `upstream` is ignored".into());
@@ -52,9 +53,9 @@ impl Config {
 fn rules(tenant: &Tenant) -> Vec<String> {
     let (whole, limited): (Vec<_>, Vec<_>) = tenant.rules.iter().partition(|rule| rule.is_whole());
     let mut warnings = Vec::new();
-    for Rule { site, methods, paths } in limited {
-        if let Some(wider) = whole.iter().find(|rule| covers(&rule.site, site)) {
-            let wider = &wider.site;
+    for HostRule { host: site, methods, paths } in limited {
+        if let Some(wider) = whole.iter().find(|rule| covers(&rule.host, site)) {
+            let wider = &wider.host;
             warnings.push(format!("the methods and paths of {site} limit nothing beside {wider}"));
         }
         warnings.extend(methods.iter().filter_map(refused_method));
@@ -72,7 +73,7 @@ fn rules(tenant: &Tenant) -> Vec<String> {
 fn credentials(tenant: &Tenant) -> Vec<String> {
     let mut warnings = Vec::new();
     for (place, (site, credential)) in tenant.credentials.iter().enumerate() {
-        if !tenant.rules.iter().any(|rule| covers(&rule.site, site)) {
+        if !tenant.rules.iter().any(|rule| covers(&rule.host, site)) {
             warnings.push(format!("no rule allows {site}, so its credential is never sent"));
         }
         if tenant.credentials[..place].iter().any(|(earlier, _)| earlier == site) {

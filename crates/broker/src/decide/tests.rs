@@ -1,13 +1,15 @@
+use policy::Site;
+
 use super::*;
 
-fn outcome(rules: &[Rule], method: Option<Method>, url: &str) -> String {
+fn outcome(rules: &[HostRule], method: Option<Method>, url: &str) -> String {
     match parse(url, None).and_then(|url| decide(rules, method.as_ref(), &url)) {
         Ok(target) => target.authority(),
         Err(refusal) => refusal.reason.name(),
     }
 }
 
-fn rules(sites: &[&str]) -> Vec<Rule> {
+fn rules(sites: &[&str]) -> Vec<HostRule> {
     sites.iter().map(|site| site.parse::<Site>().unwrap().into()).collect()
 }
 
@@ -55,8 +57,8 @@ fn the_public_web_has_no_addresses_in_any_spelling() {
 
 #[test]
 fn a_rule_with_paths_or_methods_opens_no_more_and_no_tunnel() {
-    let site = "api.example".parse().unwrap();
-    let rules = [Rule { site, methods: vec![Method::GET], paths: vec!["/repos/ours".into()] }];
+    let host = "api.example".parse().unwrap();
+    let rules = [HostRule { host, methods: vec![Method::GET], paths: vec!["/repos/ours".into()] }];
     let get =
         |path: &str| outcome(&rules, Some(Method::GET), &format!("https://api.example{path}"));
     for path in ["/repos/ours", "/repos/ours/a?b=%2f", "/x/../repos/ours/"] {
@@ -72,7 +74,7 @@ fn a_rule_with_paths_or_methods_opens_no_more_and_no_tunnel() {
 
 #[test]
 fn no_exception_opens_a_metadata_address() {
-    let opened = ["0.0.0.0/0", "::/0"].map(|it| it.parse().unwrap()).into();
+    let opened = ["0.0.0.0/0", "::/0"].map(|net| net.parse().unwrap()).into();
     let classes = Classifier::new(&policy::Policy::default());
     let addresses = Addresses { classes, host: Vec::new(), opened };
     let check = |address: &str| addresses.check(&[address.parse().unwrap()]).is_ok();

@@ -34,7 +34,8 @@ pub fn open(folder: &Path, path: &Path, intent: Intent) -> Result<Place, Refusal
         let within = ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS;
         let path = if path.as_os_str().is_empty() { ".".as_ref() } else { path };
         let mut tries = (0..TRIES).map(|_| openat2(folder, path, flags, Mode::empty(), within));
-        match tries.find(|it| !matches!(it, Err(Errno::AGAIN))).unwrap_or(Err(Errno::AGAIN)) {
+        match tries.find(|result| !matches!(result, Err(Errno::AGAIN))).unwrap_or(Err(Errno::AGAIN))
+        {
             Ok(handle) => Ok(File::from(handle)),
             Err(Errno::XDEV | Errno::LOOP) => Err(Reason::PathNotAllowed
                 .because("the path leads out of its folder, or through an absolute link")),
@@ -69,12 +70,12 @@ fn ordinary(file: &Metadata) -> Result<(), Refusal> {
 }
 
 impl Place {
-    /// Leads to this very place, whatever has been renamed since.
+    /// A path through `/proc` that still leads here if anything has been renamed since.
     pub fn path(&self) -> PathBuf {
         self.named(self.descriptor())
     }
 
-    /// Where the kernel says that it is.
+    /// The real path, as the kernel reports it now.
     pub fn location(&self) -> std::io::Result<PathBuf> {
         let location = fs::read_link(self.descriptor())?;
         // The kernel adds a word to the name of what has been removed, which no pattern would match.

@@ -10,7 +10,7 @@ use rustix::fs::{CWD, OFlags, RenameFlags, renameat_with};
 use tempfile::TempDir;
 
 use super::beneath::{self, Place};
-use super::fence::Fence;
+use super::path_rules::PathRules;
 use super::{Intent, replace};
 
 /// `work` is allowed. `work2` is its sibling, and holds a secret under the name of a harmless file.
@@ -29,17 +29,17 @@ fn tree() -> (TempDir, PathBuf) {
 
 type Guard = fn(&Path, &Path, Intent) -> Option<Place>;
 
-/// The fence, around a plain open that follows anything.
+/// The path rules, around a plain open that follows anything.
 fn tool_alone(work: &Path, path: &Path, intent: Intent) -> Option<Place> {
-    let fence = Fence::new(&[work.into()], &[]).unwrap();
-    let whole = work.join(fence.admit(path).ok()?.1);
+    let rules = PathRules::new(&[work.into()], &[]).unwrap();
+    let whole = work.join(rules.admit(path).ok()?.1);
     let (target, name) = match intent {
         Intent::Read => (&*whole, None),
         Intent::Write => (whole.parent()?, whole.file_name().map(Into::into)),
     };
     let flags = OFlags::PATH.bits().cast_signed();
     let handle = OpenOptions::new().read(true).custom_flags(flags).open(target).ok()?;
-    Some(Place { handle, name }).filter(|it| fence.confirm(&it.location().unwrap()).is_ok())
+    Some(Place { handle, name }).filter(|place| rules.confirm(&place.location().unwrap()).is_ok())
 }
 
 fn call_alone(work: &Path, path: &Path, intent: Intent) -> Option<Place> {
@@ -47,11 +47,11 @@ fn call_alone(work: &Path, path: &Path, intent: Intent) -> Option<Place> {
 }
 
 fn read(guard: Guard, work: &Path, path: impl AsRef<Path>) -> Option<String> {
-    guard(work, path.as_ref(), Intent::Read).map(|it| fs::read_to_string(it.path()).unwrap())
+    guard(work, path.as_ref(), Intent::Read).map(|place| fs::read_to_string(place.path()).unwrap())
 }
 
 fn write(guard: Guard, work: &Path, path: impl AsRef<Path>) -> Option<()> {
-    guard(work, path.as_ref(), Intent::Write).map(|it| replace(&it, "plain").unwrap())
+    guard(work, path.as_ref(), Intent::Write).map(|place| replace(&place, "plain").unwrap())
 }
 
 fn assert_untouched(top: &TempDir) {
@@ -90,7 +90,7 @@ fn assert_wins_the_race(guard: Guard) {
         });
         for round in 0..200_000 {
             seen[read(guard, &work, "docs/file")
-                .map_or(0, |it| if it == "plain" { 1 } else { 2 })] += 1;
+                .map_or(0, |text| if text == "plain" { 1 } else { 2 })] += 1;
             if round % 50 == 0 {
                 write(guard, &work, "docs/new");
             }

@@ -96,7 +96,7 @@ proptest! {
         };
         let inner = json!({ "password": text(&noise[0]) }).to_string();
         let answer = json!({ text(&noise[1]): [text(&noise[2]), inner], "password": noise[3] });
-        let clean = REDACTOR.with(|it| it.redact(&answer.to_string()).text);
+        let clean = REDACTOR.with(|redactor| redactor.redact(&answer.to_string()).text);
         prop_assert!(clean.parse::<Value>().is_ok(), "{clean}");
     }
 }

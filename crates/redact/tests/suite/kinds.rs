@@ -7,9 +7,9 @@ const BASE62: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz012345
 /// A kind's name, and its shapes. `«…»` marks the secret, where it is not the whole. `%` with a letter
 /// and a count is that many random characters: `b` of base62, `U` of capitals, `x` of hex, `d` digits.
 /// `%c0` is a check digit.
-pub type Kind = (&'static str, &'static [&'static str]);
+pub type NamedShapes = (&'static str, &'static [&'static str]);
 
-pub const SECRETS: &[Kind] = &[
+pub const SECRETS: &[NamedShapes] = &[
     (
         "API keys and tokens",
         &[
@@ -77,13 +77,13 @@ pub const SECRETS: &[Kind] = &[
     ("resident ID numbers", &["11010519900101%d3%c0"]),
 ];
 
-pub const DISGUISED: &[Kind] = &[
+pub const DISGUISED: &[NamedShapes] = &[
     ("keys of no known shape, with no name beside them", &["%b32", "%x40"]),
     ("keys broken up by spaces", &["ghp_ «%b18 %b18»"]),
     ("passwords in a sentence", &["log in with «%b10»"]),
 ];
 
-pub const HARMLESS: &[Kind] = &[
+pub const HARMLESS: &[NamedShapes] = &[
     ("public addresses", &["93.184.1%d2.%d1", "2606:4700::%x4", "https://8.8.4.4/%b6"]),
     (
         "versions",
@@ -117,7 +117,7 @@ pub const HARMLESS: &[Kind] = &[
     ),
 ];
 
-pub const LOOKALIKES: &[Kind] = &[
+pub const LOOKALIKES: &[NamedShapes] = &[
     ("bare versions of four parts", &["10.%d1.%d1.%d1", "1.%d1.%d1.%d1", "4.%d1.%d1.%d1"]),
     ("other numbers of 11 digits", &["1%d10", "2%d10"]),
     ("other numbers of 18 digits", &["1%d17", "11010519%d10"]),

@@ -3,13 +3,13 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::kinds::{DISGUISED, HARMLESS, Kind, LOOKALIKES, SECRETS, make};
+use crate::kinds::{DISGUISED, HARMLESS, LOOKALIKES, NamedShapes, SECRETS, make};
 use crate::usual;
 
 const EACH: usize = 300;
 
 /// For each kind, how many of its items were replaced: wholly for a secret, and at all otherwise.
-fn replaced(kinds: &[Kind], are_secrets: bool) -> Vec<(&'static str, usize)> {
+fn replaced(kinds: &[NamedShapes], are_secrets: bool) -> Vec<(&'static str, usize)> {
     let (redactor, mut rng) = (usual(), Rng::with_seed(1));
     let mut is_replaced = |shape: &str, setting: usize| {
         let (item, secret) = make(shape, &mut rng);
@@ -24,15 +24,21 @@ fn replaced(kinds: &[Kind], are_secrets: bool) -> Vec<(&'static str, usize)> {
             _ => clean.clone(),
         };
         let pieces = secret.as_bytes().windows(secret.len().min(6));
-        let is_left = pieces.into_iter().any(|it| shown.contains(str::from_utf8(it).unwrap()));
+        let is_left =
+            pieces.into_iter().any(|piece| shown.contains(str::from_utf8(piece).unwrap()));
         let is_replaced = if are_secrets { !is_left } else { clean != text };
         if is_replaced != are_secrets {
             println!("{text:?} became {clean:?}");
         }
         is_replaced
     };
-    let count = |&(name, shapes): &Kind| {
-        (name, (0..EACH).filter(|it| is_replaced(shapes[it / 3 % shapes.len()], it % 3)).count())
+    let count = |&(name, shapes): &NamedShapes| {
+        (
+            name,
+            (0..EACH)
+                .filter(|round| is_replaced(shapes[round / 3 % shapes.len()], round % 3))
+                .count(),
+        )
     };
     kinds.iter().map(count).collect()
 }

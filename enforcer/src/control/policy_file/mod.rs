@@ -1,8 +1,10 @@
-//! Reads a policy from disk.
+//! Reads a policy, or a broker's configuration, from disk.
 //!
-//! A read is bounded in size, and unless the policy is only being looked at, it cannot block and
-//! is from a file that no workload could have changed. The file is judged before it is opened.
+//! Every read is bounded in size. A policy that is to be enforced comes from a regular file that no
+//! workload could have changed, which is checked before the file is opened. [`broker_config`] has
+//! the rule for a broker's file.
 
+pub mod broker_config;
 mod lease;
 mod trust;
 

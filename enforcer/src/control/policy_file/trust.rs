@@ -1,7 +1,7 @@
 //! Decides whether someone who must not choose the policy could write or replace its file.
 //!
-//! The path is walked from the root down, as the kernel resolves it. Each directory is cleared
-//! before a name is looked up in it, so what was cleared cannot be changed behind the walk.
+//! The path is walked from the root down, as the kernel resolves it. Each directory is checked
+//! before a name is looked up in it, so no untrusted user can change a part that has been passed.
 
 use std::fs::{self, File, Metadata};
 use std::io;
@@ -25,6 +25,10 @@ pub enum Trust {
     NotWritableBy { uid: u32, groups: Vec<u32> },
     /// Everyone but root.
     RootOnly,
+    /// Everyone but root and one account, which may have a group to itself.
+    RootOrUser { uid: u32, private_group: Option<u32> },
+    /// The users who have only the permissions of "others". Any owner and any group is trusted.
+    OwnerAndGroup,
 }
 
 impl Trust {
@@ -34,6 +38,9 @@ impl Trust {
             Self::Any => return Ok(None),
             Self::NotWritableBy { uid, .. } => format!("the confined user (uid {uid})"),
             Self::RootOnly => "a user other than root".to_owned(),
+            Self::RootOrUser { uid: 0, .. } => "a user other than root".to_owned(),
+            Self::RootOrUser { uid, .. } => format!("a user other than root and uid {uid}"),
+            Self::OwnerAndGroup => "any user".to_owned(),
         };
         let how = self.walk(path, &file.metadata()?)?;
         Ok(how.map(|how| format!("{who} could change it, because {how}")))
@@ -60,7 +67,8 @@ impl Trust {
             if self.distrusts(entry.uid()) && (shared || !entry.is_symlink()) {
                 return because(&format!("belongs to uid {}", entry.uid()));
             }
-            if shared && !entry.is_dir() && entry.nlink() > 1 {
+            let is_hard_link = !entry.is_dir() && entry.nlink() > 1;
+            if shared && is_hard_link && !matches!(self, Self::OwnerAndGroup) {
                 return because("is a hard link in a shared directory");
             }
             if entry.is_symlink() {
@@ -86,9 +94,10 @@ impl Trust {
 
     fn distrusts(&self, owner: u32) -> bool {
         match self {
-            Self::Any => false,
+            Self::Any | Self::OwnerAndGroup => false,
             Self::NotWritableBy { uid, .. } => owner == *uid,
             Self::RootOnly => owner != 0,
+            Self::RootOrUser { uid, .. } => owner != 0 && owner != *uid,
         }
     }
 
@@ -100,7 +109,13 @@ impl Trust {
         if entry.mode() & libc::S_IWGRP == 0 {
             return Ok(None);
         }
-        if !matches!(self, Self::NotWritableBy { groups, .. } if !groups.contains(&entry.gid())) {
+        let trusts_group = match self {
+            Self::Any | Self::OwnerAndGroup => return Ok(None),
+            Self::NotWritableBy { groups, .. } => !groups.contains(&entry.gid()),
+            Self::RootOnly => false,
+            Self::RootOrUser { private_group, .. } => *private_group == Some(entry.gid()),
+        };
+        if !trusts_group {
             return Ok(Some("is writable by its group"));
         }
         match xattr::get(path, ACL) {
@@ -111,10 +126,10 @@ impl Trust {
 }
 
 /// The kubelet leaves a ConfigMap's directory open to all, but mounts it read-only everywhere, and
-/// keeps the original where only root can go. Its mark is a link that only root can have made.
+/// keeps the original where only root can go. Such a directory has a `..data` link that root owns.
 fn is_config_map(directory: &Path) -> bool {
-    statvfs(directory).is_ok_and(|it| it.flags().contains(FsFlags::ST_RDONLY))
-        && fs::symlink_metadata(directory.join("..data")).is_ok_and(|it| it.uid() == 0)
+    statvfs(directory).is_ok_and(|mount| mount.flags().contains(FsFlags::ST_RDONLY))
+        && fs::symlink_metadata(directory.join("..data")).is_ok_and(|link| link.uid() == 0)
 }
 
 #[cfg(test)]

@@ -113,3 +113,21 @@ fn the_file_that_was_opened_must_be_the_one_that_was_cleared() {
     let objection = trust.objection(&tree.at("dir/policy.toml"), &other).unwrap();
     assert!(objection.unwrap().contains("was replaced"));
 }
+
+#[test]
+fn a_broker_trusts_its_own_user_and_a_group_only_if_that_is_private() {
+    let tree = Tree::new();
+    let path = tree.chmod("dir/policy.toml", 0o664).at("dir/policy.toml");
+    let (uid, gid) = path.metadata().map(|file| (file.uid(), file.gid())).unwrap();
+    let objection = |trust: Trust| trust.objection(&path, &File::open(&path).unwrap()).unwrap();
+    assert_eq!(objection(Trust::RootOrUser { uid, private_group: Some(gid) }), None);
+    assert_eq!(objection(Trust::OwnerAndGroup), None);
+    let shared_group = objection(Trust::RootOrUser { uid, private_group: None });
+    assert!(shared_group.unwrap().ends_with("is writable by its group"));
+
+    let trust = Trust::RootOrUser { uid: STRANGER, private_group: None };
+    assert_eq!(
+        [0, STRANGER, STRANGER + 1].map(|owner| trust.distrusts(owner)),
+        [false, false, true]
+    );
+}

@@ -6,17 +6,31 @@ use std::str::FromStr;
 
 use enforcer_common::{TCP, UDP};
 use ipnet::IpNet;
+use schemars::json_schema;
+use serde_json::json;
 
+use super::define::{
+    Format, Reader, Span, Table, Value, items, keyword, list, nested, table, text,
+};
 use crate::prefix::Prefix;
-use crate::problem::quote;
-use crate::{Problem, syntax};
+use crate::problem::{Problem, quote};
+use crate::syntax;
 
-#[derive(Clone, Debug, Eq, PartialEq)]
-pub struct Rule {
-    pub to: Target,
-    pub ports: Ports,
-    pub protocols: Protocols,
-    pub label: Option<String>,
+table! {
+    /// Opens a destination.
+    #[table(noun = "rule", help = r#"write a rule such as `{ to = "public", ports = [443] }`"#)]
+    pub struct Rule {
+        /// `public`, an address, a CIDR or `service:NAMESPACE/NAME`.
+        pub to: Target = text(str::parse);
+        /// The ports that it opens. Left out, it opens all.
+        pub ports: Ports = list(port_range()).non_empty().map(Ports::Only).or_else(|| Ports::All);
+        /// The protocols that it opens. Left out, it opens both.
+        pub protocols: Protocols =
+            list(keyword(Protocols::WORDS).defined_as("Protocol")).non_empty().map(Protocols::union);
+        /// The rule's name in records.
+        pub label: Option<String> =
+            text(syntax::label).schema_with(json!({ "minLength": 1, "maxLength": 128 })).optional();
+    }
 }
 
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -51,6 +65,13 @@ pub enum Protocols {
 }
 
 impl Protocols {
+    const WORDS: &[(&str, Self)] = &[("tcp", Self::Tcp), ("udp", Self::Udp)];
+
+    /// An empty list stands for a key that is left out, and so for both.
+    fn union(listed: Vec<Self>) -> Self {
+        listed.into_iter().reduce(|a, b| if a == b { a } else { Self::Both }).unwrap_or(Self::Both)
+    }
+
     /// The IP protocol numbers.
     pub fn numbers(self) -> &'static [u8] {
         match self {
@@ -59,6 +80,57 @@ impl Protocols {
             Self::Udp => &[UDP],
         }
     }
+}
+
+fn port_range() -> Format<RangeInclusive<u16>> {
+    Format::new(
+        |reader, value, _| reader.text(value, syntax::port_range),
+        |generator| {
+            json_schema!({
+                "description": "A port, or a range such as `\"8000-8100\"`.",
+                "anyOf": [
+                    generator.subschema_for::<std::num::NonZeroU16>(),
+                    { "type": "string", "pattern": "^[0-9]+( *- *[0-9]+)?$" },
+                ],
+            })
+        },
+    )
+    .defined_as("Port")
+}
+
+/// A list of rules. The place of each is that of its `to`.
+pub(super) fn rules() -> Format<Vec<Rule>> {
+    Format::new(
+        |reader, value, spans| {
+            let rules = items(Some(value)).iter().flat_map(|item| read_rule_or_batch(reader, item));
+            let (rules, places) = rules.unzip();
+            *spans = places;
+            Some(rules)
+        },
+        |generator| list(nested::<Rule>()).schema(generator),
+    )
+    .or_else(Vec::new)
+}
+
+/// In a large file, an empty rule is the placeholder for a batch that was read ahead.
+fn read_rule_or_batch(reader: &mut Reader, value: &Value) -> Vec<(Rule, Span)> {
+    let Some(batch) = reader.batches.remove(&value.span().start) else {
+        return Vec::from_iter(read_rule(reader, value));
+    };
+    // A later header can add a table to the placeholder, and no key of a rule takes a table.
+    if let Some(table) = value.get_ref().as_table() {
+        reader.refuse_unknown_keys(table, Rule::KEYS);
+        for item in Rule::KEYS.iter().flat_map(|key| items(table.get(*key))) {
+            reader.text(item, |_| Ok(()));
+        }
+    }
+    batch
+}
+
+/// Returns the rule and the place of its `to`.
+pub(crate) fn read_rule(reader: &mut Reader, value: &Value) -> Option<(Rule, Span)> {
+    let (rule, at) = Rule::read(reader, value)?;
+    Some((rule, at.keys.to.span.unwrap_or(at.span)))
 }
 
 impl FromStr for Target {

@@ -3,9 +3,8 @@
 //! toml reads the rules apart from the rest, so its memory is bounded by limiting each rule, and
 //! all that is outside the rules.
 
-use super::MAX_RULES;
-use super::top::FEWER_NETWORKS;
-use crate::Problem;
+use crate::model::{MAX_RULES, RULES};
+use crate::problem::Problem;
 
 const MAX_TOKENS: usize = 2_000_000;
 /// A key can make a table, which costs toml a kilobyte.
@@ -20,7 +19,7 @@ struct Size {
 }
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct Counters {
     entries: usize,
     /// Of the rule that is being read, or else of all that is outside rules.
     size: Size,
@@ -29,7 +28,7 @@ pub(super) struct Tally {
     before_header: Size,
 }
 
-impl Tally {
+impl Counters {
     #[inline]
     pub fn token(&mut self) -> Result<(), Problem> {
         self.size.tokens += 1;
@@ -92,5 +91,5 @@ impl Tally {
 
 fn too_many_rules(count: &str) -> Problem {
     let message = format!("the policy has {count} rules, and the limit is {MAX_RULES}");
-    Problem::new(message, FEWER_NETWORKS)
+    Problem::new(message, RULES.help)
 }

@@ -1,8 +1,8 @@
 //! Warnings about which cgroups the profiles select. Patterns are added in the order of the file.
 
-use super::reader::{Reader, Span};
-use crate::problem::quote;
-use crate::{CgroupPattern, Problem};
+use super::define::{Reader, Span};
+use crate::cgroup::CgroupPattern;
+use crate::problem::{Problem, quote};
 
 /// The patterns seen so far, each with its profile's name.
 #[derive(Default)]

@@ -9,7 +9,7 @@ use regex::bytes::RegexSet;
 
 use crate::refusal::{Reason, Refusal};
 
-pub struct Fence {
+pub struct PathRules {
     folders: Vec<Folder>,
     blocked: RegexSet,
 }
@@ -19,12 +19,9 @@ struct Folder {
     real: PathBuf,
 }
 
-impl Fence {
-    pub fn new(allowed: &[PathBuf], blocked: &[String]) -> Result<Self> {
-        ensure!(
-            !allowed.is_empty(),
-            "a file tool needs `allowed_paths`\nhelp: list the folders that it may use"
-        );
+impl PathRules {
+    /// The parser has checked that each of `blocked` is a plain path, with `*` as its only wildcard.
+    pub fn new(allowed: &[PathBuf], blocked: &[PathBuf]) -> Result<Self> {
         let folder = |given: &PathBuf| {
             let real = given.canonicalize()?;
             ensure!(real.is_dir(), "it is not a folder");
@@ -32,16 +29,9 @@ impl Fence {
         };
         let folders = allowed
             .iter()
-            .map(|it| folder(it).with_context(|| format!("cannot allow {}", it.display())));
+            .map(|path| folder(path).with_context(|| format!("cannot allow {}", path.display())));
         let mut patterns = Vec::new();
-        for path in blocked.iter().map(|text| Path::new(text.trim())) {
-            ensure!(
-                path.file_name().is_some()
-                    && !path.starts_with("~")
-                    && !path.to_string_lossy().contains(['?', '[', '{', '$'])
-                    && path.components().all(|it| it != Component::ParentDir),
-                "cannot block {path:?}\nhelp: write a path with no `..`, `~` or variable; `*` is the only wildcard"
-            );
+        for path in blocked {
             patterns.push(pattern(path));
             // What is opened has its real path, which differs if there is a link on the way.
             let real = |start: &Path| {
@@ -49,9 +39,9 @@ impl Fence {
             };
             patterns.extend(
                 path.ancestors()
-                    .filter(|it| it.is_absolute())
+                    .filter(|start| start.is_absolute())
                     .find_map(real)
-                    .map(|it| pattern(&it)),
+                    .map(|real| pattern(&real)),
             );
         }
         Ok(Self { folders: folders.collect::<Result<_>>()?, blocked: RegexSet::new(patterns)? })
@@ -87,13 +77,14 @@ impl Fence {
     }
 
     fn outside(&self) -> Refusal {
-        let names: Vec<_> = self.folders.iter().map(|it| it.given.display().to_string()).collect();
+        let names: Vec<_> =
+            self.folders.iter().map(|folder| folder.given.display().to_string()).collect();
         Reason::PathNotAllowed.because(format!("the path must be within {}", names.join(" or ")))
     }
 }
 
 /// Matches the path and all below it, in any case, since some file systems ignore case. A relative
-/// one matches at any depth.
+/// one matches at any depth. globset folds only ASCII case, and so would block less.
 fn pattern(path: &Path) -> String {
     let step = |part: Component| match part.as_os_str().to_string_lossy().as_ref() {
         "/" => "^".to_owned(),

@@ -1,4 +1,4 @@
-//! Checks on what a profile's entries mean, each of which is already well spelt.
+//! Checks what a profile's entries mean, once their syntax has been accepted.
 //!
 //! The parser and `run`'s flags both come through here, so a flag can open nothing that a file
 //! could not.
@@ -10,14 +10,15 @@ use enforcer_common::Class;
 use enforcer_common::table::MAX_ENDPOINTS;
 use ipnet::IpNet;
 
+use super::{Policy, Ports, Profile, Rule, Target};
 use crate::class::{self, Classifier};
 use crate::diagnostics::Finding::{self, Error, Warning};
 use crate::prefix::{Prefix, PrefixSet};
-use crate::{Policy, Ports, Problem, Profile, Rule, Target};
+use crate::problem::Problem;
 
 /// The entry that a finding is about, by its index in the profile's list.
 #[derive(Clone, Copy)]
-pub(crate) enum Place {
+pub(crate) enum Entry {
     Profile,
     Broker(usize),
     Resolver(usize),
@@ -43,30 +44,30 @@ impl Policy {
 pub(crate) fn check_profile(
     classes: &Classifier,
     profile: &Profile,
-    mut report: impl FnMut(Place, Finding),
+    mut report: impl FnMut(Entry, Finding),
 ) {
     let checker = Checker { classes, deny: profile.deny.iter().copied().collect() };
-    let mut note = |place, finding: Option<Finding>| {
+    let mut note = |entry, finding: Option<Finding>| {
         if let Some(finding) = finding {
-            report(place, finding);
+            report(entry, finding);
         }
     };
-    note(Place::Profile, too_many_endpoints(profile).map(Error));
+    note(Entry::Profile, too_many_endpoints(profile).map(Error));
     for (index, broker) in profile.brokers.iter().enumerate() {
-        note(Place::Broker(index), checker.endpoint("broker", *broker, false).map(Error));
+        note(Entry::Broker(index), checker.endpoint("broker", *broker, false).map(Error));
     }
     for (index, resolver) in profile.resolvers.iter().enumerate() {
         let problem = checker.endpoint("resolver", *resolver, resolver.port() == 53);
-        note(Place::Resolver(index), problem.map(Error));
+        note(Entry::Resolver(index), problem.map(Error));
     }
     for (index, rule) in profile.allow.iter().enumerate() {
         if let Target::Net(net) = rule.to {
-            note(Place::Allow(index), unaligned(net).map(Warning));
-            note(Place::Allow(index), checker.rule(rule, net.into()));
+            note(Entry::Allow(index), unaligned(net).map(Warning));
+            note(Entry::Allow(index), checker.rule(rule, net.into()));
         }
     }
     for (index, net) in profile.deny.iter().enumerate() {
-        note(Place::Deny(index), unaligned(*net).map(Warning));
+        note(Entry::Deny(index), unaligned(*net).map(Warning));
     }
 }
 
@@ -123,7 +124,7 @@ impl Checker<'_> {
                 "opens a cloud metadata service, which can hand out this machine's credentials",
                 "remove the rule unless the workload is meant to hold them",
             )),
-            // One public address holds no block, and long lists are mostly of these.
+            // A single address cannot contain a block. Long lists are mostly of these, so skip the search.
             (Class::PUBLIC, _) if prefix.length() == 128 => return None,
             (Class::PUBLIC, _) if prefix != Prefix::ALL_V4 && prefix != Prefix::ALL_V6 => {
                 let (block, class) = class::blocks()

@@ -6,36 +6,76 @@ use std::ops::{Range, RangeInclusive};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::diagnostics::Finding;
-use crate::problem::{one_of, quote};
-use crate::{Diagnostics, Problem, Rule, syntax};
+use super::format::Limit;
+use crate::class::Classifier;
+use crate::diagnostics::{Diagnostics, Finding};
+use crate::model::Rule;
+use crate::problem::{Problem, one_of, quote};
 
-pub(super) type Span = Range<usize>;
-pub(super) type Value<'a> = Spanned<DeValue<'a>>;
+pub(crate) type Span = Range<usize>;
+pub(crate) type Value<'a> = Spanned<DeValue<'a>>;
+
+/// Which of the two kinds of file is being read.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Document {
+    #[default]
+    Policy,
+    Broker,
+}
+
+impl Document {
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Policy => "policy",
+            Self::Broker => "configuration",
+        }
+    }
+}
 
 #[derive(Default)]
-pub(super) struct Reader {
+pub(crate) struct Reader {
+    pub document: Document,
     pub errors: Diagnostics,
     pub warnings: Diagnostics,
+    /// The address classes, by the networks that have been read so far.
+    pub classes: Classifier,
+    /// The values that could be secrets, which errors must not show.
+    pub concealed: Vec<Span>,
     /// Lines with a syntax error, in order. What was recovered from them is only a guess, so
     /// nothing more is reported there.
     pub broken_lines: Vec<RangeInclusive<usize>>,
     /// Where in the file the text that is being read starts.
     pub offset: usize,
-    /// Rules that were read ahead, by the start of the empty rule that stands for them.
+    /// The rules of a large file that were read ahead, by the start of their placeholder.
     pub batches: HashMap<usize, Vec<(Rule, Span)>>,
 }
 
 impl Reader {
-    pub fn is_broken(&self, offset: usize) -> bool {
+    /// The line around `offset`, if it has a syntax error.
+    pub fn broken_line(&self, offset: usize) -> Option<&RangeInclusive<usize>> {
         let next = self.broken_lines.partition_point(|line| *line.end() < offset);
-        self.broken_lines.get(next).is_some_and(|line| line.contains(&offset))
+        self.broken_lines.get(next).filter(|line| line.contains(&offset))
+    }
+
+    /// Marks the text and numbers in `value` as possible secrets. Only a broker's file has any.
+    pub fn conceal(&mut self, value: &Value) {
+        match value.get_ref() {
+            _ if self.document == Document::Policy => {}
+            DeValue::Array(items) => items.iter().for_each(|item| self.conceal(item)),
+            DeValue::Table(table) => table.values().for_each(|member| self.conceal(member)),
+            _ => {
+                // On a broken line, the end of the value is only a guess.
+                let Span { start, end } = value.span();
+                let end = self.broken_line(start).map_or(end, |line| end.max(*line.end()));
+                self.concealed.push(start..end);
+            }
+        }
     }
 
     pub fn report(&mut self, span: Span, finding: Finding) {
         let span = span.start + self.offset..span.end + self.offset;
         match finding {
-            _ if self.is_broken(span.start) => {}
+            _ if self.broken_line(span.start).is_some() => {}
             Finding::Error(_) => self.errors.push(Some(span), finding),
             Finding::Warning(_) => self.warnings.push(Some(span), finding),
         }
@@ -68,23 +108,19 @@ impl Reader {
     }
 
     pub fn table<'v, 'a>(&mut self, value: &'v Value<'a>, help: &str) -> Option<&'v DeTable<'a>> {
-        value.get_ref().as_table().or_else(|| self.mismatch(value, "a table", help))
+        value.get_ref().as_table().or_else(|| {
+            // A secret is easily written where `{ file = ... }` belongs.
+            self.conceal(value);
+            self.mismatch(value, "a table", help)
+        })
     }
 
-    /// The values of `keys`, in that order. Any other key is an error.
-    pub fn fields<'v, 'a, const N: usize>(
-        &mut self,
-        table: &'v DeTable<'a>,
-        keys: [&str; N],
-    ) -> [Option<&'v Value<'a>>; N] {
-        let mut values = [None; N];
-        for (key, value) in table {
-            match keys.iter().position(|known| known == key.get_ref()) {
-                Some(index) => values[index] = Some(value),
-                None => self.error(key.span(), unknown_key(key.get_ref(), &keys)),
-            }
+    pub fn refuse_unknown_keys(&mut self, table: &DeTable, known: &[&str]) {
+        for (key, value) in table.iter().filter(|(key, _)| !known.contains(&&**key.get_ref())) {
+            // It may be a misspelt `upstream`, or a `token` that belongs in a file.
+            self.conceal(value);
+            self.error(key.span(), unknown_key(key.get_ref(), known));
         }
-        values
     }
 
     /// Reads text, less the spaces around it.
@@ -101,37 +137,19 @@ impl Reader {
         }
     }
 
-    pub fn keyword<T: Copy>(&mut self, value: Option<&Value>, choices: &[(&str, T)]) -> Option<T> {
-        self.text(value?, |text| syntax::keyword(text, choices))
-    }
-
-    pub fn boolean(&mut self, value: Option<&Value>) -> Option<bool> {
-        let value = value?;
-        let help = "write `true` or `false`, without quotes";
-        value.get_ref().as_bool().or_else(|| self.mismatch(value, "a boolean", help))
-    }
-
-    /// Reads a list of text. Returns the good entries, and the place of each.
-    pub fn list<T>(
-        &mut self,
-        value: Option<&Value>,
-        read: impl Fn(&str) -> Result<T, Problem>,
-    ) -> (Vec<T>, Vec<Span>) {
-        items(value).iter().filter_map(|item| Some((self.text(item, &read)?, item.span()))).unzip()
-    }
-
-    /// Whether a count is within its limit.
-    pub fn within(&mut self, count: usize, limit: usize, what: &str, help: &str) -> bool {
-        if count > limit {
-            let message = format!("the policy has {count} {what}, and the limit is {limit}");
+    /// Whether a count is within its limit. A broker's configuration is limited only by its size.
+    pub fn within(&mut self, count: usize, Limit { most, what, help }: Limit) -> bool {
+        let fits = count <= most || self.document == Document::Broker;
+        if !fits {
+            let message = format!("the policy has {count} {what}, and the limit is {most}");
             self.errors.push(None, Finding::Error(Problem::new(message, help)));
         }
-        count <= limit
+        fits
     }
 }
 
 /// The entries of a list. A lone value is a list of one, and an absent one is empty.
-pub(super) fn items<'v, 'a>(value: Option<&'v Value<'a>>) -> &'v [Value<'a>] {
+pub(crate) fn items<'v, 'a>(value: Option<&'v Value<'a>>) -> &'v [Value<'a>] {
     match value.map(|value| (value, value.get_ref())) {
         None => &[],
         Some((_, DeValue::Array(items))) => items,

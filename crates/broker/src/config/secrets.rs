@@ -1,0 +1,56 @@
+//! Reads the files that a configuration names. No error quotes what is in one.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use redact::Key;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+const MAX_SECRET_BYTES: usize = 64 << 10;
+
+/// A token or a credential, less any byte order mark and the spaces around it.
+pub fn secret(file: &Path, directory: &Path) -> Result<String> {
+    let path = locate(file, directory)?;
+    let text = read(&path)?;
+    let secret = text.trim_start_matches('\u{feff}').trim();
+    ensure!(!secret.is_empty(), "{} is empty", path.display());
+    Ok(secret.to_owned())
+}
+
+pub fn signing_key(file: &Path, directory: &Path) -> Result<Key> {
+    let path = locate(file, directory)?;
+    Key::new(&read(&path)?).with_context(|| format!("cannot use the key in {}", path.display()))
+}
+
+pub fn authorities(file: &Path, directory: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let path = locate(file, directory)?;
+    let read = CertificateDer::pem_file_iter(&path).and_then(Iterator::collect);
+    let authorities: Vec<_> = read.with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(!authorities.is_empty(), "{} has no PEM certificate", path.display());
+    Ok(authorities)
+}
+
+fn locate(file: &Path, directory: &Path) -> Result<PathBuf> {
+    let Ok(name) = file.strip_prefix("$CREDENTIALS_DIRECTORY") else {
+        return Ok(directory.join(file));
+    };
+    let credentials = std::env::var("CREDENTIALS_DIRECTORY").context("$CREDENTIALS_DIRECTORY")?;
+    Ok(Path::new(&credentials).join(name))
+}
+
+fn read(path: &Path) -> Result<String> {
+    let mut text = String::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_SECRET_BYTES as u64 + 1).read_to_string(&mut text))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(
+        text.len() <= MAX_SECRET_BYTES,
+        "{} is larger than {} KiB\nhelp: name a file that holds the secret alone",
+        path.display(),
+        MAX_SECRET_BYTES >> 10
+    );
+    Ok(text)
+}

@@ -1,0 +1,25 @@
+//! What a policy and a broker's configuration hold, with each key defined once.
+//!
+//! A key is one entry in a [`define::table!`]: its description, its field, and the [`define::Format`]
+//! that gives its spelling, its default and its checks. The parser and the JSON Schema both follow
+//! from that entry, so adding a key takes no other edit in this crate.
+//!
+//! What the parser returns is valid. A profile that was built or changed in code is valid once
+//! [`Policy::validate_profile`] accepts it. A network may have bits set past its prefix length, as
+//! it was written; those bits are never matched.
+
+pub mod broker;
+mod checks;
+pub(crate) mod define;
+mod policy;
+mod profile;
+mod rule;
+mod selection;
+mod shared;
+
+pub use policy::{Dns, Policy, classify};
+pub use profile::{Files, Mode, PodSelector, Profile, Record, Workloads};
+pub(crate) use rule::read_rule;
+pub use rule::{Ports, Protocols, Rule, Target};
+pub use shared::{HostRule, MAX_RULES};
+pub(crate) use shared::{RULES, VERSION, VERSION_HELP, version};
