@@ -39,7 +39,12 @@ impl RequestLog {
                     [first].into_iter().chain(entries.try_iter().take(WAITING)).collect();
                 let numbered = batch.iter().zip(seq + 1..);
                 let records: Vec<_> = numbered
-                    .map(|(entry, seq)| Record { time: entry.time, seq, host: &host, body: &entry.body })
+                    .map(|(entry, seq)| Record {
+                        time: entry.time,
+                        seq,
+                        host: &host,
+                        body: &entry.body,
+                    })
                     .collect();
                 deliver(&mut file, &records);
                 seq += records.len() as u64;

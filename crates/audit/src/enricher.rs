@@ -1,6 +1,5 @@
 //! Describes the kernel's events, and the DNS audit's findings, as records.
 
-
 use enforcer_common::Class;
 use enforcer_common::event::Event;
 

@@ -10,8 +10,8 @@ use enforcer_common::event::Capture;
 use policy::{Classifier, Policy};
 
 use crate::dns::{Auditor, Counts, Finding, RebindingKind, Rules};
-use loader::{Captures, Revision};
 use crate::protocol::{Controller, Question};
+use loader::{Captures, Revision};
 
 /// More than the ring buffer holds, so that a flood cannot make one call endless.
 const MAX_PACKETS: usize = 8192;

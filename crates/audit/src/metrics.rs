@@ -118,9 +118,15 @@ impl Source {
         page.counter("policy_refusals", "Refused loads of the policy file", one(state.refusals));
 
         let by_sink = |of: fn(&Gauges) -> u64| {
-            self.sinks.iter().map(move |sink| (vec![("sink", sink.kind.name().to_owned())], of(sink)))
+            self.sinks
+                .iter()
+                .map(move |sink| (vec![("sink", sink.kind.name().to_owned())], of(sink)))
         };
-        page.counter("records", "Records that a sink took", by_sink(|sink| sink.written.load(Relaxed)));
+        page.counter(
+            "records",
+            "Records that a sink took",
+            by_sink(|sink| sink.written.load(Relaxed)),
+        );
         page.counter(
             "lost",
             "Decisions and records that a sink was told are lost",

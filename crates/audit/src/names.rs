@@ -129,7 +129,8 @@ impl Names {
             format!("{}/#{}", name(source.anchor).unwrap_or_default(), source.workload)
         });
         let cgroup = name(source.cgroup).unwrap_or_else(|| workload.clone());
-        let pod: Option<PodIdentity> = self.controller.ask_or_default(&Question::Pod(source.anchor));
+        let pod: Option<PodIdentity> =
+            self.controller.ask_or_default(&Question::Pod(source.anchor));
         let container = container(&cgroup);
         let in_pod = container.as_ref().filter(|_| pod.is_some());
         let container_name = in_pod.and_then(|id| {

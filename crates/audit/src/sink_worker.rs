@@ -185,7 +185,8 @@ impl SinkWorker {
     /// only a part was refused, the heaviest are assumed, so that a loss is never understated.
     fn write_off(&mut self, batch: &[Arc<Queued>], rejected: usize) {
         let split = |weigh: fn(&Body) -> u64| -> (u64, u64) {
-            let mut weights: Vec<_> = batch.iter().map(|queued| weigh(&queued.entry.body)).collect();
+            let mut weights: Vec<_> =
+                batch.iter().map(|queued| weigh(&queued.entry.body)).collect();
             weights.sort_unstable();
             let (kept, lost) = weights.split_at(batch.len() - rejected);
             (kept.iter().sum(), lost.iter().sum())
@@ -203,10 +204,13 @@ impl SinkWorker {
 
     fn settle(&mut self, written: &[Arc<Queued>]) {
         self.progress.seq += written.len() as u64;
-        self.progress.decisions += written.iter().map(|queued| queued.entry.body.decisions()).sum::<u64>();
+        self.progress.decisions +=
+            written.iter().map(|queued| queued.entry.body.decisions()).sum::<u64>();
         self.progress.messages += written.iter().map(|queued| queued.messages).sum::<u64>();
         self.gauges.written.fetch_add(written.len() as u64, Relaxed);
-        self.gauges.lost.fetch_add(written.iter().map(|queued| queued.entry.body.lost()).sum(), Relaxed);
+        self.gauges
+            .lost
+            .fetch_add(written.iter().map(|queued| queued.entry.body.lost()).sum(), Relaxed);
         self.report_progress();
     }
 

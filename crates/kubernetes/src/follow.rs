@@ -13,8 +13,8 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
 use tokio::time::{sleep, timeout};
 
-use super::state::Shared;
 use super::objects::{Object, ResourceKind};
+use super::state::Shared;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);

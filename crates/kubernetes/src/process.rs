@@ -15,7 +15,8 @@ use crate::state::Shared;
 /// The whole life of `enforcer worker kubernetes`.
 pub fn serve(channel: &Channel) -> Result<()> {
     let (node, _) = channel.receive_trusted()?;
-    let started = confined_client().and_then(|(runtime, client)| follow(runtime, client, node, Timeouts::USUAL));
+    let started = confined_client()
+        .and_then(|(runtime, client)| follow(runtime, client, node, Timeouts::USUAL));
     channel.send(&started.as_ref().map(drop).map_err(|error| format!("{error:#}")))?;
     // If it has failed, the controller says why.
     let Ok(shared) = started else { return Ok(()) };
@@ -40,7 +41,12 @@ pub fn runtime() -> Result<Runtime> {
 }
 
 /// Starts the thread that keeps the returned state in step with the API server.
-pub fn follow(runtime: Runtime, client: Client, node: String, timeouts: Timeouts) -> Result<Arc<Shared>> {
+pub fn follow(
+    runtime: Runtime,
+    client: Client,
+    node: String,
+    timeouts: Timeouts,
+) -> Result<Arc<Shared>> {
     let shared = Arc::new(Shared::default());
     let state = Arc::clone(&shared);
     thread::Builder::new().name("cluster".into()).spawn(move || {

@@ -27,7 +27,8 @@ impl Shared {
     /// Waits for a change. Those that come while the caller is busy are given as one.
     pub fn next_update(&self) -> Update {
         let waited = self.changed.wait_while(self.lock(), |state| !state.has_changed);
-        let State { facts, errors, has_changed } = &mut *waited.unwrap_or_else(PoisonError::into_inner);
+        let State { facts, errors, has_changed } =
+            &mut *waited.unwrap_or_else(PoisonError::into_inner);
         *has_changed = false;
         let is_whole = facts.len() == ResourceKind::ALL.len();
         let snapshot = is_whole.then(|| snapshot(facts.values().flat_map(BTreeMap::values)));
@@ -82,20 +83,20 @@ impl Shared {
     }
 }
 
-    fn snapshot<'a>(facts: impl Iterator<Item = &'a Fact>) -> Snapshot {
-        let (mut snapshot, mut pods) = (Snapshot::default(), Vec::new());
-        for fact in facts {
-            match fact {
-                Fact::Pod(pod) => pods.push(pod),
-                Fact::Service(name, service) => {
-                    snapshot.cluster.services.insert(name.clone(), service.clone());
-                }
-                Fact::Networks(networks) => snapshot.cluster.networks.extend(networks),
+fn snapshot<'a>(facts: impl Iterator<Item = &'a Fact>) -> Snapshot {
+    let (mut snapshot, mut pods) = (Snapshot::default(), Vec::new());
+    for fact in facts {
+        match fact {
+            Fact::Pod(pod) => pods.push(pod),
+            Fact::Service(name, service) => {
+                snapshot.cluster.services.insert(name.clone(), service.clone());
             }
+            Fact::Networks(networks) => snapshot.cluster.networks.extend(networks),
         }
-        snapshot.cluster.networks = IpNet::aggregate(&snapshot.cluster.networks);
-        // A forged mirror pod can claim another pod's cgroup, so the oldest claim holds.
-        pods.sort_by_key(|pod| std::cmp::Reverse(pod.created));
-        snapshot.pods.extend(pods.into_iter().map(|pod| (pod.cgroup_id.clone(), (**pod).clone())));
-        snapshot
     }
+    snapshot.cluster.networks = IpNet::aggregate(&snapshot.cluster.networks);
+    // A forged mirror pod can claim another pod's cgroup, so the oldest claim holds.
+    pods.sort_by_key(|pod| std::cmp::Reverse(pod.created));
+    snapshot.pods.extend(pods.into_iter().map(|pod| (pod.cgroup_id.clone(), (**pod).clone())));
+    snapshot
+}

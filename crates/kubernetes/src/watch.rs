@@ -34,7 +34,8 @@ impl Watch {
     /// Fails if there are no credentials, and not if the API server is away.
     pub fn start(node: &str) -> Result<Arc<Self>> {
         let watch = Arc::new(Self::new()?);
-        let (kept, node, (sender, started)) = (Arc::clone(&watch), node.to_owned(), mpsc::channel());
+        let (kept, node, (sender, started)) =
+            (Arc::clone(&watch), node.to_owned(), mpsc::channel());
         // A worker dies with the thread that started it, so this one starts them all.
         thread::Builder::new().name("cluster".into()).spawn(move || match spawn(&node) {
             Ok(worker) => {
@@ -119,7 +120,8 @@ fn spawn(node: &str) -> Result<Worker> {
     let is_passed_on = |name: &str| !name.starts_with("OTEL_") && name != "NOTIFY_SOCKET";
     let mut worker = Worker::spawn(ROLE, is_passed_on).context(cannot)?;
     let started = worker.relay_output().and_then(|()| worker.channel.send(&node));
-    let started = started.and_then(|()| worker.channel.receive::<Result<(), String>>(MAX_UPDATE_BYTES));
+    let started =
+        started.and_then(|()| worker.channel.receive::<Result<(), String>>(MAX_UPDATE_BYTES));
     match started.context(cannot).and_then(|answer| answer.map_err(|cause| anyhow!(cause))) {
         Ok(()) => Ok(worker),
         Err(error) => {

@@ -60,7 +60,9 @@ fn install(filter: SeccompFilter) -> Result<()> {
     rustix::thread::set_no_new_privs(true)?;
     let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
     // SAFETY: the header and its instructions outlive the call, which only reads them.
-    nix::errno::Errno::result(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const header) })?;
+    nix::errno::Errno::result(unsafe {
+        libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const header)
+    })?;
     Ok(())
 }
 

@@ -35,18 +35,21 @@ pub fn quarantine(args: Args, places: &Places) -> Result<ExitCode> {
         Quarantined::InOtherRelease(cgroup) => {
             let name = printable(&cgroup.label()).into_owned();
             println!("quarantined {name}");
-            info!("{name} has the programs of another release, so its flows are stopped but not aborted");
+            info!(
+                "{name} has the programs of another release, so its flows are stopped but not aborted"
+            );
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
 pub fn release(args: Args, places: &Places) -> Result<ExitCode> {
-    let (cgroup, outcome) = match quarantine::release(&places.state(), &places.root()?, &args.target())? {
-        Released::Now(cgroup) => (cgroup, "is released"),
-        Released::WasNotQuarantined(cgroup) => (cgroup, "was not quarantined"),
-        Released::InOtherRelease(cgroup) => (cgroup, "has no quarantine of its own now"),
-    };
+    let (cgroup, outcome) =
+        match quarantine::release(&places.state(), &places.root()?, &args.target())? {
+            Released::Now(cgroup) => (cgroup, "is released"),
+            Released::WasNotQuarantined(cgroup) => (cgroup, "was not quarantined"),
+            Released::InOtherRelease(cgroup) => (cgroup, "has no quarantine of its own now"),
+        };
     println!("{} {outcome}", printable(&cgroup.label()));
     Ok(ExitCode::SUCCESS)
 }

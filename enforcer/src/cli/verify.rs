@@ -33,53 +33,51 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     Ok(u8::from(!report.passed).into())
 }
 
-    fn print_workload(entry: &Entry, out: &mut impl Write) -> io::Result<()> {
-        let (label, outcome) = match (entry.proof, entry.cause.as_deref()) {
-            ("failed", cause) => ("FAILED", cause.unwrap_or_default()),
-            (label, Some(cause)) => (label, cause),
-            (label, None) if entry.quarantined => (label, "quarantined, and an attempt was denied"),
-            _ if entry.is_audit() => ("AUDIT", "an attempt was seen, and NOT DENIED"),
-            (label, None) => (label, "an attempt from inside was denied"),
-        };
-        let [workload, profile] = [&entry.workload, &entry.profile].map(|it| printable(it));
-        writeln!(out, "{label:8} {workload} ({profile}): {outcome}")?;
-        for gap in &entry.gaps {
-            let name = |it: &Process| format!("{} {}", printable(&it.comm), it.pid);
-            let mut names: Vec<_> = gap.processes.iter().take(NAMED).map(name).collect();
-            if gap.processes.len() > NAMED {
-                names.push(format!("{} more", gap.processes.len() - NAMED));
-            }
-            let who =
-                if names.is_empty() { String::new() } else { format!(" ({})", names.join(", ")) };
-            writeln!(out, "  gap:   {}{who}", printable(&gap.detail))?;
-            writeln!(out, "  help:  {}", gap.fix)?;
+fn print_workload(entry: &Entry, out: &mut impl Write) -> io::Result<()> {
+    let (label, outcome) = match (entry.proof, entry.cause.as_deref()) {
+        ("failed", cause) => ("FAILED", cause.unwrap_or_default()),
+        (label, Some(cause)) => (label, cause),
+        (label, None) if entry.quarantined => (label, "quarantined, and an attempt was denied"),
+        _ if entry.is_audit() => ("AUDIT", "an attempt was seen, and NOT DENIED"),
+        (label, None) => (label, "an attempt from inside was denied"),
+    };
+    let [workload, profile] = [&entry.workload, &entry.profile].map(|it| printable(it));
+    writeln!(out, "{label:8} {workload} ({profile}): {outcome}")?;
+    for gap in &entry.gaps {
+        let name = |it: &Process| format!("{} {}", printable(&it.comm), it.pid);
+        let mut names: Vec<_> = gap.processes.iter().take(NAMED).map(name).collect();
+        if gap.processes.len() > NAMED {
+            names.push(format!("{} more", gap.processes.len() - NAMED));
         }
-        Ok(())
+        let who = if names.is_empty() { String::new() } else { format!(" ({})", names.join(", ")) };
+        writeln!(out, "  gap:   {}{who}", printable(&gap.detail))?;
+        writeln!(out, "  help:  {}", gap.fix)?;
     }
+    Ok(())
+}
 
-    fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
-        report.workloads.iter().try_for_each(|entry| print_workload(entry, out))?;
-        for cgroup in &report.other_layouts {
-            writeln!(out, "UNPROVEN {} keeps the programs of another release", printable(cgroup))?;
-        }
-        for unmatched in &report.unmatched {
-            writeln!(out, "UNMATCHED {unmatched}")?;
-        }
-        for problem in &report.problems {
-            writeln!(out, "PROBLEM  {}", printable(problem))?;
-        }
-        if !report.problems.is_empty() {
-            writeln!(out, "  help:  run `enforcer apply`, or start the daemon")?;
-        }
-        let [proven, skipped, failed] =
-            ["proven", "skipped", "failed"].map(|proof| report.count(|it| it.proof == proof));
-        let (gaps, plural) = (report.gaps(), if report.gaps() == 1 { "" } else { "s" });
-        writeln!(out, "{proven} proven, {skipped} skipped, {failed} failed, {gaps} gap{plural}")?;
-        // Last, so that it is what stays on the screen.
-        if report.audit {
-            let (audited, all) = (report.count(Entry::is_audit), report.workloads.len());
-            writeln!(out, "AUDIT MODE: {audited} of {all} workloads are watched, NOT CONFINED")?;
-        }
-        Ok(())
+fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    report.workloads.iter().try_for_each(|entry| print_workload(entry, out))?;
+    for cgroup in &report.other_layouts {
+        writeln!(out, "UNPROVEN {} keeps the programs of another release", printable(cgroup))?;
     }
-
+    for unmatched in &report.unmatched {
+        writeln!(out, "UNMATCHED {unmatched}")?;
+    }
+    for problem in &report.problems {
+        writeln!(out, "PROBLEM  {}", printable(problem))?;
+    }
+    if !report.problems.is_empty() {
+        writeln!(out, "  help:  run `enforcer apply`, or start the daemon")?;
+    }
+    let [proven, skipped, failed] =
+        ["proven", "skipped", "failed"].map(|proof| report.count(|it| it.proof == proof));
+    let (gaps, plural) = (report.gaps(), if report.gaps() == 1 { "" } else { "s" });
+    writeln!(out, "{proven} proven, {skipped} skipped, {failed} failed, {gaps} gap{plural}")?;
+    // Last, so that it is what stays on the screen.
+    if report.audit {
+        let (audited, all) = (report.count(Entry::is_audit), report.workloads.len());
+        writeln!(out, "AUDIT MODE: {audited} of {all} workloads are watched, NOT CONFINED")?;
+    }
+    Ok(())
+}

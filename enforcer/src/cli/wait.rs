@@ -31,4 +31,3 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let error = Command::new(program).args(arguments).exec();
     Err(error).with_context(|| format!("cannot run {}", printable(&program.to_string_lossy())))
 }
-

@@ -27,7 +27,12 @@ pub fn all(dir: &StateDir) -> Result<Option<usize>> {
 }
 
 /// Adds each cgroup that it detaches to `detached`, which therefore holds after a failure too.
-pub fn some(dir: &StateDir, root: &Root, targets: &[Target], detached: &mut Vec<Cgroup>) -> Result<()> {
+pub fn some(
+    dir: &StateDir,
+    root: &Root,
+    targets: &[Target],
+    detached: &mut Vec<Cgroup>,
+) -> Result<()> {
     let survey = Survey::take(dir, root)?;
     let no_daemon = dir.path().exists().then(|| dir.try_borrow()).transpose()?.flatten();
     let others = Observed::without_store(dir)?.others;

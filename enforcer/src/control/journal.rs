@@ -51,7 +51,8 @@ impl Journal {
             let flows = Flows {
                 aborted: failure.is_none(),
                 flows: target.map(|_| count),
-                protocol: destination.map(|(to, protocol)| Protocol::of(&Destination::of(to, protocol)).into()),
+                protocol: destination
+                    .map(|(to, protocol)| Protocol::of(&Destination::of(to, protocol)).into()),
                 address: target.map(|target| target.ip()),
                 port: target.map(|target| target.port()),
             };

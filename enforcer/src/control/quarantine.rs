@@ -79,7 +79,11 @@ pub fn release(dir: &StateDir, root: &Root, target: &Target) -> Result<Released>
         printable(&workload.anchor.label())
     );
     let cgroup = workload.cgroup.clone();
-    Ok(if workload.quarantined { Released::Now(cgroup) } else { Released::WasNotQuarantined(cgroup) })
+    Ok(if workload.quarantined {
+        Released::Now(cgroup)
+    } else {
+        Released::WasNotQuarantined(cgroup)
+    })
 }
 
 /// The directory of pins, the cgroup that is meant, and the anchor at or above that cgroup.

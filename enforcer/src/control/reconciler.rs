@@ -89,7 +89,15 @@ impl Reconciler {
         let late_failure = revoked.and_then(|()| self.sweep(&writer, &observed, depth)).err();
         let anchors = observed.anchors.into_keys().collect();
         let holding_quarantine = observed.holding_quarantine;
-        Ok(Round { plan, selection, uncovered, workloads, anchors, holding_quarantine, late_failure })
+        Ok(Round {
+            plan,
+            selection,
+            uncovered,
+            workloads,
+            anchors,
+            holding_quarantine,
+            late_failure,
+        })
     }
 
     /// The flows that were aborted since the last call, even by a round that then failed.

@@ -122,4 +122,3 @@ fn workloads(survey: &Survey) -> Result<Vec<Workload>> {
     };
     Ok(survey.workloads.iter().chain(empty).map(describe).collect())
 }
-

@@ -74,7 +74,12 @@ impl Tracker {
         }
     }
 
-    fn compare_workloads(&mut self, round: &Round, exists: impl Fn(&Cgroup) -> bool, news: &mut News) {
+    fn compare_workloads(
+        &mut self,
+        round: &Round,
+        exists: impl Fn(&Cgroup) -> bool,
+        news: &mut News,
+    ) {
         let mut retired = BTreeSet::new();
         for step in &round.plan.steps {
             if let Step::Retire { cgroup, .. } = step
@@ -101,11 +106,18 @@ impl Tracker {
             let (exists, anchor) = (exists(&gone.cgroup), gone.anchor.id);
             let is_attached = round.anchors.contains(&anchor);
             // Some cgroups are listed only for as long as they are quarantined.
-            if gone.quarantined && exists && is_attached && !round.holding_quarantine.contains(&anchor) {
+            if gone.quarantined
+                && exists
+                && is_attached
+                && !round.holding_quarantine.contains(&anchor)
+            {
                 news.add(PolicyEvent::Released, gone);
             }
             let detached = exists && !is_attached && !retired.contains(&anchor);
-            news.add(if detached { PolicyEvent::Detached } else { PolicyEvent::WorkloadLost }, gone);
+            news.add(
+                if detached { PolicyEvent::Detached } else { PolicyEvent::WorkloadLost },
+                gone,
+            );
         }
     }
 }

@@ -196,7 +196,11 @@ pub enum Target {
 }
 
 impl Target {
-    pub fn find<'a>(&self, surveys: &'a [Survey], root: &Root) -> Result<(&'a Survey, &'a Workload)> {
+    pub fn find<'a>(
+        &self,
+        surveys: &'a [Survey],
+        root: &Root,
+    ) -> Result<(&'a Survey, &'a Workload)> {
         match self {
             Self::Named(name) => find(surveys, name),
             Self::Process(pid) => of_process(surveys, root, *pid),

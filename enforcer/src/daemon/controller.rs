@@ -136,7 +136,12 @@ impl Controller {
     }
 
     /// With no `new` policy, the pinned one is followed.
-    fn reconcile(&mut self, new: Option<Compiled>, depth: Depth, watch: &mut CgroupWatch) -> Result<()> {
+    fn reconcile(
+        &mut self,
+        new: Option<Compiled>,
+        depth: Depth,
+        watch: &mut CgroupWatch,
+    ) -> Result<()> {
         let Self { source, root, health, .. } = self;
         let round = self.reconciler.round(depth, |writer, observed| {
             let is_new = new.is_some();
@@ -159,8 +164,10 @@ impl Controller {
         let news = self.tracker.compare(&round, |cgroup| cgroup.open().is_ok());
         let Round { uncovered, selection, workloads, late_failure, .. } = round;
         self.health.update(|state| {
-            state.faults = uncovered.iter().map(ToString::to_string).chain(selection.faults).collect();
-            state.unmatched = selection.unmatched.into_iter().map(|pattern| pattern.profile).collect();
+            state.faults =
+                uncovered.iter().map(ToString::to_string).chain(selection.faults).collect();
+            state.unmatched =
+                selection.unmatched.into_iter().map(|pattern| pattern.profile).collect();
             state.uncovered = uncovered.len();
             state.repairs += news.repairs();
             state.workloads = census(&workloads);
@@ -185,7 +192,8 @@ fn select(
     selection.extend(pods);
     let selected = selection.selected.iter();
     let selected = selected.map(|new| (&new.cgroup, policy.profiles[new.profile].binding()));
-    let covered = observed.anchors.values().filter_map(|old| Some((old.cgroup.as_ref()?, old.binding)));
+    let covered =
+        observed.anchors.values().filter_map(|old| Some((old.cgroup.as_ref()?, old.binding)));
     let split = selected.chain(covered).filter(|(_, binding)| binding.has(Binding::CHILDREN));
     split.for_each(|(anchor, _)| want(anchor));
     watch.prune();

@@ -87,7 +87,8 @@ pub fn run(settings: Settings) -> Result<()> {
     drop(Writer::open(&dir, Size::Full)?);
     let store = Arc::new(Store::open(&dir)?.context("the pins vanished as they were made")?);
     let served = Arc::clone(&health);
-    let metrics = listener.map(|listener| Metrics { listener, health: Box::new(move || served.read()) });
+    let metrics =
+        listener.map(|listener| Metrics { listener, health: Box::new(move || served.read()) });
     let (sinks, budget) = (settings.sinks, settings.budget);
     let audit = audit::controller::Settings { sinks, budget, metrics, caller: None };
     let audit = Audit::start(&store, root, audit)?;

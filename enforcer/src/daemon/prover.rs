@@ -50,7 +50,12 @@ impl Prover {
                             format!("cannot prove {}: {cause}", printable(&it.cgroup.label()));
                         if !known.contains(&it.cgroup.id) {
                             info!("{line}");
-                            journal.workload(WorkloadEvent { event: PolicyEvent::ProofFailed, cgroup: it.cgroup, profile: Some(it.profile), message: Some(cause) });
+                            journal.workload(WorkloadEvent {
+                                event: PolicyEvent::ProofFailed,
+                                cgroup: it.cgroup,
+                                profile: Some(it.profile),
+                                message: Some(cause),
+                            });
                         }
                         line
                     };

@@ -65,7 +65,8 @@ impl Schedule {
     }
 
     pub fn checked(&mut self, started: Instant, took: Duration) {
-        self.check_at = started + (CHECK_SHARE * took).clamp(CHECK_INTERVAL, LONGEST_CHECK_INTERVAL);
+        self.check_at =
+            started + (CHECK_SHARE * took).clamp(CHECK_INTERVAL, LONGEST_CHECK_INTERVAL);
     }
 }
 
@@ -91,7 +92,10 @@ mod tests {
     fn a_request_reloads_at_once_and_a_stream_of_new_cgroups_never_puts_off_a_check() {
         let start = Instant::now();
         let mut schedule = Schedule::new(start);
-        assert_eq!(schedule.next(&Fired { reload: true, ..Fired::default() }, start), Action::Reload);
+        assert_eq!(
+            schedule.next(&Fired { reload: true, ..Fired::default() }, start),
+            Action::Reload
+        );
         let world = Fired { world: true, ..Fired::default() };
         assert_eq!(schedule.next(&world, start + CHECK_INTERVAL - MILLISECOND), Action::Follow);
         assert_eq!(schedule.next(&world, start + CHECK_INTERVAL), Action::Check);

@@ -30,7 +30,12 @@ pub struct Controller {
 
 impl Controller {
     /// It starts a thread.
-    pub fn start(source: Source, session: &Session, store: &Arc<Store>, outbox: Arc<Outbox>) -> Result<Self> {
+    pub fn start(
+        source: Source,
+        session: &Session,
+        store: &Arc<Store>,
+        outbox: Arc<Outbox>,
+    ) -> Result<Self> {
         Ok(Self {
             source,
             tracker: Tracker::new(&session.first_workloads),

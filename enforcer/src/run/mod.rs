@@ -87,7 +87,8 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
         cgroup: cgroup.id,
         broker_cgroup: broker.id,
     });
-    let audit = audit::controller::Settings { sinks, budget: settings.budget, metrics: None, caller };
+    let audit =
+        audit::controller::Settings { sinks, budget: settings.budget, metrics: None, caller };
     // Threads start only after the fork.
     let launched = launch.spawn(|| {
         stderr::start_writer()?;

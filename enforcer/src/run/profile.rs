@@ -46,7 +46,8 @@ impl Source {
         let trust = Trust::NotWritableBy { uid: account.uid, groups: account.groups.clone() };
         let mut source = Self { flags, brokers: Vec::new(), trust, quiet, read: None, seen: None };
         source.read = source.stamp();
-        let loaded = source.flags.policy.as_ref().map(|path| policy_file::load(path, source.trust.clone()));
+        let loaded =
+            source.flags.policy.as_ref().map(|path| policy_file::load(path, source.trust.clone()));
         let (policy, profile) = match loaded.transpose()? {
             Some(loaded) => choose(loaded, source.flags.profile.as_deref())?,
             None => (Policy::default(), Profile::new("run")),
@@ -76,7 +77,8 @@ impl Source {
     }
 
     fn stamp(&self) -> Option<Stamp> {
-        let stamp = |file: Metadata| (file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec());
+        let stamp =
+            |file: Metadata| (file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec());
         self.flags.policy.as_ref()?.metadata().map(stamp).ok()
     }
 

@@ -83,14 +83,18 @@ impl Session {
             compiled,
         };
         let mut cover = || {
-            session.broker_cgroup = session.broker.as_ref().map(|_| create(&broker_name)).transpose()?;
+            session.broker_cgroup =
+                session.broker.as_ref().map(|_| create(&broker_name)).transpose()?;
             session.first_workloads = session.enforce(None)?.workloads;
             anyhow::Ok(())
         };
         match cover() {
             Ok(()) => Ok(session),
             Err(error) => {
-                let _ = session.cgroups().try_for_each(Cgroup::destroy).and_then(|()| session.dir.remove());
+                let _ = session
+                    .cgroups()
+                    .try_for_each(Cgroup::destroy)
+                    .and_then(|()| session.dir.remove());
                 Err(error)
             }
         }
@@ -105,7 +109,8 @@ impl Session {
         let (Some((rules, address)), Some(cgroup)) = (&mut self.broker, &self.broker_cgroup) else {
             return Ok(None);
         };
-        let broker = BrokerProcess::start(rules.clone(), cgroup).context("cannot start the broker")?;
+        let broker =
+            BrokerProcess::start(rules.clone(), cgroup).context("cannot start the broker")?;
         *address = Some(broker.address);
         self.replace_policy(self.policy.clone()).map(|_| Some(broker))
     }
@@ -139,9 +144,11 @@ impl Session {
 
     /// Puts the policy in force again, with the host's addresses as they are now.
     pub fn refresh(&mut self) -> Result<Round, RefreshError> {
-        self.enforce(None).map_err(|error| match error.is::<NotAttached>() || self.has_lost_links() {
-            true => RefreshError::Uncovered(error),
-            false => RefreshError::Stale(error),
+        self.enforce(None).map_err(|error| {
+            match error.is::<NotAttached>() || self.has_lost_links() {
+                true => RefreshError::Uncovered(error),
+                false => RefreshError::Stale(error),
+            }
         })
     }
 
@@ -158,7 +165,9 @@ impl Session {
     fn has_lost_links(&self) -> bool {
         match Store::open(&self.dir) {
             Ok(Some(store)) => store.observe(&self.root).is_ok_and(|observed| {
-                let is_whole = |cgroup: &Cgroup| observed.anchors.get(&cgroup.id).is_some_and(Covered::is_whole);
+                let is_whole = |cgroup: &Cgroup| {
+                    observed.anchors.get(&cgroup.id).is_some_and(Covered::is_whole)
+                };
                 !self.cgroups().all(is_whole)
             }),
             Ok(None) => true,
@@ -176,9 +185,13 @@ impl Session {
     fn enforce(&mut self, new: Option<&Compiled>) -> Result<Round> {
         let selected = self.cgroups().cloned().enumerate();
         let selected = selected.map(|(profile, cgroup)| Selected { cgroup, profile }).collect();
-        let desired = (new.unwrap_or(&self.compiled), Selection { selected, ..Selection::default() });
+        let desired =
+            (new.unwrap_or(&self.compiled), Selection { selected, ..Selection::default() });
         let mut round = self.reconciler.round(Depth::Thorough, |_, _| Ok(desired))?;
-        round.uncovered.pop().map_or(Ok(round), |uncovered| Err(uncovered.cause.context(NotAttached)))
+        round
+            .uncovered
+            .pop()
+            .map_or(Ok(round), |uncovered| Err(uncovered.cause.context(NotAttached)))
     }
 
     pub fn store(&self) -> Result<Store> {
@@ -193,7 +206,8 @@ impl Session {
     /// Also ends the broker, and removes the pins. An open [`Store`] stays readable.
     pub fn close(mut self) {
         self.end_command();
-        let broker_ended = self.broker_cgroup.iter().try_for_each(|cgroup| cleanup::end(&self.dir, cgroup));
+        let broker_ended =
+            self.broker_cgroup.iter().try_for_each(|cgroup| cleanup::end(&self.dir, cgroup));
         let closed = self.command_ended.take().unwrap_or(Ok(())).and(broker_ended).and_then(|()| {
             let _sweeping = self.state.lock("runs")?;
             self.dir.remove()

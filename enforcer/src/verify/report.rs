@@ -57,35 +57,35 @@ pub struct Process {
 impl Report {
     /// With `strict`, a gap or audit mode fails too.
     pub fn make(dir: &StateDir, root: &Root, strict: bool) -> Result<Self> {
-    let surveys = Survey::all(dir, root)?;
-    let others = workloads::of_other_releases(dir, root)?;
-    let mut report = Report::default();
-    if surveys.iter().all(|it| it.observed.policy.is_none() && it.anchors().is_empty()) {
-        report.problems.push(match others.is_empty() {
-            true => "no policy is applied, so nothing is enforced".into(),
-            false => "no policy is applied by this release".into(),
-        });
-    }
-    report.other_layouts = others.iter().map(|(_, cgroup)| cgroup.label()).collect();
-    for survey in &surveys {
-        let workloads = subjects(survey);
-        let found = gaps(&survey.store, &workloads)?;
-        for (workload, gaps) in workloads.into_iter().zip(found) {
-            let proof = prove(&survey.store, workload);
-            report.workloads.push(Entry::new(workload, proof, gaps));
+        let surveys = Survey::all(dir, root)?;
+        let others = workloads::of_other_releases(dir, root)?;
+        let mut report = Report::default();
+        if surveys.iter().all(|it| it.observed.policy.is_none() && it.anchors().is_empty()) {
+            report.problems.push(match others.is_empty() {
+                true => "no policy is applied, so nothing is enforced".into(),
+                false => "no policy is applied by this release".into(),
+            });
         }
-        report.problems.extend(survey.problems.iter().cloned());
-        // A run takes a profile whatever that selects.
-        if survey.store.dir().path() == dir.path() {
-            report.unmatched.clone_from(&survey.unmatched);
+        report.other_layouts = others.iter().map(|(_, cgroup)| cgroup.label()).collect();
+        for survey in &surveys {
+            let workloads = subjects(survey);
+            let found = gaps(&survey.store, &workloads)?;
+            for (workload, gaps) in workloads.into_iter().zip(found) {
+                let proof = prove(&survey.store, workload);
+                report.workloads.push(Entry::new(workload, proof, gaps));
+            }
+            report.problems.extend(survey.problems.iter().cloned());
+            // A run takes a profile whatever that selects.
+            if survey.store.dir().path() == dir.path() {
+                report.unmatched.clone_from(&survey.unmatched);
+            }
         }
-    }
-    report.audit = report.count(Entry::is_audit) > 0;
-    let sound = report.problems.is_empty() && report.count(|it| it.proof == "failed") == 0;
-    report.passed = sound && !(strict && (report.audit || report.gaps() > 0));
+        report.audit = report.count(Entry::is_audit) > 0;
+        let sound = report.problems.is_empty() && report.count(|it| it.proof == "failed") == 0;
+        report.passed = sound && !(strict && (report.audit || report.gaps() > 0));
 
-Ok(report)
-}
+        Ok(report)
+    }
 
     pub fn count(&self, test: impl Fn(&Entry) -> bool) -> usize {
         self.workloads.iter().filter(|it| test(it)).count()
@@ -94,7 +94,6 @@ Ok(report)
     pub fn gaps(&self) -> usize {
         self.workloads.iter().map(|it| it.gaps.len()).sum()
     }
-
 }
 
 /// The workloads, and each anchor that has none yet: its first child must be born confined.
@@ -131,5 +130,4 @@ impl Entry {
     pub fn is_audit(&self) -> bool {
         self.mode == "audit"
     }
-
 }

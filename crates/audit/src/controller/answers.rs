@@ -5,12 +5,12 @@
 //! holds up no other sink.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Component, Path};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::io;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use linux::cgroup::Root;
@@ -61,8 +61,19 @@ impl Answers {
         cursors.keep_only(&sinks.iter().map(|sink| sink.kind() as u64).collect())?;
         let sinks = sinks.into_iter().map(|destination| SinkState { destination, messages: 0 });
         let (restarts, pipeline_questions, writes, threads) = Default::default();
-        let (store, root, sinks) = (Arc::clone(store), root.clone(), sinks.map(Mutex::new).collect());
-        Ok(Self { store, cursors, restarts, pipeline_questions, writes, root, sinks, metrics, threads })
+        let (store, root, sinks) =
+            (Arc::clone(store), root.clone(), sinks.map(Mutex::new).collect());
+        Ok(Self {
+            store,
+            cursors,
+            restarts,
+            pipeline_questions,
+            writes,
+            root,
+            sinks,
+            metrics,
+            threads,
+        })
     }
 
     pub fn has_metrics(&self) -> bool {
@@ -73,7 +84,8 @@ impl Answers {
     pub fn sinks(&self) -> Result<Vec<(SinkSetup, Option<Progress>)>> {
         let describe = |sink| {
             let SinkState { destination, messages } = &*lock(sink);
-            let progress = |SinkCursor { seq, decisions }| Progress { seq, decisions, messages: *messages };
+            let progress =
+                |SinkCursor { seq, decisions }| Progress { seq, decisions, messages: *messages };
             Ok((destination.setup(), self.cursors.get(destination.kind() as u64)?.map(progress)))
         };
         self.sinks.iter().map(describe).collect()
@@ -101,7 +113,12 @@ impl Answers {
         lock(&self.threads).drain(..).for_each(|thread| drop(thread.join()));
     }
 
-    fn answer_pipeline(&self, to: &Channel, question: Question, search: &mut Search) -> io::Result<()> {
+    fn answer_pipeline(
+        &self,
+        to: &Channel,
+        question: Question,
+        search: &mut Search,
+    ) -> io::Result<()> {
         self.pipeline_questions.fetch_add(1, Relaxed);
         let store = &self.store;
         match question {
@@ -109,11 +126,17 @@ impl Answers {
             Question::CgroupName(id) => reply(to, store.metadata().cgroup_name(id)),
             Question::FindCgroup { wanted, below } => reply(to, self.find(search, wanted, &below)),
             Question::Pod(id) => reply(to, store.metadata().pod(id)),
-            Question::ContainerName { pod, container } => reply(to, store.metadata().container_name(pod, &container)),
-            Question::HostAddresses => reply(to, store.policy_maps().host_addresses()),
-            Question::Workloads => {
-                reply(to, store.counters().workloads().map(|all| Vec::from_iter(all.into_iter().map(|(id, _)| id))))
+            Question::ContainerName { pod, container } => {
+                reply(to, store.metadata().container_name(pod, &container))
             }
+            Question::HostAddresses => reply(to, store.policy_maps().host_addresses()),
+            Question::Workloads => reply(
+                to,
+                store
+                    .counters()
+                    .workloads()
+                    .map(|all| Vec::from_iter(all.into_iter().map(|(id, _)| id))),
+            ),
             Question::TakeDrops => reply(to, self.take_drops()),
             _ => refuse(to),
         }
@@ -153,7 +176,9 @@ impl Answers {
                 Ok(reader) => reply_with_file(to, Ok(reader.as_fd())),
                 Err(error) => reply_with_file(to, Err(error)),
             },
-            (Question::Resolve, Destination::Otlp { endpoint, .. }) => reply(to, endpoint.addresses()),
+            (Question::Resolve, Destination::Otlp { endpoint, .. }) => {
+                reply(to, endpoint.addresses())
+            }
             _ => refuse(to),
         }
     }
@@ -162,9 +187,10 @@ impl Answers {
         match (question, &self.metrics) {
             (Question::Health, Some(metrics)) => reply(to, anyhow::Ok((metrics.health)())),
             (Question::Counted, Some(metrics)) => reply(to, self.counted(metrics)),
-            (Question::Listener, Some(metrics)) => {
-                reply_with_file(to, metrics.listener.get().map(AsFd::as_fd).context("cannot listen"))
-            }
+            (Question::Listener, Some(metrics)) => reply_with_file(
+                to,
+                metrics.listener.get().map(AsFd::as_fd).context("cannot listen"),
+            ),
             _ => refuse(to),
         }
     }
@@ -175,9 +201,19 @@ impl Answers {
         let in_use = (metrics.health)().workloads.into_iter().map(|census| census.profile);
         let mut totals = Vec::new();
         for profile in in_use.chain(profiles.clone()).collect::<BTreeSet<_>>() {
-            totals.extend(self.store.counters().of_profile(&profile)?.map(|words| (profile, words.0.to_vec())));
+            totals.extend(
+                self.store
+                    .counters()
+                    .of_profile(&profile)?
+                    .map(|words| (profile, words.0.to_vec())),
+            );
         }
-        Ok(Counted { hash: policy.hash, profiles, totals, audit_restarts: self.restarts.load(Relaxed) })
+        Ok(Counted {
+            hash: policy.hash,
+            profiles,
+            totals,
+            audit_restarts: self.restarts.load(Relaxed),
+        })
     }
 }
 

@@ -72,7 +72,8 @@ impl Outbox {
 
     /// `is_finishing` says that the process has been told to finish, and takes no more messages.
     pub(super) fn next(&self, is_finishing: bool, timeout: Duration) -> Next {
-        let has_news = |state: &State| !state.messages.is_empty() || state.missed > 0 || state.is_closed;
+        let has_news =
+            |state: &State| !state.messages.is_empty() || state.missed > 0 || state.is_closed;
         let is_idle = |state: &mut State| !state.has_ended && (is_finishing || !has_news(state));
         let mut state = self.wait(timeout, is_idle);
         if is_idle(&mut state) {
@@ -94,7 +95,11 @@ impl Outbox {
         self.changed.notify_all();
     }
 
-    fn wait(&self, timeout: Duration, waits: impl FnMut(&mut State) -> bool) -> MutexGuard<'_, State> {
+    fn wait(
+        &self,
+        timeout: Duration,
+        waits: impl FnMut(&mut State) -> bool,
+    ) -> MutexGuard<'_, State> {
         let waited = self.changed.wait_timeout_while(self.lock(), timeout, waits);
         waited.unwrap_or_else(PoisonError::into_inner).0
     }

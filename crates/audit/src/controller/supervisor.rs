@@ -84,7 +84,8 @@ impl Supervisor {
 
     fn spawn(&self) -> Result<Process> {
         let is_passed_on = |name: &str| name.starts_with("OTEL_") || name.starts_with("SSL_CERT_");
-        let mut worker = Worker::spawn(crate::ROLE, is_passed_on).context("cannot start the audit")?;
+        let mut worker =
+            Worker::spawn(crate::ROLE, is_passed_on).context("cannot start the audit")?;
         let outcome = self.set_up(&mut worker).inspect_err(|_| {
             worker.end();
             self.answers.await_last_answers();
@@ -107,7 +108,8 @@ impl Supervisor {
         let askers = askers.chain(setup.has_metrics.then_some(Asker::Metrics));
         let channels = askers.map(|asker| answers.serve(asker)).collect::<Result<Vec<_>>>();
         let channels = channels.context(cannot)?;
-        let files = answers.cursors.descriptors().into_iter().chain(channels.iter().map(AsFd::as_fd));
+        let files =
+            answers.cursors.descriptors().into_iter().chain(channels.iter().map(AsFd::as_fd));
 
         let channel = worker.channel.try_clone().context(cannot)?;
         channel.set_send_timeout(STALL_SECONDS * SECOND)?;

@@ -237,8 +237,9 @@ mod tests {
     fn a_line_longer_than_a_write_or_a_whole_file_is_kept_whole() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("log");
-        let mut log =
-            LogFile::new(OpenLog::exclusive(&path, Some(Rotation { max_bytes: 1000, keep: 1 })).unwrap());
+        let mut log = LogFile::new(
+            OpenLog::exclusive(&path, Some(Rotation { max_bytes: 1000, keep: 1 })).unwrap(),
+        );
         write_messages(&mut log, &[MAX_WRITE_BYTES + 1, 1]);
         let lengths = |path| message_lengths(&fs::read_to_string(path).unwrap());
         assert_eq!([path.with_extension("1"), path].map(lengths), [[MAX_WRITE_BYTES + 1], [1]]);

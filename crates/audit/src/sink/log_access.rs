@@ -122,7 +122,8 @@ impl LogAccess for RemoteLog {
 
     fn connect(&mut self) -> Result<bool> {
         if !self.is_connected && self.controller.ask(&Question::Connect)? {
-            (self.file, self.is_connected) = (ask_for_file(&self.controller, &Question::Log)?, true);
+            (self.file, self.is_connected) =
+                (ask_for_file(&self.controller, &Question::Log)?, true);
         }
         Ok(self.is_connected)
     }

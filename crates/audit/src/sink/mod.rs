@@ -12,13 +12,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 pub use self::file::LogFile;
-pub use self::log_access::{LogAccess, OpenLog, Rotation};
-use self::log_access::RemoteLog;
 pub use self::journald::Journald;
+use self::log_access::RemoteLog;
+pub use self::log_access::{LogAccess, OpenLog, Rotation};
 pub use self::otlp::{Endpoint, Otlp};
 pub use self::terminal::Terminal;
-use records::Record;
 use crate::protocol::{Controller, LogShape, Progress, SinkSetup};
+use records::Record;
 
 /// The numbers key the pinned cursors, so they never change.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

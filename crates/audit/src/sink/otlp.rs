@@ -17,13 +17,13 @@ use prost::Message;
 use ureq::Agent;
 use ureq::http::header::{CONTENT_TYPE, RETRY_AFTER};
 use ureq::http::{HeaderValue, Request, Response};
-use ureq::unversioned::transport::DefaultConnector;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::unversioned::transport::DefaultConnector;
 
 pub use self::endpoint::Endpoint;
 use self::resolver::ByController;
-use crate::protocol::Controller;
 use super::{Refused, Sink, SinkKind};
+use crate::protocol::Controller;
 use linux::text::printable;
 use records::{Body, Record};
 

@@ -64,7 +64,8 @@ impl Channel {
         }
         let mut rest = &frame[..];
         while !rest.is_empty() {
-            let send = || sendmsg(&self.0, &[IoSlice::new(rest)], &mut control, SendFlags::NOSIGNAL);
+            let send =
+                || sendmsg(&self.0, &[IoSlice::new(rest)], &mut control, SendFlags::NOSIGNAL);
             rest = &rest[retry_on_intr(send)?..];
             control.clear();
         }
@@ -137,7 +138,8 @@ mod tests {
 
     #[test]
     fn a_message_of_any_size_arrives_with_its_descriptors_once() {
-        let ((ours, theirs), (mut reader, writer)) = (Channel::pair().unwrap(), io::pipe().unwrap());
+        let ((ours, theirs), (mut reader, writer)) =
+            (Channel::pair().unwrap(), io::pipe().unwrap());
         let long = "x".repeat(1 << 20);
         let sent = long.clone();
         std::thread::spawn(move || ours.send_with(&sent, &[writer.as_fd()]));

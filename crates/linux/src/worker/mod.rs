@@ -49,7 +49,10 @@ impl Worker {
         command.env_clear().envs(std::env::vars_os().filter(|(name, _)| wanted(name)));
         // Ctrl-C is for the controller or its command, which need their workers in order to end well.
         command.process_group(0);
-        command.stdin(OwnedFd::from(its_channel)).stdout(its_output.try_clone()?).stderr(its_output);
+        command
+            .stdin(OwnedFd::from(its_channel))
+            .stdout(its_output.try_clone()?)
+            .stderr(its_output);
         Ok(Self { channel, process: command.spawn()?, output: Some(output), relay: None })
     }
 
@@ -91,7 +94,12 @@ fn relay(output: PipeReader) {
 fn lines(mut output: impl BufRead) -> impl Iterator<Item = String> {
     std::iter::from_fn(move || {
         let mut line = Vec::new();
-        output.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).ok().filter(|n| *n > 0)?;
+        output
+            .by_ref()
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut line)
+            .ok()
+            .filter(|n| *n > 0)?;
         if line.pop_if(|last| *last == b'\n').is_none() {
             output.skip_until(b'\n').ok()?;
         }

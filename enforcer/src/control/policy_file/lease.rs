@@ -12,7 +12,7 @@ const F_SETSIG: i32 = 10;
 
 /// Until the file is closed, a writer that opens it waits. Where the file system has no leases,
 /// as over NFS, this does nothing.
-pub fn hold_off_writers(file: &File) -> Result<()> {
+pub fn hold_off_writers(file: File) -> Result<File> {
     let control = |command: i32, argument: i32| {
         // SAFETY: both commands take a number, and touch no memory.
         Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) })
@@ -22,7 +22,7 @@ pub fn hold_off_writers(file: &File) -> Result<()> {
     // The kernel reports a close a moment before it lets go of the file.
     for _ in 0..10 {
         if control(libc::F_SETLEASE, libc::F_RDLCK) != Err(Errno::EAGAIN) {
-            return Ok(());
+            return Ok(file);
         }
         std::thread::sleep(std::time::Duration::from_millis(25));
     }

@@ -35,14 +35,22 @@ pub struct Loaded {
 
 /// Reads and validates a policy. If it has mistakes, the error shows them all.
 pub fn load(path: &Path, reader: Trust) -> Result<Loaded> {
-    let bytes = read(path, &reader)?;
+    parse(path, &read(path, &reader)?)
+}
+
+/// As [`load`], for a file that has just changed: it is refused while it is open for writing.
+pub fn reload(path: &Path, reader: Trust) -> Result<Loaded> {
+    parse(path, &read_from(path, open(path, &reader).and_then(lease::hold_off_writers))?)
+}
+
+fn parse(path: &Path, bytes: &[u8]) -> Result<Loaded> {
     let name = name(path);
-    match policy::parse(&bytes) {
+    match policy::parse(bytes) {
         Ok(Parsed { policy, warnings }) => {
-            Ok(Loaded { policy, warnings: warnings.render(&name, &bytes, false) })
+            Ok(Loaded { policy, warnings: warnings.render(&name, bytes, false) })
         }
         Err(errors) => {
-            let errors = errors.render(&name, &bytes, false);
+            let errors = errors.render(&name, bytes, false);
             bail!("cannot use policy {name}: it is not valid\n\n{}", errors.trim_end())
         }
     }
@@ -50,9 +58,12 @@ pub fn load(path: &Path, reader: Trust) -> Result<Loaded> {
 
 /// The file's bytes, up to one past the limit, which is enough for the parser to refuse it.
 pub fn read(path: &Path, reader: &Trust) -> Result<Vec<u8>> {
+    read_from(path, open(path, reader))
+}
+
+fn read_from(path: &Path, file: Result<File>) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    open(path, reader)
-        .and_then(|file| Ok(file.take(MAX_POLICY_BYTES as u64 + 1).read_to_end(&mut bytes)?))
+    file.and_then(|file| Ok(file.take(MAX_POLICY_BYTES as u64 + 1).read_to_end(&mut bytes)?))
         .with_context(|| format!("cannot use policy {}", name(path)))?;
     Ok(bytes)
 }
@@ -95,8 +106,5 @@ fn open(path: &Path, reader: &Trust) -> Result<File> {
         );
         fcntl_setfl(&file, OFlags::empty())?;
     }
-    if matches!(reader, Trust::RootOnly) {
-        lease::hold_off_writers(&file)?;
-    }
-    Ok(file)
+    if matches!(reader, Trust::RootOnly) { lease::hold_off_writers(file) } else { Ok(file) }
 }

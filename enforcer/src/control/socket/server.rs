@@ -123,7 +123,12 @@ fn make_directory() -> Result<()> {
 }
 
 /// Nothing is read from a caller that has not been admitted.
-fn serve(caller: UnixStream, instance: &StateDir, root: &Root, calls: &SyncSender<Call>) -> Result<()> {
+fn serve(
+    caller: UnixStream,
+    instance: &StateDir,
+    root: &Root,
+    calls: &SyncSender<Call>,
+) -> Result<()> {
     let admitted = peer::admit(&caller, instance, root);
     let channel = Channel::from(OwnedFd::from(caller));
     channel.set_receive_timeout(CALLER_TIMEOUT)?;
@@ -132,7 +137,8 @@ fn serve(caller: UnixStream, instance: &StateDir, root: &Root, calls: &SyncSende
         let full = |_| anyhow!("{MAX_WAITING} requests are waiting for the controller already");
         calls.try_send(call).map_err(full)
     };
-    let request = admitted.and_then(|()| channel.receive(MAX_MESSAGE_BYTES).context("cannot read the request"));
+    let request = admitted
+        .and_then(|()| channel.receive(MAX_MESSAGE_BYTES).context("cannot read the request"));
     let outcome = match request {
         Ok(Request::Reload) => match queue(Call::Reload(Reply(channel.try_clone()?))) {
             Ok(()) => return Ok(()),

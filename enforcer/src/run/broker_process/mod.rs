@@ -48,7 +48,8 @@ impl BrokerProcess {
         let token = format!("{:032x}", u128::from_ne_bytes(random));
         let setup = Setup { rules, token, cgroup: (cgroup.id, cgroup.path.clone().into()) };
         let mut worker = Worker::spawn(ROLE, |name| PASSED_ON.contains(&name))?;
-        let address = worker.channel.send(&setup).and_then(|()| worker.channel.receive(MAX_MESSAGE_BYTES));
+        let address =
+            worker.channel.send(&setup).and_then(|()| worker.channel.receive(MAX_MESSAGE_BYTES));
         // What it has printed says why.
         let address = address.or_else(|_| Err(anyhow!("it ended with {}", worker.wait()?)))?;
         Ok(Self { address, token: setup.token, worker, denials: Arc::default(), relaying: None })
@@ -113,9 +114,11 @@ mod tests {
     #[test]
     fn a_record_of_any_bytes_is_passed_on_and_one_past_the_limit_ends_the_stream() {
         let (ours, theirs) = Channel::pair().unwrap();
-        let sent = [vec![1, 0xff], vec![0; MAX_MESSAGE_BYTES], vec![0; MAX_MESSAGE_BYTES + 1], vec![1]];
+        let sent =
+            [vec![1, 0xff], vec![0; MAX_MESSAGE_BYTES], vec![0; MAX_MESSAGE_BYTES + 1], vec![1]];
         thread::spawn(move || sent.iter().try_for_each(|message| theirs.send_bytes(message, &[])));
-        let passed_on: Vec<_> = records(&ours).map(|(is_denial, json)| (is_denial, json.len())).collect();
+        let passed_on: Vec<_> =
+            records(&ours).map(|(is_denial, json)| (is_denial, json.len())).collect();
         assert_eq!(passed_on, [(true, '\u{fffd}'.len_utf8()), (false, MAX_MESSAGE_BYTES - 1)]);
     }
 }

@@ -42,7 +42,8 @@ impl Rules {
             };
             profile.allow.push(format!("{destination}/tcp").parse()?);
         }
-        profile.resolvers = linux::resolvers().into_iter().map(|server| (server, 53).into()).collect();
+        profile.resolvers =
+            linux::resolvers().into_iter().map(|server| (server, 53).into()).collect();
         profile.record = command.profiles[0].record;
         let mut policy = Policy {
             internal_networks: self.closed.clone(),
@@ -60,6 +61,9 @@ impl Rules {
     pub fn can_serve(&self, next: &Self) -> bool {
         self.sites == next.sites
             && self.nat64_prefixes == next.nat64_prefixes
-            && self.closed.iter().all(|network| next.closed.iter().any(|kept| kept.contains(network)))
+            && self
+                .closed
+                .iter()
+                .all(|network| next.closed.iter().any(|kept| kept.contains(network)))
     }
 }

@@ -20,7 +20,12 @@ impl fmt::Debug for ByController {
 }
 
 impl Resolver for ByController {
-    fn resolve(&self, _: &Uri, _: &Config, _: NextTimeout) -> Result<ResolvedSocketAddrs, ureq::Error> {
+    fn resolve(
+        &self,
+        _: &Uri,
+        _: &Config,
+        _: NextTimeout,
+    ) -> Result<ResolvedSocketAddrs, ureq::Error> {
         let found: Vec<SocketAddr> = self.0.ask(&Question::Resolve).map_err(io::Error::other)?;
         let mut addresses = self.empty();
         // The list has a fixed size, and more addresses than that would never be tried.
