@@ -48,7 +48,7 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
-              add: [BPF, NET_ADMIN, PERFMON]
+              add: [BPF, NET_ADMIN, PERFMON, SETPCAP]
           resources:
             limits:
               memory: 512Mi
@@ -60,6 +60,7 @@ spec:
             - {name: cgroup, mountPath: /host/cgroup, readOnly: true}
             # Not at /sys/fs/bpf, where the runtime's AppArmor profile forbids writes.
             - {name: bpf, mountPath: /host/bpf}
+            - {name: control, mountPath: /run/enforcer}
       containers:
         - name: detached
           args: [detach, --all, --stay]
@@ -77,7 +78,7 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
-              add: [BPF, NET_ADMIN, PERFMON]
+              add: [BPF, NET_ADMIN, PERFMON, SETPCAP]
           resources:
             limits:
               memory: 512Mi
@@ -89,6 +90,7 @@ spec:
             - {name: cgroup, mountPath: /host/cgroup, readOnly: true}
             # Not at /sys/fs/bpf, where the runtime's AppArmor profile forbids writes.
             - {name: bpf, mountPath: /host/bpf}
+            - {name: control, mountPath: /run/enforcer}
       volumes:
         - name: policy
           configMap: {name: enforcer}
@@ -96,3 +98,5 @@ spec:
           hostPath: {path: /sys/fs/cgroup, type: Directory}
         - name: bpf
           hostPath: {path: /sys/fs/bpf, type: Directory}
+        - name: control
+          emptyDir: {}

@@ -104,7 +104,7 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
-              add: [BPF, NET_ADMIN, PERFMON]
+              add: [BPF, NET_ADMIN, PERFMON, SETPCAP]
           resources:
             limits:
               memory: 512Mi
@@ -116,6 +116,7 @@ spec:
             - {name: cgroup, mountPath: /host/cgroup, readOnly: true}
             # Not at /sys/fs/bpf, where the runtime's AppArmor profile forbids writes.
             - {name: bpf, mountPath: /host/bpf}
+            - {name: control, mountPath: /run/enforcer}
           ports:
             - {name: metrics, containerPort: 9464}
           readinessProbe:
@@ -135,6 +136,8 @@ spec:
           hostPath: {path: /sys/fs/cgroup, type: Directory}
         - name: bpf
           hostPath: {path: /sys/fs/bpf, type: Directory}
+        - name: control
+          emptyDir: {}
 ---
 # Source: enforcer/templates/admission.yaml
 apiVersion: admissionregistration.k8s.io/v1

@@ -12,6 +12,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::address::LOOPBACK_V4;
+use crate::worker::Process;
 use crate::{Lab, Record, Records, STEP_TIMEOUT, eventually, hash};
 
 /// Below the ports that the kernel hands out, so that no listener of the lab has one.
@@ -115,6 +116,12 @@ pub struct Daemon {
 impl Daemon {
     pub fn pid(&self) -> u32 {
         self.process.id()
+    }
+
+    /// Waits for its worker of this role, such as `audit`.
+    #[track_caller]
+    pub fn worker(&self, role: &str) -> Process {
+        Process(self.pid()).worker(role)
     }
 
     pub fn metrics_address(&self) -> SocketAddr {

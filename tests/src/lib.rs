@@ -51,6 +51,7 @@ mod squid;
 mod tools;
 mod wait;
 pub mod wire;
+pub mod worker;
 
 pub use api_server::ApiServer;
 pub use bpf::RunTimes;

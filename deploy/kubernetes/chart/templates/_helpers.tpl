@@ -23,12 +23,12 @@ securityContext:
   appArmorProfile: {type: Unconfined}
   capabilities:
     drop: [ALL]
-    add: [BPF, NET_ADMIN, PERFMON, DAC_OVERRIDE, SYS_ADMIN, SYS_PTRACE, SYS_CHROOT, SETUID, SETGID]
+    add: [BPF, NET_ADMIN, PERFMON, SETPCAP, DAC_OVERRIDE, SYS_ADMIN, SYS_PTRACE, SYS_CHROOT, SETUID, SETGID]
   {{- else }}
   allowPrivilegeEscalation: false
   capabilities:
     drop: [ALL]
-    add: [BPF, NET_ADMIN, PERFMON]
+    add: [BPF, NET_ADMIN, PERFMON, SETPCAP]
   {{- end }}
 resources: {{- toYaml .Values.resources | nindent 2 }}
 volumeMounts:
@@ -36,6 +36,7 @@ volumeMounts:
   - {name: cgroup, mountPath: /host/cgroup, readOnly: {{ not .Values.enterNamespaces }}}
   # Not at /sys/fs/bpf, where the runtime's AppArmor profile forbids writes.
   - {name: bpf, mountPath: /host/bpf}
+  - {name: control, mountPath: /run/enforcer}
 {{- end }}
 
 {{- define "enforcer.guardedNamespaces" -}}

@@ -68,3 +68,5 @@ spec:
           hostPath: {path: {{ .Values.cgroupRoot }}, type: Directory}
         - name: bpf
           hostPath: {path: {{ .Values.bpfMount }}, type: Directory}
+        - name: control
+          emptyDir: {}

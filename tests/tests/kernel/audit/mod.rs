@@ -8,3 +8,4 @@ mod prometheus;
 mod recording;
 mod sinks;
 mod suggest;
+mod restarts;

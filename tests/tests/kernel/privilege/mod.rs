@@ -3,3 +3,5 @@
 mod capabilities;
 mod kernel_probes;
 mod planted_files;
+mod control_socket;
+mod workers;

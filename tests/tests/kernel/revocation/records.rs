@@ -40,6 +40,23 @@ fn a_reload_records_the_flows_that_it_aborts() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
+fn the_flows_that_a_quarantine_aborts_are_recorded_after_it() {
+    let lab = Lab::new();
+    let site = lab.remote(PUBLIC_V4);
+    let mut agent = lab.probe_in(&agents(&lab));
+    let daemon = lab.daemon(&policy(&allow(&[site.address()])));
+    let sockets = [Tcp; 3].map(|protocol| flow(&mut agent, protocol, site.address()));
+
+    lab.call(&["quarantine", AGENTS]).succeeded();
+
+    let record = await_revoked(&daemon, true);
+    assert_eq!((record.destination(), record.number("flows")), (Some(site.address()), Some(3)));
+    assert!(daemon.await_event("quarantined", AGENTS).number("seq") < record.number("seq"));
+    assert_aborted(&mut agent, &sockets);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
 fn a_flow_in_another_namespace_is_aborted_given_the_privilege() {
     let lab = Lab::new();
     let (mut agent, [kept, removed]) = elsewhere(&lab);

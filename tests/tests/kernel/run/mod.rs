@@ -11,3 +11,4 @@ mod refresh;
 mod sockets;
 mod status;
 mod sudo;
+mod reloads;

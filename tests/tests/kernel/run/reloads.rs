@@ -1,0 +1,125 @@
+//! A run follows its policy file, and revokes the flows that a new policy denies.
+
+use std::fs;
+
+use enforcer_tests::Protocol::Tcp;
+use enforcer_tests::address::PUBLIC_V4;
+use enforcer_tests::{Confined, EPERM, Lab, Outcome, Record, Records, hash};
+
+use crate::support::flows::{allow, assert_aborted, assert_alive, flow, flows};
+
+fn policy(keys: &str) -> String {
+    format!("version = 1\n[profiles.p]\n{keys}\n")
+}
+
+fn start(lab: &Lab, keys: &str, options: &[&str]) -> Confined {
+    lab.set_policy(&policy(keys));
+    let run = lab.run().arg("--policy").arg(lab.policy_path());
+    options.iter().fold(run, |run, option| run.arg(option)).start()
+}
+
+fn call(lab: &Lab, command: &str, agent: &Confined) -> Outcome {
+    lab.call(&[command, agent.cgroup().path().file_name().unwrap().to_str().unwrap()])
+}
+
+fn events(records: &Records) -> Vec<&str> {
+    records.of_type("policy").filter_map(|record| record.text("event")).collect()
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_changed_file_takes_effect_by_itself_and_aborts_only_the_flows_that_it_denies() {
+    let lab = Lab::new();
+    let [kept, removed, added, by_flag] = [PUBLIC_V4; 4].map(|address| lab.remote(address));
+    let flag = format!("--allow={}", by_flag.address());
+    let mut agent = start(&lab, &allow(&[kept.address(), removed.address()]), &[&flag]);
+    let [staying, going, flagged] = [&kept, &removed, &by_flag].map(|to| flows(&mut agent, to.address()));
+    assert_eq!(agent.reach(Tcp, added.address()), Err(EPERM));
+
+    let next = policy(&allow(&[kept.address(), added.address()]));
+    lab.set_policy(&next);
+    assert_aborted(&mut agent, &going);
+    assert_alive(&mut agent, &[staying, flagged].concat());
+    assert_eq!(agent.reach(Tcp, removed.address()), Err(EPERM));
+    assert_eq!(agent.reach(Tcp, added.address()), Ok(()));
+    assert_eq!([&removed, &added].map(|listener| listener.received().tcp.len()), [1, 1]);
+
+    let records = agent.finish();
+    assert_eq!(events(&records), ["revoked", "revoked", "loaded"]);
+    assert!(records.events("revoked").all(|record| record.destination() == Some(removed.address())));
+    assert_eq!(records.events("loaded").next().unwrap().text("hash"), Some(&*hash(&next)));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_file_that_is_bad_untrusted_or_changes_what_is_fixed_is_refused_whole() {
+    let lab = Lab::new();
+    let [site, other] = [PUBLIC_V4; 2].map(|address| lab.remote(address));
+    let mut agent = start(&lab, &allow(&[site.address()]), &[]);
+    let opening = allow(&[other.address()]);
+    let refused = [
+        ("alow = []", "alow"),
+        ("allow_hosts = ['site.example']", "allow_hosts"),
+        ("files = { read = ['/usr'] }", "`files`"),
+    ];
+    for (key, cause) in refused {
+        lab.set_policy(&policy(&format!("{opening}{key}")));
+        call(&lab, "reload", &agent).refused(cause);
+    }
+    let planted = lab.write("planted.toml", policy(&opening));
+    std::os::unix::fs::chown(&planted, Some(crate::support::run::NOBODY), None).unwrap();
+    fs::rename(planted, lab.policy_path()).unwrap();
+    call(&lab, "reload", &agent).refused("only root can change");
+
+    assert_eq!(agent.reach(Tcp, other.address()), Err(EPERM));
+    assert_eq!(agent.reach(Tcp, site.address()), Ok(()));
+    assert!(other.received().is_empty());
+    let records = agent.finish();
+    assert!(records.events("refused").count() >= 4 && records.events("loaded").count() == 0);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_run_with_a_broker_may_close_more_networks_and_no_fewer() {
+    let lab = Lab::new();
+    let denying = |networks: &str| format!("allow_hosts = ['site.example']\ndeny = [{networks}]");
+    let agent = start(&lab, &denying("'203.0.113.0/25'"), &[]);
+    lab.set_policy(&policy(&denying("'203.0.113.0/24'")));
+    call(&lab, "reload", &agent).succeeded();
+    lab.set_policy(&policy(&denying("")));
+    call(&lab, "reload", &agent).refused("keeps the rules");
+    agent.finish();
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_run_that_nothing_changes_writes_no_policy_record_even_if_its_file_is_removed() {
+    let lab = Lab::new();
+    let site = lab.remote(PUBLIC_V4);
+    let mut agent = start(&lab, &allow(&[site.address()]), &[]);
+    fs::remove_file(lab.policy_path()).unwrap();
+    // Two looks at the file, which is what a reload takes.
+    std::thread::sleep(std::time::Duration::from_millis(2500));
+    assert_eq!(agent.reach(Tcp, site.address()), Ok(()));
+    assert_eq!(events(&agent.finish()), [] as [&str; 0]);
+
+    let agent = lab.run().start();
+    call(&lab, "reload", &agent).refused("no --policy");
+    agent.finish();
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_quarantine_of_a_run_is_recorded_with_the_flows_that_it_aborted() {
+    let lab = Lab::new();
+    let site = lab.remote(PUBLIC_V4);
+    let mut agent = start(&lab, &allow(&[site.address()]), &[]);
+    let sockets = [Tcp; 2].map(|protocol| flow(&mut agent, protocol, site.address()));
+    call(&lab, "quarantine", &agent).succeeded();
+    assert_aborted(&mut agent, &sockets);
+
+    let records = agent.finish();
+    assert_eq!(events(&records), ["quarantined", "revoked"]);
+    let flows = |record: &Record| (record.destination(), record.number("flows"));
+    assert_eq!(records.events("revoked").map(flows).next(), Some((Some(site.address()), Some(2))));
+}
