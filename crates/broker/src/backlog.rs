@@ -11,10 +11,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use governor::DefaultDirectRateLimiter;
+use records::Decision;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::quota::rate_limiter;
-use crate::record::{Decision, Log};
 use crate::refusal::{Refusal, unreachable};
 
 /// How many of a tenant's records may wait for the log, beside those of its open requests.
@@ -71,7 +71,7 @@ impl Writer {
     }
 
     /// The thread drops `log` after the last record, once every backlog and slot has gone.
-    pub fn start(self, log: Log) -> io::Result<()> {
+    pub fn start(self, log: impl Fn(Decision) + Send + 'static) -> io::Result<()> {
         let Self { records, counted, .. } = self;
         let write = move || {
             let mut summarized = Instant::now();
@@ -91,7 +91,7 @@ impl Writer {
     }
 }
 
-fn summarize(counted: &[Counted], log: &Log) {
+fn summarize(counted: &[Counted], log: &impl Fn(Decision)) {
     for (latest, count) in counted.iter().filter_map(|counted| lock(counted).take()) {
         let message = format!("{count} requests were refused like this one, and share this record");
         log(Decision { message: Some(message), ..latest });

@@ -11,12 +11,13 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::config::Config;
-use crate::fetch::{FetchCall, OutboundRequest};
+use crate::fetch::FetchCall;
 use crate::files::{FileTool, Intent};
+use crate::message::{REQUEST_TIMEOUT, json_response};
+use crate::outbound::{OutboundRequest, Resources};
 use crate::quota::Turn;
 use crate::record::{Entry, clipped};
 use crate::refusal::{Reason, ReasonExt, Refusal};
-use crate::server::{REQUEST_TIMEOUT, json_response};
 use crate::tenants::{ActiveTenant, NamedTool, Work};
 
 const MAX_CALL_BYTES: usize = 1 << 20;
@@ -86,7 +87,8 @@ impl Call<'_> {
 
     async fn send(&mut self, outbound: OutboundRequest<'_>) -> Result<Value, Refusal> {
         self.entry.decision.method = clipped(outbound.method.as_str());
-        outbound.run(self.tenant, &self.config.limits, self.entry).await
+        let ActiveTenant { dialer, backlog, quota, .. } = self.tenant;
+        outbound.run(Resources { dialer, backlog, quota }, &self.config.limits, self.entry).await
     }
 
     async fn file(

@@ -16,8 +16,7 @@ use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use percent_encoding::percent_decode_str;
-use policy::broker::seconds;
-use policy::{Classifier, Policy};
+use policy::broker::{Limits, seconds};
 use rustix::net::sockopt;
 use rustls::crypto::ring;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -30,12 +29,11 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use url::{Host, Position, Url};
 
-use crate::config::Config;
 use crate::decide::{Addresses, Target};
+use crate::message::Body;
 use crate::paced::Paced;
 use crate::record::Entry;
 use crate::refusal::{Reason, ReasonExt, Refusal, unreachable};
-use crate::server::Body;
 
 /// How long one address has before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -52,8 +50,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 pub struct Dialer {
     settings: Arc<Settings>,
     /// Each tenant has its own, since slow names could fill a resolver's few connections.
-    /// A broker that has
-    /// an upstream, or only addresses to visit, can do without one.
+    /// A broker that has an upstream, or only addresses to visit, can do without one.
     resolver: Result<TokioResolver, String>,
     /// See [`crate::descriptors`].
     dials: Semaphore,
@@ -85,20 +82,19 @@ impl Drop for AbortOnDrop {
 }
 
 impl Settings {
-    pub fn new(config: &Config, host: Vec<IpAddr>) -> Self {
-        let site = Policy {
-            internal_networks: config.internal_networks.clone(),
-            nat64_prefixes: config.nat64_prefixes.clone(),
-            ..Policy::default()
-        };
-        let opened = config.allow_networks.clone();
+    pub fn new(
+        addresses: Addresses,
+        upstream: Option<Url>,
+        own_roots: Vec<CertificateDer<'static>>,
+        limits: &Limits,
+    ) -> Self {
         Self {
-            addresses: Addresses { classes: Classifier::new(&site), host, opened },
-            upstream: config.upstream.clone(),
-            own_roots: config.authorities.clone(),
+            addresses,
+            upstream,
+            own_roots,
             tls: OnceLock::new(),
-            connect_timeout: seconds(config.limits.connect_seconds),
-            stalled_timeout: seconds(config.limits.stalled_seconds),
+            connect_timeout: seconds(limits.connect_seconds),
+            stalled_timeout: seconds(limits.stalled_seconds),
         }
     }
 }

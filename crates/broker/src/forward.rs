@@ -7,9 +7,10 @@ use hyper::{Request, Response};
 
 use crate::decide;
 use crate::dial::SiteConnection;
+use crate::message::Body;
+use crate::quota::Place;
 use crate::record::Entry;
 use crate::refusal::Refusal;
-use crate::server::{Body, Place};
 use crate::tenants::ActiveTenant;
 
 const HOP_BY_HOP: [&str; 8] = [
@@ -59,7 +60,7 @@ pub fn relay(mut response: Response<Incoming>, mut entry: Entry, place: Place) -
     let connection = response.extensions_mut().remove::<SiteConnection>();
     response.map(|body| {
         let counted = body.map_frame(move |frame| {
-            // NamedTool whole, or the closure would take only the field.
+            // The closure must own all of `entry`, and not only the field that it changes.
             let (entry, _held) = (&mut entry, (&place, &connection));
             entry.decision.bytes += frame.data_ref().map_or(0, |data| data.len() as u64);
             frame

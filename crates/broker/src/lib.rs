@@ -18,6 +18,8 @@ mod fetch;
 mod files;
 mod forward;
 mod half_closed;
+mod message;
+mod outbound;
 mod paced;
 mod quota;
 mod record;

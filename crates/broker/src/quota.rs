@@ -7,6 +7,7 @@ use governor::{DefaultDirectRateLimiter, RateLimiter};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::refusal::{Reason, ReasonExt, Refusal, unreachable};
+use crate::waiting::Admitted;
 
 /// Each call holds a whole answer in memory.
 const CALLS_AT_ONCE: usize = 16;
@@ -45,6 +46,18 @@ impl Quota {
     /// Waits until the tenant may strip one more page.
     pub async fn page(&self) -> Result<OwnedSemaphorePermit, Refusal> {
         Arc::clone(&self.pages).acquire_owned().await.map_err(unreachable)
+    }
+}
+
+/// While a request has this, it and its connection count against its tenant.
+pub struct Place {
+    _permit: OwnedSemaphorePermit,
+    _admitted: Admitted,
+}
+
+impl Place {
+    pub fn new(permit: OwnedSemaphorePermit, admitted: Admitted) -> Self {
+        Self { _permit: permit, _admitted: admitted }
     }
 }
 

@@ -6,8 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use http_body_util::combinators::BoxBody;
-use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderValue};
@@ -19,27 +17,23 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use policy::broker::seconds;
 use records::Via;
 use rustix::process::{Resource, getrlimit};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::OwnedSemaphorePermit;
 
 use crate::backlog::{self, Backlog};
 use crate::calls::{self, Call};
 use crate::config::Config;
 use crate::dial::{self, Dialer};
-use crate::quota::{Quota, Turn};
+use crate::message::{Body, REQUEST_TIMEOUT, full, json_response};
+use crate::quota::{Place, Quota, Turn};
 use crate::record::{Entry, Log};
 use crate::refusal::{Reason, ReasonExt, Refusal};
 use crate::tenants::ActiveTenant;
 use crate::tunnel::Tunnel;
-use crate::waiting::{Admitted, Connection, WaitingList};
+use crate::waiting::{Connection, WaitingList};
 use crate::{descriptors, forward, tenants, tunnel};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
-/// For a request's head, and again for a call's body.
-pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-
-pub(crate) type Body = BoxBody<Bytes, hyper::Error>;
 
 pub struct Broker {
     /// Its tenants have moved to `tenants`.
@@ -49,12 +43,6 @@ pub struct Broker {
     strangers: Backlog,
     waiting: Arc<WaitingList>,
     warnings: Vec<String>,
-}
-
-/// While a request has this, it and its connection count against its tenant.
-pub(crate) struct Place {
-    _permit: OwnedSemaphorePermit,
-    _admitted: Admitted,
 }
 
 enum Outcome {
@@ -81,7 +69,7 @@ impl Broker {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 30) as usize;
         let wanted: Vec<_> = config.tenants.iter().map(|tenant| tenant.concurrency).collect();
         let shares = descriptors::share_out(limit, &wanted)?;
-        let dialling = Arc::new(dial::Settings::new(&config, host));
+        let dialling = Arc::new(config.dial_settings(host));
         let (mut writer, mut warnings) = (backlog::Writer::new(), config.warnings());
         let mut tenants = Vec::new();
         for (settings, share) in config.tenants.drain(..).zip(shares.tenants) {
@@ -101,7 +89,7 @@ impl Broker {
         }
         let (strangers, waiting) =
             (writer.backlog(0), WaitingList::new(shares.waiting_connections));
-        writer.start(log)?;
+        writer.start(move |decision| log(decision))?;
         Ok(Self { config, tenants, strangers, waiting, warnings })
     }
 
@@ -190,7 +178,7 @@ impl Broker {
         let headers = request.headers();
         let token = headers.get(header::AUTHORIZATION).filter(|_| is_call);
         let tenant = self.admit(token.or(headers.get(header::PROXY_AUTHORIZATION)), entry).await?;
-        let place = Place { _permit: tenant.quota.place()?, _admitted: connection.admit() };
+        let place = Place::new(tenant.quota.place()?, connection.admit());
         let outcome = if request.method() == Method::CONNECT {
             Outcome::Tunnel(tunnel::open(tenant, request, entry).await?)
         } else if is_call {
@@ -222,18 +210,6 @@ impl Broker {
         entry.slot = Some(backlog.reserve_for_refusal());
         Err(refusal)
     }
-}
-
-pub(crate) fn full(text: impl Into<Bytes>) -> Body {
-    Full::new(text.into()).map_err(|never| match never {}).boxed()
-}
-
-pub(crate) fn json_response(value: &Value) -> Response<String> {
-    let mut response = Response::new(format!("{value}\n"));
-    response
-        .headers_mut()
-        .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    response
 }
 
 fn refuse(Refusal { reason, message }: &Refusal, is_call: bool) -> Response<String> {

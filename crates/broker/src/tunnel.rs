@@ -17,9 +17,9 @@ use url::Host;
 use crate::decide::{self, Target};
 use crate::dial::Stream;
 use crate::half_closed::HalfClosedTimeout;
+use crate::quota::Place;
 use crate::record::Entry;
 use crate::refusal::{Reason, ReasonExt, Refusal};
-use crate::server::Place;
 use crate::tenants::ActiveTenant;
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);

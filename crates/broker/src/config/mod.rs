@@ -7,7 +7,7 @@ mod secrets;
 mod warnings;
 
 use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,13 +15,15 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use ipnet::{IpNet, Ipv6Net};
 use policy::broker::{self as model, Limits};
-use policy::{Hosts, ParsedBrokerConfig, Site};
+use policy::{Classifier, Hosts, ParsedBrokerConfig, Policy, Site};
 use redact::Redactor;
 use rustls::pki_types::CertificateDer;
 use url::Url;
 
 use crate::answers::Sanitizer;
 use crate::credential::Credential;
+use crate::decide::Addresses;
+use crate::dial;
 use crate::files::FileTool;
 use crate::tenants::{NamedTool, Tenant, Work};
 use crate::tools::Tool;
@@ -106,6 +108,23 @@ impl Config {
             tenants: vec![Tenant::new("run", Some(token), &settings)],
             underlined_warnings: None,
         }
+    }
+
+    /// `host` is this machine's own addresses.
+    pub(crate) fn dial_settings(&self, host: Vec<IpAddr>) -> dial::Settings {
+        let site = Policy {
+            internal_networks: self.internal_networks.clone(),
+            nat64_prefixes: self.nat64_prefixes.clone(),
+            ..Policy::default()
+        };
+        let opened = self.allow_networks.clone();
+        let addresses = Addresses { classes: Classifier::new(&site), host, opened };
+        dial::Settings::new(
+            addresses,
+            self.upstream.clone(),
+            self.authorities.clone(),
+            &self.limits,
+        )
     }
 }
 
