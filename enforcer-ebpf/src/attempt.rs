@@ -5,8 +5,9 @@ use enforcer_common::flow::ESTABLISHED;
 use enforcer_common::state::{Binding, CachedVerdict, SocketState, gate};
 use enforcer_common::{Address, Class, Decision, Destination, Facts, Reason, TCP, UDP, Verdict};
 
-use crate::context::{Call, NewSocket, Process, Subject};
+use crate::context::{Call, NewSocket, Process};
 use crate::scope::Scope;
+use crate::subject::Subject;
 use crate::{capture, maps, report};
 
 /// Only TCP, MPTCP and UDP sockets pass through the hooks that give verdicts.

@@ -1,17 +1,20 @@
 //! Copies the packets of DNS sockets out for the audit. It only reads, and never affects a verdict.
 
+#![expect(unsafe_code, reason = "global functions are exported, and take raw pointers")]
+
 use core::mem::MaybeUninit;
 
-use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
+use aya_ebpf::bindings::{__sk_buff, BPF_RB_NO_WAKEUP};
 use enforcer_common::event::{Capture, RING_HEADER_BYTES};
 use enforcer_common::state::{Binding, Counters, SocketState};
 use enforcer_common::{Destination, Reason};
 
-use crate::context::{Subject, now};
+use crate::context::now;
 use crate::maps::{self, CAPTURES};
 use crate::packet::Packet;
 use crate::report;
 use crate::scope::Scope;
+use crate::subject::Subject;
 
 const DNS_PORT: u16 = 53;
 
@@ -32,7 +35,7 @@ pub fn flag_dns_socket(socket_state: &mut SocketState, to: &Destination, reason:
 }
 
 #[inline(always)]
-pub fn copy_out(packet: Packet, outgoing: bool) -> Option<()> {
+fn copy_out(packet: Packet, outgoing: bool) -> Option<()> {
     let (scope, socket) = (Scope::current()?, packet.socket()?);
     let workload = scope.workload(packet).id;
     let counters = maps::counters(workload, scope.anchor)?;
@@ -91,4 +94,18 @@ fn queue<const SIZE: usize>(
         slot.discard(BPF_RB_NO_WAKEUP.into());
         None
     }
+}
+
+#[inline(always)]
+pub fn capture(packet: Packet, outgoing: bool) {
+    // SAFETY: a packet holds the program's context.
+    unsafe { capture_raw(packet.context(), outgoing.into()) };
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn capture_raw(context: *mut __sk_buff, outgoing: u64) -> u64 {
+    // SAFETY: the caller passes the program's context.
+    let packet = unsafe { Packet::from_context(context) };
+    copy_out(packet, outgoing != 0).is_some().into()
 }

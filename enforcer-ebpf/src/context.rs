@@ -16,20 +16,12 @@ use enforcer_common::state::SocketState;
 use enforcer_common::{Address, Destination};
 
 use crate::field::{address, field, socket_field};
-use crate::report::Report;
+use crate::maps;
 use crate::socket::{Socket, transport};
-use crate::{global, maps};
+use crate::subject::{Subject, child};
 
 const SOL_SOCKET: i32 = 1;
 const SO_RCVLOWAT: i32 = 18;
-
-/// Whom a decision is about: a process, or the socket of a packet.
-pub trait Subject: Copy {
-    fn cgroup(self) -> u64;
-    /// The anchor's child that holds the subject, or the anchor if none does.
-    fn child_of(self, anchor: u64) -> u64;
-    fn report(self, report: &Report);
-}
 
 /// The process that is making the system call.
 #[derive(Clone, Copy)]
@@ -44,13 +36,14 @@ impl Subject for Process {
 
     #[inline(always)]
     fn child_of(self, anchor: u64) -> u64 {
-        global::child_of_process(anchor)
+        child_of_process_raw(anchor)
     }
+}
 
-    #[inline(always)]
-    fn report(self, report: &Report) {
-        global::report_process(report);
-    }
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn child_of_process_raw(anchor: u64) -> u64 {
+    child(anchor, |depth| Process.ancestor(depth))
 }
 
 impl Process {

@@ -13,11 +13,13 @@ mod capture;
 mod context;
 mod field;
 mod global;
+mod judge;
 mod maps;
 mod packet;
 mod report;
 mod scope;
 mod socket;
+mod subject;
 
 use aya_ebpf::macros::{cgroup_skb, cgroup_sock, cgroup_sock_addr};
 use aya_ebpf::programs::{SkBuffContext, SockAddrContext, SockContext};
@@ -81,7 +83,7 @@ fn ingress(ctx: SkBuffContext) -> i32 {
 #[cgroup_skb(egress)]
 fn oracle(_: SkBuffContext) -> i32 {
     if let Some(question) = maps::question() {
-        question.decision = global::judge(question.table, &question.destination, Facts::default());
+        question.decision = judge::judge(question.table, &question.destination, Facts::default());
         question.answered = 1;
     }
     0

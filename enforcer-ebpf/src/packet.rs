@@ -15,11 +15,10 @@ use enforcer_common::flow::LISTEN;
 use enforcer_common::state::SocketState;
 use enforcer_common::{Address, Destination, TCP};
 
-use crate::context::Subject;
 use crate::field::{field, pointer_field, socket_field};
-use crate::report::Report;
+use crate::maps;
 use crate::socket::Socket;
-use crate::{global, maps};
+use crate::subject::{Subject, child};
 
 const IPV4_WITHOUT_OPTIONS: u8 = 0x45;
 const HOP_BY_HOP: u8 = 0;
@@ -184,11 +183,15 @@ impl Subject for Packet {
 
     #[inline(always)]
     fn child_of(self, anchor: u64) -> u64 {
-        global::child_of_packet(self, anchor)
+        // SAFETY: a packet holds the program's context.
+        unsafe { child_of_packet_raw(self.0, anchor) }
     }
+}
 
-    #[inline(always)]
-    fn report(self, report: &Report) {
-        global::report_packet(report);
-    }
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn child_of_packet_raw(context: *mut __sk_buff, anchor: u64) -> u64 {
+    // SAFETY: the caller passes the program's context.
+    let packet = unsafe { Packet::from_context(context) };
+    child(anchor, |depth| packet.ancestor(depth))
 }

@@ -1,14 +1,19 @@
 //! Counts each decision, and queues its event. An event that cannot be queued is counted too.
 
+#![expect(unsafe_code, reason = "global functions are exported, and take raw pointers")]
+
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use bytemuck::{Pod, Zeroable};
 use enforcer_common::event::Event;
 use enforcer_common::state::{Backlog, Binding, Totals};
 use enforcer_common::{Decision, Destination, Verdict};
 
-use crate::context::{Subject, now};
+use crate::context::{Process, now};
+use crate::global::unpadded;
 use crate::maps::{self, EVENTS};
+use crate::packet::Packet;
 use crate::scope::Scope;
+use crate::subject::Subject;
 
 /// A decision on its way to the counters and the ring buffer.
 #[repr(C)]
@@ -23,10 +28,48 @@ pub struct Report {
     padding: u32,
 }
 
+/// A subject whose decisions can be reported. Only a process has a pid and a name to add.
+pub trait Reported: Subject {
+    fn report(self, report: &Report);
+}
+
+impl Reported for Process {
+    #[inline(always)]
+    fn report(self, report: &Report) {
+        // SAFETY: a reference is a valid pointer.
+        unsafe { report_process_raw(unpadded(report)) };
+    }
+}
+
+impl Reported for Packet {
+    #[inline(always)]
+    fn report(self, report: &Report) {
+        // SAFETY: a reference is a valid pointer.
+        unsafe { report_packet_raw(unpadded(report)) };
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn report_process_raw(report: *const Report) -> u64 {
+    // SAFETY: the pointer is null or valid.
+    unsafe { report.as_ref() }
+        .map(|report| deliver(report, |event| Process.add_process(event)))
+        .is_some()
+        .into()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn report_packet_raw(report: *const Report) -> u64 {
+    // SAFETY: the pointer is null or valid.
+    unsafe { report.as_ref() }.map(|report| deliver(report, |_| ())).is_some().into()
+}
+
 #[inline(always)]
 pub fn decision(
     scope: &Scope,
-    subject: impl Subject,
+    subject: impl Reported,
     workload: u64,
     &destination: &Destination,
     &decision: &Decision,
@@ -45,7 +88,7 @@ pub fn decision(
 
 /// `add_process` fills in the process, if there is one.
 #[inline(always)]
-pub fn deliver(report: &Report, add_process: impl FnOnce(&mut Event)) {
+fn deliver(report: &Report, add_process: impl FnOnce(&mut Event)) {
     let Report { binding, anchor, workload, cgroup, destination, decision, .. } = report;
     let verdict = Verdict::of(decision.reason, binding.has(Binding::AUDIT));
     if let Some(totals) = maps::totals(binding.profile) {

@@ -7,10 +7,10 @@ use enforcer_common::flow::{InForce, Workload};
 use enforcer_common::state::{Binding, control};
 use enforcer_common::{Decision, Destination, Facts, Reason, Tables};
 
-use crate::context::Subject;
-use crate::global;
+use crate::judge::judge;
 use crate::maps::{self, Table};
 use crate::socket::Socket;
+use crate::subject::Subject;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -90,6 +90,6 @@ impl Scope {
         if !facts.quarantined && !facts.reply && shortcut.leads_to(to) {
             return Decision { class: shortcut.class, ..Decision::because(Reason::BROKER) };
         }
-        global::judge(self.binding.table, to, facts)
+        judge(self.binding.table, to, facts)
     }
 }

@@ -82,7 +82,9 @@ impl Run<'_> {
         let run = self.arg("--quiet");
         let earlier = run.lab.run_cgroups();
         let probe = Probe::spawn(run.command(run.lab.probe_path()));
-        let cgroup = run.lab.run_cgroups().into_iter().find(|cgroup| !earlier.contains(cgroup) && !cgroup.path().to_string_lossy().ends_with("-broker"));
+        let cgroup = run.lab.run_cgroups().into_iter().find(|cgroup| {
+            !earlier.contains(cgroup) && !cgroup.path().to_string_lossy().ends_with("-broker")
+        });
         Confined { probe, cgroup: cgroup.expect("a cgroup for the run"), log: run.log }
     }
 }

@@ -37,7 +37,8 @@ impl Process {
     pub fn worker(self, role: &str) -> Self {
         eventually(&format!("the worker `{role}`"), || {
             let tasks = fs::read_dir(format!("/proc/{}/task", self.0)).ok()?;
-            let children = tasks.flatten().map(|task| fs::read_to_string(task.path().join("children")));
+            let children =
+                tasks.flatten().map(|task| fs::read_to_string(task.path().join("children")));
             let children = children.flatten().collect::<String>();
             children.split_whitespace().filter_map(|pid| pid.parse().ok().map(Self)).find(|child| {
                 child.read("cmdline") == format!("enforcer\0worker\0{role}\0")

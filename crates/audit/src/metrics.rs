@@ -98,11 +98,13 @@ impl Source {
         });
         page.gauge("unmatched_selectors", "Patterns that match no cgroup", unmatched);
         page.gauge("healthy", "Whether /healthz passes", one(state.problems().is_empty()));
+        // With proofs turned off there is no such time, and an alert on its age must not fire.
         let proven_at = state.proven_at.map_or(0, |time| time.as_second().unsigned_abs());
+        let proofs_are_off = state.ready && state.proven_at.is_none();
         page.gauge(
             "last_proof_timestamp_seconds",
             "When every workload was last proven",
-            one(proven_at),
+            one(proven_at).into_iter().filter(|_| !proofs_are_off),
         );
         page.counter("repairs", "Cgroups whose missing links were restored", one(state.repairs));
         page.counter("audit_restarts", "Restarts of the audit process", one(kernel.audit_restarts));

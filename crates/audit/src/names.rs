@@ -17,7 +17,7 @@ use crate::protocol::{Controller, Question};
 const MAX_NAMES: usize = 65_536;
 /// Names that no record has needed for this long are forgotten, within as long again.
 const IDLE: Duration = Duration::from_secs(20);
-/// A container runs before the API server can tell its name, which is asked for again this often.
+/// A workload or a container can act before its name is known, which is asked for again this often.
 const UNNAMED: Duration = Duration::from_millis(100);
 
 /// The ids that say where an event came from.
@@ -79,14 +79,15 @@ impl Names {
     }
 
     /// Names a cgroup that lies below a known one, and its siblings.
-    fn look_for(&mut self, wanted: u64, below: u64) {
+    fn look_for(&mut self, wanted: u64, below: u64, is_workload: bool) {
         if self.cgroups.contains_key(&wanted) {
             return;
         }
         let Some(below) = self.cgroups.get(&below).cloned() else {
             return;
         };
-        let found: Vec<_> = self.controller.ask_or_default(&Question::FindCgroup { wanted, below });
+        let found: Vec<_> =
+            self.controller.ask_or_default(&Question::FindCgroup { wanted, below, is_workload });
         for (id, name) in found {
             self.cgroups.entry(id).or_insert(name);
         }
@@ -121,8 +122,8 @@ impl Names {
                 self.cgroups.extend(name.map(|name| (id, name)));
             }
         }
-        self.look_for(source.workload, source.anchor);
-        self.look_for(source.cgroup, source.workload);
+        self.look_for(source.workload, source.anchor, true);
+        self.look_for(source.cgroup, source.workload, false);
         let name = |id| self.cgroups.get(&id).cloned();
         // A cgroup that came and went unseen is known only by its id.
         let workload = name(source.workload).unwrap_or_else(|| {
@@ -137,7 +138,9 @@ impl Names {
             let question = Question::ContainerName { pod: source.anchor, container: id.clone() };
             self.controller.ask_or_default(&question)
         });
-        let expiry = in_pod.filter(|_| container_name.is_none()).map(|_| Instant::now() + UNNAMED);
+        let is_unnamed =
+            name(source.workload).is_none() || in_pod.is_some() && container_name.is_none();
+        let expiry = is_unnamed.then(|| Instant::now() + UNNAMED);
         let origin = Arc::new(Origin {
             profile: self.revision(source.revision).profile.clone(),
             instance: self.instances.of(source.workload),

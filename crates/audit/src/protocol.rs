@@ -97,7 +97,7 @@ pub enum Question {
     /// `Option<String>`: the name that is pinned for a cgroup.
     CgroupName(u64),
     /// `Vec<(u64, String)>`: the cgroup and its siblings, if a search finds it.
-    FindCgroup { wanted: u64, below: String },
+    FindCgroup { wanted: u64, below: String, is_workload: bool },
     /// `Option<PodIdentity>`
     Pod(u64),
     /// `Option<String>`

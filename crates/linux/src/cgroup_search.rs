@@ -13,20 +13,30 @@ use crate::cgroup::Cgroup;
 /// as many cgroups as a fast one.
 const PER_DIRECTORY: Duration = Duration::from_micros(50);
 const PER_CHILD: Duration = Duration::from_micros(3);
-/// Searches below one cgroup may use a twentieth of the time, and all searches together a quarter.
-const OWN_SHARE: u32 = 20;
-const ALL_SHARE: u32 = 4;
 /// How far searches may run ahead of their share, which allows for bursts.
 const CREDIT: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
 pub struct Search {
+    /// Searches below one cgroup may use one part in this many of the time. So may all together.
+    own_share: u32,
+    all_share: u32,
     /// When the searches below each cgroup will have been paid for, and when all of them will.
     paid_at: HashMap<u64, Instant>,
     all_paid_at: Option<Instant>,
 }
 
 impl Search {
+    /// For an anchor's children. The host makes those, and may start hundreds in a second.
+    pub fn for_workloads() -> Self {
+        Self { own_share: 4, all_share: 3, paid_at: HashMap::new(), all_paid_at: None }
+    }
+
+    /// For the cgroups that a workload makes itself. It has a budget apart, so that using it up
+    /// costs no workload its name.
+    pub fn within_workloads() -> Self {
+        Self { own_share: 20, all_share: 4, ..Self::for_workloads() }
+    }
+
     /// The cgroup `wanted` and its siblings, which are often wanted next. Nothing, if it is not
     /// below `top` or the budget is spent.
     pub fn find(&mut self, top: Cgroup, wanted: u64) -> Vec<Cgroup> {
@@ -41,8 +51,8 @@ impl Search {
         {
             let mut children = parent.children().unwrap_or_default();
             let cost = PER_DIRECTORY + PER_CHILD * children.len() as u32;
-            *own += cost * OWN_SHARE;
-            *all += cost * ALL_SHARE;
+            *own += cost * self.own_share;
+            *all += cost * self.all_share;
             if children.iter().any(|child| child.id == wanted) {
                 return children;
             }

@@ -17,13 +17,16 @@ use crate::toolchain::Toolchain;
 use crate::workspace::Built;
 
 /// The files that take part in a verdict. The rest of the programs counts, reports and copies packets.
-const SOURCES: [&str; 11] = [
+const SOURCES: [&str; 14] = [
     "enforcer-ebpf/src/attempt.rs",
-    "enforcer-ebpf/src/backstop.rs",
-    "enforcer-ebpf/src/global.rs",
+    "enforcer-ebpf/src/backstop/cache.rs",
+    "enforcer-ebpf/src/backstop/mod.rs",
+    "enforcer-ebpf/src/backstop/rejudge.rs",
+    "enforcer-ebpf/src/judge.rs",
     "enforcer-ebpf/src/packet.rs",
     "enforcer-ebpf/src/scope.rs",
     "enforcer-ebpf/src/socket.rs",
+    "enforcer-ebpf/src/subject.rs",
     "enforcer-common/src/address.rs",
     "enforcer-common/src/codes.rs",
     "enforcer-common/src/flow.rs",

@@ -94,11 +94,11 @@ impl Answers {
     /// Starts a thread that answers on a new channel, and gives the other end.
     pub fn serve(self: &Arc<Self>, asker: Asker) -> Result<Channel> {
         let ((channel, other_end), answers) = (Channel::pair()?, Arc::clone(self));
-        let mut search = Search::default();
+        let mut searches = [Search::within_workloads(), Search::for_workloads()];
         let mut answer_one = move || {
             let question = channel.receive(MAX_QUESTION_BYTES)?;
             match asker {
-                Asker::Pipeline => answers.answer_pipeline(&channel, question, &mut search),
+                Asker::Pipeline => answers.answer_pipeline(&channel, question, &mut searches),
                 Asker::Sink(index) => answers.answer_sink(&channel, question, index),
                 Asker::Metrics => answers.answer_metrics(&channel, &question),
             }
@@ -117,14 +117,16 @@ impl Answers {
         &self,
         to: &Channel,
         question: Question,
-        search: &mut Search,
+        searches: &mut [Search; 2],
     ) -> io::Result<()> {
         self.pipeline_questions.fetch_add(1, Relaxed);
         let store = &self.store;
         match question {
             Question::Revision(id) => reply(to, store.metadata().revision(id)),
             Question::CgroupName(id) => reply(to, store.metadata().cgroup_name(id)),
-            Question::FindCgroup { wanted, below } => reply(to, self.find(search, wanted, &below)),
+            Question::FindCgroup { wanted, below, is_workload } => {
+                reply(to, self.find(&mut searches[usize::from(is_workload)], wanted, &below))
+            }
             Question::Pod(id) => reply(to, store.metadata().pod(id)),
             Question::ContainerName { pod, container } => {
                 reply(to, store.metadata().container_name(pod, &container))

@@ -6,6 +6,6 @@ mod log_file;
 mod otlp;
 mod prometheus;
 mod recording;
+mod restarts;
 mod sinks;
 mod suggest;
-mod restarts;

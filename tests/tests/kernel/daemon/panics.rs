@@ -13,6 +13,8 @@ use crate::support::fleet::Fleet;
 
 /// tokio panics if it cannot wait for events.
 const WAITING: &str = "?epoll_wait,epoll_pwait,?epoll_pwait2";
+/// The standard library panics if a sleep fails. Only a thread that is not the first one sleeps.
+const TIMING: &str = "clock_nanosleep";
 /// The standard library panics if it cannot seed a thread's first hash table.
 const SEEDING: &str = "getrandom";
 
@@ -50,9 +52,24 @@ fn a_panic_on_any_thread_ends_the_daemon() {
     let fleet = Fleet::new();
     let mut agent = fleet.agent("/agents/a");
     let mut daemon = fleet.lab.daemon(&fleet.policy(""));
-    let _sabotage = Sabotage::start(&fleet.lab, daemon.pid(), WAITING);
+    let _sabotage = Sabotage::start(&fleet.lab, daemon.pid(), TIMING);
+    assert_loud(daemon.await_exit(), &daemon.stderr(), "monitor");
+    fleet.assert_confined(&mut agent);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_panic_on_any_thread_ends_the_audit_and_another_takes_its_place() {
+    let fleet = Fleet::new();
+    let mut agent = fleet.agent("/agents/a");
+    let daemon = fleet.lab.daemon(&fleet.policy(""));
+    let audit = daemon.worker("audit");
+    let _sabotage = Sabotage::start(&fleet.lab, audit.0, WAITING);
     let _ = daemon.get("/healthz");
-    assert_loud(daemon.await_exit(), &daemon.stderr(), "http");
+    eventually("the audit to end", || (!audit.is_alive()).then_some(()));
+    daemon.await_metric("enforcer_audit_restarts_total", 1);
+    let said = daemon.stderr();
+    assert!(said.contains("the thread `http` panicked") && said.contains("SIGABRT"), "{said}");
     fleet.assert_confined(&mut agent);
 }
 

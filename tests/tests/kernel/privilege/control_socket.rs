@@ -57,10 +57,8 @@ fn neither_another_user_nor_a_workload_that_is_root_can_use_the_socket() {
     Outcome::of(&mut as_workload).refused("a workload may not");
     Outcome::of(lab.enforcer().uid(NOBODY).gid(NOBODY).arg("reload")).refused("sudo");
 
-    let ask = format!(
-        "s = socket.socket(socket.AF_UNIX)\nattempt(s.connect, '{}')\n",
-        socket.display()
-    );
+    let ask =
+        format!("s = socket.socket(socket.AF_UNIX)\nattempt(s.connect, '{}')\n", socket.display());
     assert_eq!(Outcome::of(&mut unconfined_python(lab, &ask)).succeeded(), "EACCES\n");
     // The modes are not all that keeps others out.
     for path in [DIRECTORY.as_ref(), socket.as_path()] {

@@ -1,7 +1,7 @@
 //! The privilege that each process needs and keeps, and what root refuses to trust.
 
 mod capabilities;
+mod control_socket;
 mod kernel_probes;
 mod planted_files;
-mod control_socket;
 mod workers;

@@ -5,8 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use enforcer_tests::Protocol::Tcp;
-use enforcer_tests::address::LOOPBACK_V4;
-use enforcer_tests::dns::NameServer;
+use enforcer_tests::address::PRIVATE_V4;
 use enforcer_tests::worker::Argument::{self, Bytes, Number, Pin};
 use enforcer_tests::worker::Process;
 use enforcer_tests::{EPERM, Lab, eventually};
@@ -14,7 +13,9 @@ use libc::{AT_FDCWD, O_RDONLY, O_TRUNC, O_WRONLY, SIGCONT};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
+use crate::support::dns::{Agent, NAME, Scene, Server, Setting, Under};
 use crate::support::fleet::Fleet;
+use crate::support::scene::Family;
 
 const BPF_OBJ_GET: i64 = 7;
 const BPF_MAP_TYPE_RINGBUF: &str = "map_type:\t27\n";
@@ -46,13 +47,25 @@ fn harmless_acts(lab: &Lab, state: &Path, controller: Process) -> Vec<Act> {
     let processes = path(lab.cgroup_root().path().join("cgroup.procs"));
     vec![
         ("open a map", libc::SYS_bpf, vec![Number(BPF_OBJ_GET), Pin(anchors), Number(16)]),
-        ("write the policy", libc::SYS_openat, vec![here.clone(), path(lab.policy_path()), number(O_WRONLY)]),
+        (
+            "write the policy",
+            libc::SYS_openat,
+            vec![here.clone(), path(lab.policy_path()), number(O_WRONLY)],
+        ),
         ("move a process", libc::SYS_openat, vec![here, processes, number(O_WRONLY)]),
         ("signal the controller", libc::SYS_kill, vec![pid.clone(), number(SIGCONT)]),
         ("signal its thread", libc::SYS_tgkill, vec![pid.clone(), pid.clone(), number(SIGCONT)]),
         ("get a handle on it", libc::SYS_pidfd_open, vec![pid, Number(0)]),
-        ("reach a Unix socket", libc::SYS_socket, vec![number(libc::AF_UNIX), number(libc::SOCK_STREAM)]),
-        ("abort a flow", libc::SYS_socket, vec![number(libc::AF_NETLINK), number(libc::SOCK_RAW), number(libc::NETLINK_SOCK_DIAG)]),
+        (
+            "reach a Unix socket",
+            libc::SYS_socket,
+            vec![number(libc::AF_UNIX), number(libc::SOCK_STREAM)],
+        ),
+        (
+            "abort a flow",
+            libc::SYS_socket,
+            vec![number(libc::AF_NETLINK), number(libc::SOCK_RAW), number(libc::NETLINK_SOCK_DIAG)],
+        ),
     ]
 }
 
@@ -63,14 +76,26 @@ fn harmful_acts(lab: &Lab, state: &Path, controller: Process) -> Vec<Act> {
     let policy = || path(lab.policy_path());
     vec![
         ("remove a pin", libc::SYS_unlinkat, vec![here(), path(link), Number(0)]),
-        ("move the pins", libc::SYS_renameat2, vec![here(), path(layout(state)), here(), path(state.join("x"))]),
+        (
+            "move the pins",
+            libc::SYS_renameat2,
+            vec![here(), path(layout(state)), here(), path(state.join("x"))],
+        ),
         ("open the pins to all", libc::SYS_fchmodat, vec![here(), path(state), Number(0o777)]),
         ("empty the policy", libc::SYS_openat, vec![here(), policy(), number(O_RDONLY | O_TRUNC)]),
         ("empty it by name", libc::SYS_truncate, vec![policy(), Number(0)]),
         ("trace the controller", libc::SYS_ptrace, vec![number(libc::PTRACE_SEIZE), pid()]),
         ("write its memory", libc::SYS_process_vm_writev, vec![pid()]),
-        ("lower its limits", libc::SYS_prlimit64, vec![pid(), number(libc::RLIMIT_NOFILE), Bytes(vec![0; 16])]),
-        ("have the kernel signal it", libc::SYS_fcntl, vec![Number(0), number(libc::F_SETOWN), pid()]),
+        (
+            "lower its limits",
+            libc::SYS_prlimit64,
+            vec![pid(), number(libc::RLIMIT_NOFILE), Bytes(vec![0; 16])],
+        ),
+        (
+            "have the kernel signal it",
+            libc::SYS_fcntl,
+            vec![Number(0), number(libc::F_SETOWN), pid()],
+        ),
         ("hold a lock", libc::SYS_flock, vec![Number(0), number(libc::LOCK_EX | libc::LOCK_NB)]),
         ("gain capabilities", libc::SYS_unshare, vec![number(libc::CLONE_NEWUSER)]),
         ("run a program", libc::SYS_execve, vec![path("/bin/true")]),
@@ -81,8 +106,16 @@ fn harmful_acts(lab: &Lab, state: &Path, controller: Process) -> Vec<Act> {
 /// What the Kubernetes client needs, and an audit with no OTLP receiver does not.
 fn outward_acts(lab: &Lab) -> Vec<Act> {
     vec![
-        ("read a file", libc::SYS_openat, vec![number(AT_FDCWD), path(lab.policy_path()), number(O_RDONLY)]),
-        ("use the network", libc::SYS_socket, vec![number(libc::AF_INET), number(libc::SOCK_STREAM)]),
+        (
+            "read a file",
+            libc::SYS_openat,
+            vec![number(AT_FDCWD), path(lab.policy_path()), number(O_RDONLY)],
+        ),
+        (
+            "use the network",
+            libc::SYS_socket,
+            vec![number(libc::AF_INET), number(libc::SOCK_STREAM)],
+        ),
     ]
 }
 
@@ -109,7 +142,8 @@ fn assert_no_capability(worker: Process) {
 fn assert_ring_buffers(process: Process, count: usize) {
     let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", process.0)).unwrap();
     let described = descriptors.filter_map(|entry| fs::read_to_string(entry.unwrap().path()).ok());
-    let is_ebpf = |text: &String| ["map_type", "prog_type", "link_type"].iter().any(|key| text.contains(key));
+    let is_ebpf =
+        |text: &String| ["map_type", "prog_type", "link_type"].iter().any(|key| text.contains(key));
     let objects: Vec<_> = described.filter(is_ebpf).collect();
     assert!(objects.iter().all(|text| text.contains(BPF_MAP_TYPE_RINGBUF)), "{objects:?}");
     assert_eq!(objects.len(), count);
@@ -144,24 +178,23 @@ fn the_daemons_audit_has_no_capability_and_fails_at_each_forbidden_act() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_runs_dns_is_parsed_by_an_audit_that_has_no_capability_and_fails_at_each_forbidden_act() {
-    let lab = Lab::new();
-    lab.set_policy("");
-    let server = DNS_SERVER;
-    let mut agent = lab.run().resolver(server.address()).start();
-    let run = Process(agent.process().id());
+    let mut scene = Scene::new(Setting(Under::Run, Server::Scripted, Family::V4));
+    scene.lab.set_policy("");
+    let Agent::Run(agent) = &mut scene.agent else { panic!("a run") };
+    let (lab, run, log) = (&scene.lab, Process(agent.process().id()), agent.log_path().to_owned());
     let audit = run.worker("audit");
-    assert_powerless(&lab, &first_in(&lab.state_dir().join("runs")), run, audit);
-    assert_all(audit, &outward_acts(&lab), Err(EPERM));
+    assert_powerless(lab, &first_in(&lab.state_dir().join("runs")), run, audit);
+    assert_all(audit, &outward_acts(lab), Err(EPERM));
     assert_ring_buffers(audit, 2);
 
     // Only that process reads DNS: while it is stopped, a look-up has no record.
     audit.signal(Signal::SIGSTOP);
-    LOOK_UP;
-    let log = agent.log_path().to_owned();
-    assert!(!fs::read_to_string(&log).unwrap().contains("site.example"));
+    scene.point(&[scene.public]);
+    assert_eq!(scene.dig(NAME), [scene.public]);
+    assert!(!fs::read_to_string(&log).unwrap().contains(NAME));
     audit.signal(Signal::SIGCONT);
-    let names: Vec<_> = agent.finish().of_type("dns").map(|dns| dns.0["name"].clone()).collect();
-    assert_eq!(names, ["site.example"]);
+    let names: Vec<_> = scene.finish().of_type("dns").map(|dns| dns.0["name"].clone()).collect();
+    assert_eq!(names, [NAME]);
 }
 
 #[test]
@@ -185,13 +218,13 @@ fn a_runs_broker_has_no_capability_and_no_descriptor_of_the_controller() {
 fn the_kubernetes_client_has_no_capability_and_is_restarted_with_its_services_kept() {
     let fleet = Fleet::new();
     let (lab, mut agent) = (&fleet.lab, fleet.agent("/agents/a"));
-    let service = lab.remote(enforcer_tests::address::PRIVATE_V4);
+    let service = lab.remote(PRIVATE_V4);
     let (address, port) = (service.address().ip(), service.address().port());
     let spec = json!({ "clusterIPs": [address], "ports": [{ "port": port }] });
     let metadata = json!({ "uid": "1", "namespace": "egress", "name": "proxy" });
     let api = lab.api_server(vec![("services", json!({ "metadata": metadata, "spec": spec }))]);
     lab.set_policy(&format!(
-        "version = 1\n[profiles.p]\ncgroups = ['/agents/*']\nbrokers = [SERVICE]\n"
+        "version = 1\n[profiles.p]\ncgroups = ['/agents/*']\nbrokers = ['service:egress/proxy:{port}']\n"
     ));
     let mut command = lab.enforcer();
     command.env("KUBECONFIG", &api.config);

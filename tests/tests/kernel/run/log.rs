@@ -4,8 +4,11 @@ use std::fs;
 use std::os::unix::fs::chown;
 use std::path::PathBuf;
 
-use enforcer_tests::address::PUBLIC_V4;
-use enforcer_tests::{Lab, Outcome, Records, succeed};
+use enforcer_tests::Protocol::Tcp;
+use enforcer_tests::address::{PRIVATE_V4, PUBLIC_V4};
+use enforcer_tests::wire::Request;
+use enforcer_tests::worker::Process;
+use enforcer_tests::{EPERM, Lab, Outcome, Records, succeed};
 use nix::mount::{MsFlags, mount};
 
 use crate::support::run::{Dialogue, NOBODY, after_python, python};
@@ -103,21 +106,28 @@ fn a_log_that_is_replaced_from_outside_is_reported_and_its_name_is_not_opened_ag
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn the_brokers_run_gets_the_log_by_descriptor_and_the_same_options() {
+fn the_brokers_cgroup_shares_the_log_and_its_options_and_the_broker_never_has_the_file() {
     let lab = Lab::new();
+    let [open, closed] = [443, 444].map(|port| lab.remote_at((PUBLIC_V4, port).into()));
     let run = lab.run().profile("allow_hosts = ['site.example']\nrecord = 'denied'");
     let mut agent = run.arg("--record-budget=77").start();
-    let pid = agent.process().id();
-    let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
-    let words = |pid: &str| fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap();
-    let sibling = children.split_whitespace().map(words).find(|it| it.contains("broker")).unwrap();
-    let words: Vec<_> = sibling.split('\0').collect();
+    let broker = Process(agent.process().id()).worker("broker");
+    for descriptor in fs::read_dir(format!("/proc/{}/fd", broker.0)).unwrap() {
+        assert_ne!(fs::read_link(descriptor.unwrap().path()).unwrap(), agent.log_path());
+    }
+    let cgroup = lab.run_cgroups().into_iter().find(|cgroup| cgroup != agent.cgroup()).unwrap();
+    let mut beside = lab.probe_in(&cgroup);
+    assert_eq!(beside.reach(Tcp, open.address()), Ok(()));
+    assert_eq!(beside.reach(Tcp, closed.address()), Err(EPERM));
+    let to = (PRIVATE_V4, 1).into();
+    assert_eq!(beside.ask(Request::Scan { to, times: 5_000 }), Ok(5_000));
+    beside.finish();
 
-    let log = words[words.iter().position(|word| *word == "--log").unwrap() + 1];
-    assert!(log.starts_with(&format!("/proc/{pid}/fd/")), "{log}");
-    assert_eq!(fs::read_link(log).unwrap(), agent.log_path());
-    assert!(words.contains(&"--record-budget=77") && words.contains(&"--record-only-denied"));
-    agent.finish();
+    let records = agent.finish();
+    assert_eq!(records.about(Tcp, open.address()), [] as [&str; 0]);
+    assert_eq!(records.about(Tcp, closed.address()), ["deny not_allowed public"]);
+    assert!(records.of_type("lost").any(|lost| lost.text("reason") == Some("budget")));
+    assert!(records.accounted() == 5_001 && records.is_contiguous());
 }
 
 #[test]

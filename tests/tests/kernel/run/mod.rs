@@ -8,7 +8,7 @@ mod log;
 mod options;
 mod output;
 mod refresh;
+mod reloads;
 mod sockets;
 mod status;
 mod sudo;
-mod reloads;

@@ -33,7 +33,8 @@ fn a_changed_file_takes_effect_by_itself_and_aborts_only_the_flows_that_it_denie
     let [kept, removed, added, by_flag] = [PUBLIC_V4; 4].map(|address| lab.remote(address));
     let flag = format!("--allow={}", by_flag.address());
     let mut agent = start(&lab, &allow(&[kept.address(), removed.address()]), &[&flag]);
-    let [staying, going, flagged] = [&kept, &removed, &by_flag].map(|to| flows(&mut agent, to.address()));
+    let [staying, going, flagged] =
+        [&kept, &removed, &by_flag].map(|to| flows(&mut agent, to.address()));
     assert_eq!(agent.reach(Tcp, added.address()), Err(EPERM));
 
     let next = policy(&allow(&[kept.address(), added.address()]));
@@ -46,7 +47,9 @@ fn a_changed_file_takes_effect_by_itself_and_aborts_only_the_flows_that_it_denie
 
     let records = agent.finish();
     assert_eq!(events(&records), ["revoked", "revoked", "loaded"]);
-    assert!(records.events("revoked").all(|record| record.destination() == Some(removed.address())));
+    assert!(
+        records.events("revoked").all(|record| record.destination() == Some(removed.address()))
+    );
     assert_eq!(records.events("loaded").next().unwrap().text("hash"), Some(&*hash(&next)));
 }
 

@@ -7,6 +7,7 @@ use enforcer_tests::address::wildcard;
 use enforcer_tests::wire::{Call, Request};
 use enforcer_tests::{EPERM, Errno, GREETING, Lab, Protocol};
 
+use crate::support::run::python;
 use crate::support::scene::{Family, assert_decisions, assert_silent};
 
 const OWN: &str = "allow own_loopback loopback";
@@ -140,4 +141,25 @@ fn a_workloads_own_server_is_closed_by_default() {
         }
         assert_eq!(agent.finish().decisions(), [FOREIGN; 2]);
     }
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_connected_socket_of_its_own_is_found_by_the_senders_address() {
+    let lab = Lab::new();
+    let run = lab.run().arg("--own-loopback");
+    let script = "
+def bound(address):
+    made = socket.socket(type=socket.SOCK_DGRAM)
+    made.bind(address)
+    return made
+receiver, sender = bound(('127.0.0.1', 7000)), bound(('127.0.0.2', 7001))
+receiver.connect(sender.getsockname())
+attempt(sender.sendto, b'hello', receiver.getsockname())
+receiver.settimeout(5)
+print(receiver.recv(9))
+attempt(bound(('127.0.0.3', 7001)).sendto, b'hello', receiver.getsockname())
+";
+    let said = enforcer_tests::Outcome::of(&mut python(&run, script)).succeeded();
+    assert_eq!(said, "ok\nb'hello'\nEPERM\n");
 }

@@ -6,10 +6,11 @@ use std::net::{IpAddr, SocketAddr};
 
 use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::wire::{Call, Setting};
-use enforcer_tests::{EPERM, Errno, GREETING, Probe};
+use enforcer_tests::{EPERM, Errno, GREETING, Lab, Outcome, Probe, succeed};
 use libc::{IP_OPTIONS, IP_RETOPTS, IPPROTO_IP, IPPROTO_IPV6, IPV6_RTHDR};
 use libc::{SOCK_NONBLOCK, SOCK_STREAM};
 
+use crate::support::run::python;
 use crate::support::scene::{ALLOWED, Family, Scene};
 
 const DROPPED: &str = "deny ip_options public";
@@ -116,4 +117,22 @@ fn two_dropped() -> [&'static str; 4] {
 fn sorted(mut decisions: Vec<String>) -> Vec<String> {
     decisions.sort();
     decisions
+}
+
+/// Kernels that mark a large IPv6 packet with a hop-by-hop header must not have it taken for an option.
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn the_large_packets_of_big_tcp_are_not_taken_for_source_routes() {
+    let lab = Lab::new();
+    succeed(lab.command("ip").args(["link", "set", "lo", "gso_max_size", "185000"]));
+    let run = lab.run().arg("--own-loopback");
+    let script = "
+import threading
+server = socket.create_server(('::1', 7000), family=socket.AF_INET6)
+client = socket.create_connection(('::1', 7000))
+threading.Thread(target=lambda: (client.sendall(bytes(16 << 20)), client.close())).start()
+print(len(server.accept()[0].makefile('rb').read()))
+";
+    assert_eq!(Outcome::of(&mut python(&run, script)).succeeded(), format!("{}\n", 16 << 20));
+    assert!(run.records().attempts().all(|attempt| attempt.text("verdict") == Some("allow")));
 }
