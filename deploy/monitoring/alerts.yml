@@ -64,6 +64,14 @@ groups:
           summary: "The {{ $labels.sink }} sink is failing"
           description: "Records are lost once its queue is full. The daemon's standard error has the cause."
 
+      - alert: EnforcerAuditRestarts
+        expr: increase(enforcer_audit_restarts_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The audit process was restarted"
+          description: "Enforcement was not affected, but records may be lost. The daemon's standard error has the cause."
+
       - alert: EnforcerProofStale
         expr: time() - enforcer_last_proof_timestamp_seconds > 600
         for: 2m

@@ -97,6 +97,19 @@ tests:
         exp_samples:
           - { labels: '{alertname="EnforcerSinkFailing", severity="warning", sink="otlp"}', value: 1 }
 
+  - name: a restart of the audit until it is old, but not one of the daemon
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'enforcer_audit_restarts_total', values: 3x4 0x4 1x30 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 8m }
+      - expr: *firing
+        eval_time: 11m
+        exp_samples:
+          - { labels: '{alertname="EnforcerAuditRestarts", severity="warning"}', value: 1 }
+      - { expr: *firing, eval_time: 30m }
+
   - name: proofs that stop
     interval: 1m
     input_series:
