@@ -119,10 +119,18 @@ impl Process {
         values
     }
 
+    /// Runs to the next entry or exit of a system call, passing on any signal that comes first.
     fn run_to_next_stop(self) {
-        ptrace::syscall(self.pid(), None).expect("continue a traced process");
-        let status = waitpid(self.pid(), Some(WaitPidFlag::__WALL));
-        assert_eq!(status, Ok(WaitStatus::PtraceSyscall(self.pid())));
+        let mut signal = None;
+        loop {
+            ptrace::syscall(self.pid(), signal).expect("continue a traced process");
+            signal = match waitpid(self.pid(), Some(WaitPidFlag::__WALL)) {
+                Ok(WaitStatus::PtraceSyscall(_)) => return,
+                Ok(WaitStatus::Stopped(_, signal)) => Some(signal),
+                Ok(WaitStatus::PtraceEvent(..)) => None,
+                ended => panic!("the traced process ended: {ended:?}"),
+            };
+        }
     }
 
     fn pid(self) -> Pid {

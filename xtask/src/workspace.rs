@@ -39,12 +39,15 @@ impl Built {
     /// Builds only the three programs that the demo starts, unoptimised.
     pub fn debug_demo(sh: &Shell) -> Result<Self> {
         let packages = ["--package=enforcer", "--package=enforcer-tests"];
-        Self::by(cmd!(sh, "cargo build {packages...} --bin=enforcer --bin=demo --bin=probe"))
+        let build = cmd!(sh, "cargo build {packages...} --bin=enforcer --bin=demo --bin=probe");
+        // Incremental state slows a first build, and the demo is usually built once.
+        Self::by(build.env("CARGO_INCREMENTAL", "0"))
     }
 
     /// Builds what the kernel tests need, unoptimised and so with the hooks for testing.
     pub fn debug_lab(sh: &Shell) -> Result<Self> {
-        Self::by(cmd!(sh, "cargo build --workspace --bin=enforcer --bin=probe --test=kernel"))
+        let targets = ["--bin=enforcer", "--bin=probe", "--test=kernel"];
+        Self::by(cmd!(sh, "cargo build --workspace --profile=test {targets...}"))
     }
 
     fn build(sh: &Shell, targets: &[&str]) -> Result<Self> {

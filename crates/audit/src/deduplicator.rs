@@ -1,4 +1,4 @@
-//! Folds repeats. The first of a kind goes out at once, and the rest of that second go out as one.
+//! Merges repeats. The first of a kind goes out at once, and the rest of that second go out as one.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use enforcer_common::event::Event;
 
 use crate::dns::Naming;
 
-/// Past this many kinds in one second, new kinds are not folded.
+/// Past this many kinds in one second, new kinds are not merged.
 const MAX_KINDS: usize = 16_384;
 
 /// An event with its time cut to the second, and the name behind it.
@@ -51,8 +51,8 @@ impl Deduplicator {
             (Event { time: repeats.first_time, ..bytemuck::cast(event) }, naming, repeats.count)
         };
         let repeated = std::mem::take(&mut self.0).into_iter().filter(|(_, it)| it.count > 0);
-        let mut folded: Vec<_> = repeated.map(restore).collect();
-        folded.sort_by_key(|(event, ..)| event.time);
-        folded
+        let mut merged: Vec<_> = repeated.map(restore).collect();
+        merged.sort_by_key(|(event, ..)| event.time);
+        merged
     }
 }

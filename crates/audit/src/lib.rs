@@ -1,13 +1,14 @@
 //! Turns the kernel's events into records, and delivers them, in a process with no privilege.
 //!
 //! ```text
-//! ring buffer -> DNS audit -> fold repeats -> budget -> name -> a queue and a thread for each sink
+//! ring buffer -> DNS audit -> deduplicate -> budget -> name -> a queue and a thread for each sink
 //! ```
 //!
 //! A decision that is dropped anywhere on the way is counted, and ends up in a `lost` record.
 //!
-//! Only [`controller`] runs with privilege: it starts the process, restarts it, and answers the
-//! questions in `protocol`. All the rest runs in the process, from [`serve`].
+//! [`controller`] runs with privilege: it starts the process, restarts it, and answers the questions
+//! in `protocol`, for which it holds the [`sink::OpenLog`] and resolves the [`sink::Endpoint`]. All
+//! the rest runs in the process, from [`serve`].
 
 mod broker_log;
 mod budget;

@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 
 /// The longest question is one with a cgroup's path, in which any byte may need an escape.
 pub const MAX_QUESTION_BYTES: usize = 32 << 10;
+/// The same for the journal's channel. It holds any entry that fits a datagram, with every byte escaped.
+pub const MAX_JOURNAL_BYTES: usize = 2 << 20;
 
 /// It comes with [`loader::SinkCursors::descriptors`], and then a channel for the pipeline, one for
 /// each sink, and one for the metrics server if there is one.
@@ -126,6 +128,17 @@ pub enum Question {
     ReadLog,
     /// `Vec<SocketAddr>`: where the OTLP receiver is.
     Resolve,
+    /// `bool`: whether it was sent, which it is not if it is too large for a datagram.
+    SendToJournal(JournalEntry),
+}
+
+/// One record, for journald.
+#[derive(Deserialize, Serialize)]
+pub struct JournalEntry {
+    pub message: String,
+    pub priority: u8,
+    /// By the record's own names.
+    pub fields: Vec<(String, String)>,
 }
 
 /// The kernel's part of the metrics.

@@ -1,12 +1,12 @@
 //! The client's process. It is sent the node's name, answers whether it has found credentials, and
-//! from then on sends an update after each change.
+//! from then on sends an update after each change, and a heartbeat.
 
 use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context, Result};
 use kube::{Client, Config};
-use linux::worker::{self, Access, Channel};
+use linux::worker::{self, Access, Channel, STALL_TIMEOUT};
 use tokio::runtime::Runtime;
 
 use crate::follow::{Follower, Timeouts};
@@ -48,7 +48,14 @@ pub fn follow(
     timeouts: Timeouts,
 ) -> Result<Arc<Shared>> {
     let shared = Arc::new(Shared::default());
-    let state = Arc::clone(&shared);
+    let (state, heart) = (Arc::clone(&shared), Arc::clone(&shared));
+    // On the follower's own thread, so it stops with that, as under a credential plugin that hangs.
+    runtime.spawn(async move {
+        loop {
+            tokio::time::sleep(STALL_TIMEOUT / 3).await;
+            heart.beat();
+        }
+    });
     thread::Builder::new().name("cluster".into()).spawn(move || {
         runtime.block_on(Follower { shared: &state, client, node: &node, timeouts }.run());
     })?;

@@ -21,18 +21,28 @@ struct State {
     facts: BTreeMap<ResourceKind, BTreeMap<String, Fact>>,
     errors: BTreeMap<ResourceKind, String>,
     has_changed: bool,
+    has_beaten: bool,
 }
 
 impl Shared {
-    /// Waits for a change. Those that come while the caller is busy are given as one.
-    pub fn next_update(&self) -> Update {
-        let waited = self.changed.wait_while(self.lock(), |state| !state.has_changed);
-        let State { facts, errors, has_changed } =
+    /// Waits for a change, or gives `None` at a heartbeat. Changes that come while the caller is busy
+    /// are given as one.
+    pub fn next_update(&self) -> Option<Update> {
+        let is_idle = |state: &mut State| !state.has_changed && !state.has_beaten;
+        let waited = self.changed.wait_while(self.lock(), is_idle);
+        let State { facts, errors, has_changed, has_beaten } =
             &mut *waited.unwrap_or_else(PoisonError::into_inner);
-        *has_changed = false;
+        *has_beaten = false;
+        std::mem::take(has_changed).then_some(())?;
         let is_whole = facts.len() == ResourceKind::ALL.len();
         let snapshot = is_whole.then(|| snapshot(facts.values().flat_map(BTreeMap::values)));
-        Update { snapshot, error: errors.values().next().cloned() }
+        Some(Update { snapshot, error: errors.values().next().cloned() })
+    }
+
+    /// Shows that the thread which follows the API server is running.
+    pub fn beat(&self) {
+        self.lock().has_beaten = true;
+        self.changed.notify_one();
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {

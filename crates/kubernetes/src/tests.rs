@@ -7,10 +7,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use kube::{Client, Config};
+use linux::worker::Channel;
 
 use crate::follow::Timeouts;
 use crate::objects::ResourceKind;
 use crate::process;
+use crate::snapshot::{Snapshot, Update};
 use crate::watch::Watch;
 
 const SHORT: Duration = Duration::from_secs(1);
@@ -46,12 +48,9 @@ impl Server {
         let shared = process::follow(runtime, client, "node".into(), timeouts).unwrap();
         let watch = Arc::new(Watch::new().unwrap());
         let told = Arc::clone(&watch);
-        thread::spawn(move || {
-            loop {
-                let sent = serde_json::to_vec(&shared.next_update()).unwrap();
-                told.take_in(serde_json::from_slice(&sent).unwrap());
-            }
-        });
+        let (ours, theirs) = Channel::pair().unwrap();
+        thread::spawn(move || while theirs.send(&shared.next_update()).is_ok() {});
+        thread::spawn(move || told.listen(|max_bytes| ours.receive(max_bytes)));
         (server, watch)
     }
 
@@ -126,5 +125,18 @@ fn a_server_that_comes_back_without_service_ranges_opens_none_of_them() {
     server.change_to(Behaviour::Silent);
     await_state(&watch, false, Some(1));
     server.change_to(Behaviour::WithoutServiceCidrs);
+    await_state(&watch, true, Some(1));
+}
+
+#[test]
+fn an_update_past_the_limit_is_refused_and_the_last_one_holds() {
+    const MAX_UPDATE_BYTES: usize = 64 << 20;
+    let ((ours, theirs), watch) = (Channel::pair().unwrap(), Watch::new().unwrap());
+    let mut snapshot = Snapshot::default();
+    snapshot.cluster.networks.push("10.1.0.0/16".parse().unwrap());
+    theirs.send(&Update { snapshot: Some(snapshot), error: None }).unwrap();
+    thread::spawn(move || theirs.send_bytes(&vec![b' '; MAX_UPDATE_BYTES + 1], &[]));
+    let failure = watch.listen(|max_bytes| ours.receive(max_bytes));
+    assert!(failure.to_string().contains("past the limit"), "{failure}");
     await_state(&watch, true, Some(1));
 }

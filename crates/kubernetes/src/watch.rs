@@ -71,7 +71,7 @@ impl Watch {
         self.wakeup.reset()
     }
 
-    pub(crate) fn take_in(&self, Update { snapshot, error }: Update) {
+    fn take_in(&self, Update { snapshot, error }: Update) {
         let mut latest = self.lock();
         let error = error.map(|error| printable(&error).into_owned());
         latest.trouble = error.or_else(|| snapshot.is_none().then(unanswered));
@@ -79,18 +79,29 @@ impl Watch {
         self.wakeup.wake();
     }
 
+    /// Takes in updates until one cannot be read. `None` only shows that the client is alive.
+    pub(crate) fn listen(
+        &self,
+        receive: impl Fn(usize) -> io::Result<Option<Update>>,
+    ) -> io::Error {
+        loop {
+            match receive(MAX_UPDATE_BYTES) {
+                Ok(Some(update)) => self.take_in(update),
+                Ok(None) => {}
+                Err(error) => return error,
+            }
+        }
+    }
+
     fn supervise(&self, mut worker: Worker, node: &str) {
         let mut backoff = Backoff::default();
         loop {
-            let failure = loop {
-                match worker.channel.receive(MAX_UPDATE_BYTES) {
-                    Ok(update) => self.take_in(update),
-                    Err(error) => break error,
-                }
-            };
+            let failure = self.listen(|max_bytes| worker.await_message(max_bytes));
             let ending = worker.end();
             let error = match failure.kind() {
-                io::ErrorKind::InvalidData => format!("the Kubernetes client was ended: {failure}"),
+                io::ErrorKind::InvalidData | io::ErrorKind::TimedOut => {
+                    format!("the Kubernetes client was ended: {failure}")
+                }
                 _ => format!("the Kubernetes client ended with {ending}"),
             };
             warn!("{}; starting another, and what is enforced stays enforced", printable(&error));
@@ -121,7 +132,7 @@ fn spawn(node: &str) -> Result<Worker> {
     let mut worker = Worker::spawn(ROLE, is_passed_on).context(cannot)?;
     let started = worker.relay_output().and_then(|()| worker.channel.send(&node));
     let started =
-        started.and_then(|()| worker.channel.receive::<Result<(), String>>(MAX_UPDATE_BYTES));
+        started.and_then(|()| worker.await_message::<Result<(), String>>(MAX_UPDATE_BYTES));
     match started.context(cannot).and_then(|answer| answer.map_err(|cause| anyhow!(cause))) {
         Ok(()) => Ok(worker),
         Err(error) => {

@@ -40,7 +40,10 @@ impl Search {
     /// The cgroup `wanted` and its siblings, which are often wanted next. Nothing, if it is not
     /// below `top` or the budget is spent.
     pub fn find(&mut self, top: Cgroup, wanted: u64) -> Vec<Cgroup> {
-        let now = Instant::now();
+        self.find_at(Instant::now(), top, wanted)
+    }
+
+    fn find_at(&mut self, now: Instant, top: Cgroup, wanted: u64) -> Vec<Cgroup> {
         self.paid_at.retain(|_, at| *at > now);
         let own = self.paid_at.entry(top.id).or_insert(now);
         let all = self.all_paid_at.insert(self.all_paid_at.map_or(now, |at| at.max(now)));
@@ -68,4 +71,31 @@ impl Search {
 /// A directory has two links, and one more for each directory in it.
 fn has_children(cgroup: &Cgroup) -> bool {
     cgroup.path.metadata().is_ok_and(|about| about.nlink() > 2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_search_past_its_own_budget_or_that_of_all_finds_nothing_until_it_is_paid_for() {
+        let directory = tempfile::tempdir().unwrap();
+        let child = directory.path().join("child");
+        std::fs::create_dir(&child).unwrap();
+        let (wanted, now) = (child.metadata().unwrap().ino(), Instant::now());
+        let top = |id| Cgroup { name: "/".into(), id, path: directory.path().into() };
+        let affordable = |share: u32| {
+            CREDIT.as_nanos().div_ceil(((PER_DIRECTORY + PER_CHILD) * share).as_nanos()) as usize
+        };
+        for mut search in [Search::for_workloads(), Search::within_workloads()] {
+            let (own, all) = (affordable(search.own_share), affordable(search.all_share));
+            let mut spend = |id| {
+                let found = |_: &usize| !search.find_at(now, top(id), wanted).is_empty();
+                (0..=all).take_while(found).count()
+            };
+            assert_eq!(spend(1), own);
+            assert_eq!((2..10).map(spend).sum::<usize>(), all - own);
+            assert_eq!(search.find_at(now + CREDIT, top(1), wanted)[0].id, wanted);
+        }
+    }
 }

@@ -2,12 +2,9 @@
 //! file-capability program brings one back.
 
 use anyhow::{Context, Result};
+use linux::worker::empty_bounding_set;
 use nix::unistd::{Gid, Uid, setgroups, setresgid, setresuid};
-use rustix::io::Errno;
-use rustix::thread::{
-    CapabilitySet, CapabilitySets, remove_capability_from_bounding_set, set_capabilities,
-    set_no_new_privs,
-};
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 
 use super::Account;
 
@@ -27,16 +24,4 @@ pub(super) fn drop_to(account: &Account) -> Result<()> {
     set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
         .context("cannot drop capabilities")?;
     set_no_new_privs(true).context("cannot set no_new_privs")
-}
-
-/// Goes by number, to reach capabilities that are newer than this program.
-fn empty_bounding_set() -> rustix::io::Result<()> {
-    for number in 0..u64::BITS {
-        match remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number)) {
-            // Past the last capability that this kernel has.
-            Err(Errno::INVAL) if number > 0 => break,
-            result => result?,
-        }
-    }
-    Ok(())
 }

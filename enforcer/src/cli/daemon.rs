@@ -80,7 +80,7 @@ fn sinks(args: &Args) -> Result<Vec<Destination>> {
         sinks.push(sink);
     }
     if args.journald {
-        sinks.push(Destination::Journald);
+        sinks.push(Destination::journald()?);
     }
     // A variable may have been set for the whole machine, so only a flag turns standard output off.
     if sinks.is_empty() && args.otlp.is_none() {

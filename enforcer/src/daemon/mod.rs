@@ -79,7 +79,7 @@ pub fn run(settings: Settings) -> Result<()> {
 
     triggers.cluster = settings.node.as_deref().map(Watch::start).transpose()?;
     let source = Source { path: path.clone(), cluster: triggers.cluster.clone(), model: None };
-    let pinned = Store::open(&dir)?.filter(|it| matches!(it.policy(), Ok(Some(_))));
+    let pinned = Store::open(&dir)?.filter(|store| matches!(store.policy(), Ok(Some(_))));
     let first = match (source.load(root, &dir, pinned.as_ref()), pinned) {
         (Err(error), None) => return Err(error),
         (first, _) => first,
@@ -91,12 +91,16 @@ pub fn run(settings: Settings) -> Result<()> {
         listener.map(|listener| Metrics { listener, health: Box::new(move || served.read()) });
     let (sinks, budget) = (settings.sinks, settings.budget);
     let audit = audit::controller::Settings { sinks, budget, metrics, caller: None };
-    let audit = Audit::start(&store, root, audit)?;
-    let journal = Journal::new(audit.outbox(), &store)?;
+    let audit = Audit::start(&store, root, audit);
+    let outbox = audit.as_ref().map_or_else(|_| Arc::default(), Audit::outbox);
+    let journal = Journal::new(outbox, &store)?;
     triggers.control = Server::start(&dir, &dir, root);
 
     let mut controller = Controller::new(source, &store, root, &journal, &health)?;
-    let ending = controller.start(first, &mut triggers.cgroups).and_then(|()| {
+    let started = controller.start(first, &mut triggers.cgroups);
+    // Only now, so that an audit which cannot start leaves no cgroup open.
+    let audit = audit?;
+    let ending = started.and_then(|()| {
         let prover = Prover::start(&store, root, &journal, &health, settings.prove_every)?;
         follow(&mut controller, &mut triggers, &prover, &store, &health, &heartbeat)
     });

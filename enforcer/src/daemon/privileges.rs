@@ -20,7 +20,7 @@ pub fn keep_only_what_is_needed(enter_namespaces: bool) -> Result<()> {
         // A worker starts with the daemon's bounding set, and has no right to shrink it. With that
         // set empty, the inheritable one is how the daemon keeps its capabilities if it starts again.
         thread::set_capabilities(None, CapabilitySets { inheritable: kept, ..held })?;
-        linux::worker::empty_bounding_set()?;
+        linux::worker::empty_bounding_set_if_permitted()?;
         let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: kept };
         thread::set_capabilities(None, sets)?;
         thread::set_no_new_privs(true)

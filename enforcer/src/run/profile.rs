@@ -11,7 +11,7 @@ use policy::{BrokerError, Files, Mode, Policy, Profile, Rule, Site, Workloads};
 use sandbox::Account;
 use tracing::{info, warn};
 
-use crate::control::policy_file::{self, Loaded, Trust};
+use crate::control::policy_file::{self, BeingWritten, Loaded, Trust};
 
 /// The flags of `run` that shape its profile.
 pub struct Flags {
@@ -36,6 +36,8 @@ pub struct Source {
     /// The file as it was when it was last read, and when it was last looked at.
     read: Option<Stamp>,
     seen: Option<Stamp>,
+    /// Whether it was refused as open for writing. Closing it will not change its stamp.
+    awaits_close: bool,
 }
 
 /// Changes whenever a file's contents, owner or mode do, or another file takes its name.
@@ -44,7 +46,15 @@ type Stamp = (u64, u64, u64, i64, i64);
 impl Source {
     pub fn open(flags: Flags, account: &Account, quiet: bool) -> Result<(Self, Policy)> {
         let trust = Trust::NotWritableBy { uid: account.uid, groups: account.groups.clone() };
-        let mut source = Self { flags, brokers: Vec::new(), trust, quiet, read: None, seen: None };
+        let mut source = Self {
+            flags,
+            brokers: Vec::new(),
+            trust,
+            quiet,
+            read: None,
+            seen: None,
+            awaits_close: false,
+        };
         source.read = source.stamp();
         let loaded =
             source.flags.policy.as_ref().map(|path| policy_file::load(path, source.trust.clone()));
@@ -65,14 +75,18 @@ impl Source {
     /// has been removed is no change, since callers often write a temporary one.
     pub fn has_changed(&mut self) -> bool {
         let now = self.stamp();
-        std::mem::replace(&mut self.seen, now) == now && now.is_some() && now != self.read
+        let is_steady = std::mem::replace(&mut self.seen, now) == now && now.is_some();
+        let is_closed = |path: &PathBuf| !policy_file::is_being_written(path, &self.trust);
+        let was_closed = || self.awaits_close && self.flags.policy.as_ref().is_some_and(is_closed);
+        is_steady && (now != self.read || was_closed())
     }
 
     pub fn reload(&mut self) -> Result<Policy> {
         self.read = self.stamp();
         let path = self.flags.policy.as_ref().context("this run was started with no --policy")?;
-        let loaded = policy_file::reload(path, self.trust.clone())?;
-        let (policy, profile) = choose(loaded, self.flags.profile.as_deref())?;
+        let loaded = policy_file::reload(path, self.trust.clone());
+        self.awaits_close = loaded.as_ref().is_err_and(anyhow::Error::is::<BeingWritten>);
+        let (policy, profile) = choose(loaded?, self.flags.profile.as_deref())?;
         self.add_flags(policy, profile)
     }
 

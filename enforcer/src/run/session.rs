@@ -3,7 +3,7 @@
 //! Each run has its own maps and programs, so it needs no daemon and disturbs none. Its links are
 //! pinned before the command starts, and unpinned only after every process of it is dead.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
@@ -35,6 +35,8 @@ pub struct Session {
     compiled: Compiled,
     /// The rules that the bundled broker was started with, and its address once it listens.
     broker: Option<(Rules, Option<SocketAddr>)>,
+    /// The host's, as the bundled broker found them at its start.
+    resolvers: Vec<IpAddr>,
     /// Set once an attempt to end the command has been made.
     command_ended: Option<Result<()>>,
     _owner: Lock,
@@ -55,7 +57,8 @@ impl Session {
     /// Makes an empty, covered cgroup for the command, and one for the broker if it needs one.
     pub fn create(state: &StateDir, root: &Root, policy: Policy) -> Result<Self> {
         let rules = Rules::of(&policy).context("cannot start the broker")?;
-        let compiled = compile(&policy, None)?;
+        let resolvers = rules.as_ref().map(|_| linux::resolvers()).unwrap_or_default();
+        let compiled = compile(&policy, None, &resolvers)?;
         let started = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH)?;
         let dir = state.run(&format!("{}-{:x}", std::process::id(), started.subsec_nanos()));
         let owner = {
@@ -81,6 +84,7 @@ impl Session {
             dir,
             policy,
             compiled,
+            resolvers,
         };
         let mut cover = || {
             session.broker_cgroup =
@@ -136,8 +140,10 @@ impl Session {
             "the bundled broker keeps the rules that it started with, so `allow_hosts` and \
              `nat64_prefixes` cannot change, nor `deny` and `internal_networks` shrink\n{help}"
         );
-        let compiled = compile(&policy, self.broker.as_ref().and_then(|(_, address)| *address))?;
-        let round = self.enforce(Some(&compiled))?;
+        let address = self.broker.as_ref().and_then(|(_, address)| *address);
+        let compiled = compile(&policy, address, &self.resolvers)?;
+        // It may have failed after the switch, and a policy that is refused must not stay in force.
+        let round = self.enforce(Some(&compiled)).inspect_err(|_| drop(self.enforce(None)))?;
         (self.policy, self.compiled) = (policy, compiled);
         Ok(round)
     }
@@ -219,12 +225,13 @@ impl Session {
 }
 
 /// The command's profile, and then the broker's if there is one.
-fn compile(policy: &Policy, broker: Option<SocketAddr>) -> Result<Compiled> {
+fn compile(policy: &Policy, broker: Option<SocketAddr>, resolvers: &[IpAddr]) -> Result<Compiled> {
     let mut command = policy.clone();
     command.profiles[0].brokers.splice(..0, broker);
     match Rules::of(policy)? {
         Some(rules) => {
-            let confinement = rules.confinement(policy).context("cannot start the broker")?;
+            let confinement =
+                rules.confinement(policy, resolvers).context("cannot start the broker")?;
             Compiled::of_all(&[&command, &confinement])
         }
         None => Compiled::new(&command),

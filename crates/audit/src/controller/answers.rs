@@ -20,8 +20,10 @@ use loader::{Dropped, SinkCursor, SinkCursors, Store};
 use serde::Serialize;
 
 use super::{Destination, Metrics};
-use crate::protocol::{Counted, MAX_QUESTION_BYTES, Progress, Question, SinkSetup};
-use crate::sink::LogAccess;
+use crate::protocol::{
+    Counted, MAX_JOURNAL_BYTES, MAX_QUESTION_BYTES, Progress, Question, SinkSetup,
+};
+use crate::sink::{LogAccess, SinkKind};
 
 pub struct Answers {
     pub store: Arc<Store>,
@@ -95,8 +97,14 @@ impl Answers {
     pub fn serve(self: &Arc<Self>, asker: Asker) -> Result<Channel> {
         let ((channel, other_end), answers) = (Channel::pair()?, Arc::clone(self));
         let mut searches = [Search::within_workloads(), Search::for_workloads()];
+        let is_journal =
+            |index: usize| lock(&self.sinks[index]).destination.kind() == SinkKind::Journald;
+        let max_bytes = match asker {
+            Asker::Sink(index) if is_journal(index) => MAX_JOURNAL_BYTES,
+            _ => MAX_QUESTION_BYTES,
+        };
         let mut answer_one = move || {
-            let question = channel.receive(MAX_QUESTION_BYTES)?;
+            let question = channel.receive(max_bytes)?;
             match asker {
                 Asker::Pipeline => answers.answer_pipeline(&channel, question, &mut searches),
                 Asker::Sink(index) => answers.answer_sink(&channel, question, index),
@@ -180,6 +188,9 @@ impl Answers {
             },
             (Question::Resolve, Destination::Otlp { endpoint, .. }) => {
                 reply(to, endpoint.addresses())
+            }
+            (Question::SendToJournal(entry), Destination::Journald(socket)) => {
+                reply(to, socket.send(&entry))
             }
             _ => refuse(to),
         }

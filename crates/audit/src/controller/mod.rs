@@ -3,6 +3,7 @@
 //! Nothing here parses a workload's bytes, and nothing that the control loop calls ever waits.
 
 mod answers;
+mod journal_socket;
 mod listener;
 mod outbox;
 mod supervisor;
@@ -16,6 +17,7 @@ use linux::cgroup::Root;
 use loader::Store;
 
 use self::answers::Answers;
+use self::journal_socket::JournalSocket;
 pub use self::listener::Listener;
 pub use self::outbox::Outbox;
 use crate::health::State;
@@ -36,7 +38,7 @@ pub struct Settings {
 pub enum Destination {
     Log(OpenLog),
     Terminal,
-    Journald,
+    Journald(JournalSocket),
     Otlp { flag: Option<String>, endpoint: Box<Endpoint> },
 }
 
@@ -46,6 +48,10 @@ pub struct Metrics {
 }
 
 impl Destination {
+    pub fn journald() -> Result<Self> {
+        JournalSocket::new().map(Self::Journald)
+    }
+
     /// `None` if neither the flag nor the environment names a receiver.
     pub fn otlp(flag: Option<String>) -> Result<Option<Self>> {
         let endpoint = Endpoint::find(flag.as_deref(), |name| std::env::var(name).ok())?;
@@ -56,7 +62,7 @@ impl Destination {
         match self {
             Self::Log(log) => SinkKind::of_log(log.shape()),
             Self::Terminal => SinkKind::Terminal,
-            Self::Journald => SinkKind::Journald,
+            Self::Journald(_) => SinkKind::Journald,
             Self::Otlp { .. } => SinkKind::Otlp,
         }
     }
@@ -65,7 +71,7 @@ impl Destination {
         match self {
             Self::Log(log) => SinkSetup::Log(log.shape()),
             Self::Terminal => SinkSetup::Terminal,
-            Self::Journald => SinkSetup::Journald,
+            Self::Journald(_) => SinkSetup::Journald,
             Self::Otlp { flag, .. } => SinkSetup::Otlp(flag.clone()),
         }
     }

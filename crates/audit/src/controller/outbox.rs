@@ -127,6 +127,20 @@ mod tests {
     }
 
     #[test]
+    fn a_brokers_record_past_its_share_waits_for_room_and_is_not_lost() {
+        let outbox = Outbox::default();
+        (0..BROKER_SHARE).for_each(|_| outbox.send_from_broker(String::new()));
+        let next = || outbox.next(false, Duration::ZERO);
+        std::thread::scope(|scope| {
+            let sender = scope.spawn(|| outbox.send_from_broker("last".into()));
+            std::thread::sleep(Duration::from_millis(100));
+            assert!(!sender.is_finished() && outbox.lock().messages.len() == BROKER_SHARE);
+            assert!((0..BROKER_SHARE).all(|_| matches!(next(), Next::Send(_))));
+        });
+        assert!(matches!(next(), Next::Send(Message::BrokerRecord(json)) if json == "last"));
+    }
+
+    #[test]
     fn records_are_kept_for_the_next_process_once_one_has_ended() {
         let outbox = Outbox::default();
         outbox.send_from_broker("{}".into());

@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use linux::worker::{Backoff, Channel, Worker};
+use linux::worker::{Backoff, Channel, STALL_TIMEOUT, Worker};
 use tracing::warn;
 
 use super::answers::{Answers, Asker};
@@ -19,7 +19,7 @@ use crate::protocol::{Caller, MAX_QUESTION_BYTES, Message, Progress, Setup};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// The pipeline asks a question each second. One that has asked none for this many is replaced.
-const STALL_SECONDS: u32 = 30;
+const STALL_SECONDS: u64 = STALL_TIMEOUT.as_secs();
 
 struct Supervisor {
     answers: Arc<Answers>,
@@ -112,11 +112,11 @@ impl Supervisor {
             answers.cursors.descriptors().into_iter().chain(channels.iter().map(AsFd::as_fd));
 
         let channel = worker.channel.try_clone().context(cannot)?;
-        channel.set_send_timeout(STALL_SECONDS * SECOND)?;
+        channel.set_send_timeout(STALL_TIMEOUT)?;
         channel.send_with(&setup, &files.collect::<Vec<_>>()).context(cannot)?;
         drop(channels);
-        let started = channel.receive::<Result<(), String>>(MAX_QUESTION_BYTES);
-        started.context("the audit ended as it started")?.map_err(|cause| anyhow!(cause))?;
+        let started = worker.await_message::<Result<(), String>>(MAX_QUESTION_BYTES);
+        started.context("the audit did not start")?.map_err(|cause| anyhow!(cause))?;
 
         let outbox = Arc::clone(&self.outbox);
         outbox.set_ended(false);

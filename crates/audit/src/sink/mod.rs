@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 pub use self::file::LogFile;
-pub use self::journald::Journald;
+use self::journald::Journald;
 use self::log_access::RemoteLog;
 pub use self::log_access::{LogAccess, OpenLog, Rotation};
 pub use self::otlp::{Endpoint, Otlp};
@@ -85,7 +85,7 @@ pub(crate) fn open(setup: SinkSetup, controller: &Arc<Controller>) -> Result<Box
     Ok(match setup {
         SinkSetup::Log(shape) => Box::new(LogFile::new(RemoteLog::open(controller, shape)?)),
         SinkSetup::Terminal => Box::new(Terminal::default()),
-        SinkSetup::Journald => Box::new(Journald::new()?),
+        SinkSetup::Journald => Box::new(Journald(controller)),
         SinkSetup::Otlp(flag) => {
             let endpoint = Endpoint::find(flag.as_deref(), |name| std::env::var(name).ok())?;
             Box::new(Otlp::new(endpoint.context("no OTLP receiver is named")?, controller)?)

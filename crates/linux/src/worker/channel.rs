@@ -36,8 +36,8 @@ impl Channel {
         self.0.set_write_timeout(Some(timeout))
     }
 
-    pub fn set_receive_timeout(&self, timeout: Duration) -> io::Result<()> {
-        self.0.set_read_timeout(Some(timeout))
+    pub fn set_receive_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
+        self.0.set_read_timeout(timeout)
     }
 
     /// Tells the other end that no more messages will come. Its own still arrive.

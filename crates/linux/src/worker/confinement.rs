@@ -7,6 +7,7 @@
 
 use anyhow::{Context, Result};
 use nix::sys::signal::SigSet;
+use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Signal};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use seccompiler::SeccompCmpOp::{Eq, MaskedEq};
@@ -51,7 +52,7 @@ const BASIC: &[i64] = &[
 
 #[rustfmt::skip]
 const EXECUTE: &[i64] = &[
-    libc::SYS_clone, libc::SYS_execve, libc::SYS_wait4, libc::SYS_waitid, libc::SYS_pipe2,
+    libc::SYS_execve, libc::SYS_wait4, libc::SYS_waitid, libc::SYS_pipe2,
     libc::SYS_dup, libc::SYS_dup3, libc::SYS_chdir, libc::SYS_getcwd, libc::SYS_set_tid_address,
     libc::SYS_getuid, libc::SYS_geteuid, libc::SYS_getgid, libc::SYS_getegid, libc::SYS_getppid,
     libc::SYS_faccessat, libc::SYS_faccessat2, libc::SYS_readlinkat, libc::SYS_pselect6,
@@ -69,7 +70,7 @@ pub fn confine(access: Access) -> Result<()> {
     let confine = || -> Result<()> {
         // systemd signals every process of a unit, and the controller decides when a worker ends.
         SigSet::all().thread_block()?;
-        empty_bounding_set()?;
+        empty_bounding_set_if_permitted()?;
         // The kernel keeps the ambient set within the permitted one, so this empties that too.
         let none = CapabilitySet::empty();
         let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
@@ -85,14 +86,19 @@ pub fn confine(access: Access) -> Result<()> {
     confine().context("cannot give up privilege")
 }
 
-/// Empties the calling thread's capability bounding set, if it has the `CAP_SETPCAP` to do so.
+/// Empties the calling thread's capability bounding set. It goes by number, to reach capabilities
+/// that are newer than this program.
 pub fn empty_bounding_set() -> rustix::io::Result<()> {
-    if !thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
-        return Ok(());
-    }
     let every = (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
-    let mut held = every.filter(|&one| thread::capability_is_in_bounding_set(one) == Ok(true));
-    held.try_for_each(thread::remove_capability_from_bounding_set)
+    let mut known =
+        every.filter(|&one| thread::capability_is_in_bounding_set(one) != Err(Errno::INVAL));
+    known.try_for_each(thread::remove_capability_from_bounding_set)
+}
+
+/// The same, if the thread has the `CAP_SETPCAP` that it takes.
+pub fn empty_bounding_set_if_permitted() -> rustix::io::Result<()> {
+    let is_permitted = thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP);
+    if is_permitted { empty_bounding_set() } else { Ok(()) }
 }
 
 fn allowed_calls(access: Access) -> Result<Vec<Call>> {
@@ -108,6 +114,11 @@ fn allowed_calls(access: Access) -> Result<Vec<Call>> {
     fcntl.push(all_of(&[(1, Eq, libc::F_SETFL), (2, bits(libc::O_ASYNC), 0)])?);
     // A datagram socket could be aimed at any daemon's. The low bits of the type hold no flag.
     let stream_pair = all_of(&[(0, Eq, libc::AF_UNIX), (1, bits(0xf), libc::SOCK_STREAM)])?;
+    // A new user namespace would come with capabilities. The kernel refuses one to a thread.
+    let clone = match access.execute {
+        true => (0, bits(libc::CLONE_NEWUSER), 0),
+        false => (0, bits(libc::CLONE_THREAD), libc::CLONE_THREAD),
+    };
     let mut calls = vec![
         (libc::SYS_fcntl, fcntl),
         (
@@ -118,7 +129,7 @@ fn allowed_calls(access: Access) -> Result<Vec<Call>> {
             )?,
         ),
         (libc::SYS_socketpair, vec![stream_pair]),
-        (libc::SYS_clone, vec![all_of(&[(0, bits(libc::CLONE_THREAD), libc::CLONE_THREAD)])?]),
+        (libc::SYS_clone, vec![all_of(&[clone])?]),
         (libc::SYS_prctl, one_of(0, &[libc::PR_SET_NAME])?),
         (libc::SYS_prlimit64, one_of(0, &[0])?),
         // For `abort`.

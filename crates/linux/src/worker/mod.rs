@@ -2,13 +2,14 @@
 //!
 //! A worker is this same program, started as `enforcer worker ROLE`. Its standard input is a
 //! [`Channel`] to the controller, and whatever it prints goes through the controller too. It reads
-//! its set-up, calls [`confine`], and only then looks at anything that a workload could influence.
+//! its set-up, gives up its privilege, and only then looks at anything that a workload could
+//! influence. One that keeps root's uid does that with [`confine`].
 
 mod channel;
 mod confinement;
 
 use std::ffi::OsStr;
-use std::io::{self, BufRead, BufReader, PipeReader, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, PipeReader, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
@@ -16,14 +17,17 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
 
 pub use self::channel::Channel;
-pub use self::confinement::{Access, confine, empty_bounding_set};
+pub use self::confinement::{Access, confine, empty_bounding_set, empty_bounding_set_if_permitted};
 use crate::stderr;
 use crate::text::printable;
 
 /// The rest of a longer line that a worker prints is dropped.
 const MAX_LINE_BYTES: u64 = 4096;
+/// How long a worker may be silent when it ought to speak, before it is given up on.
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
@@ -62,6 +66,19 @@ impl Worker {
             self.relay = Some(thread::Builder::new().name("relay".into()).spawn(|| relay(output))?);
         }
         Ok(())
+    }
+
+    /// The worker's next message, which must come within [`STALL_TIMEOUT`].
+    pub fn await_message<T: DeserializeOwned>(&self, max_bytes: usize) -> io::Result<T> {
+        self.channel.set_receive_timeout(Some(STALL_TIMEOUT))?;
+        let message = self.channel.receive(max_bytes);
+        self.channel.set_receive_timeout(None)?;
+        message.map_err(|error| match error.kind() {
+            ErrorKind::WouldBlock => {
+                io::Error::new(ErrorKind::TimedOut, format!("it has stalled for {STALL_TIMEOUT:?}"))
+            }
+            _ => error,
+        })
     }
 
     /// Waits for the worker to end, and for its last messages.

@@ -21,8 +21,11 @@ pub fn open_or_create(dir: &StateDir, size: Size) -> Result<(Store, Vec<Program>
         set_aside(dir).context("cannot set damaged pins aside")?;
         found = None;
     }
-    if let Some(complete) = found.zip(programs::open(dir)?) {
-        return Ok(complete);
+    // With nothing pinned, the load must be the first use of `bpf`, since it explains a refusal.
+    if let Some(store) = found
+        && let Some(programs) = programs::open(dir)?
+    {
+        return Ok((store, programs));
     }
     load(dir, size)?;
     Store::open(dir)?.zip(programs::open(dir)?).context("the pins vanished as they were made")

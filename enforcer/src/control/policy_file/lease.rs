@@ -10,6 +10,10 @@ use nix::errno::Errno;
 
 const F_SETSIG: i32 = 10;
 
+#[derive(Debug, thiserror::Error)]
+#[error("it is still open for writing\nhelp: write a new file, and rename it into place")]
+pub struct BeingWritten;
+
 /// Until the file is closed, a writer that opens it waits. Where the file system has no leases,
 /// as over NFS, this does nothing.
 pub fn hold_off_writers(file: File) -> Result<File> {
@@ -26,5 +30,5 @@ pub fn hold_off_writers(file: File) -> Result<File> {
         }
         std::thread::sleep(std::time::Duration::from_millis(25));
     }
-    bail!("it is still open for writing\nhelp: write a new file, and rename it into place")
+    bail!(BeingWritten)
 }

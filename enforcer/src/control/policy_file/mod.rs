@@ -19,6 +19,7 @@ use anyhow::{Context, Result, bail, ensure};
 use policy::{MAX_POLICY_BYTES, Parsed, Policy};
 use rustix::fs::{OFlags, fcntl_setfl};
 
+pub use self::lease::BeingWritten;
 pub use self::trust::Trust;
 use linux::descriptor::{await_readable, reopen};
 use linux::text::printable;
@@ -41,6 +42,13 @@ pub fn load(path: &Path, reader: Trust) -> Result<Loaded> {
 /// As [`load`], for a file that has just changed: it is refused while it is open for writing.
 pub fn reload(path: &Path, reader: Trust) -> Result<Loaded> {
     parse(path, &read_from(path, open(path, &reader).and_then(lease::hold_off_writers))?)
+}
+
+/// Whether [`reload`] would refuse the file as still open for writing.
+pub fn is_being_written(path: &Path, reader: &Trust) -> bool {
+    open(path, reader)
+        .and_then(lease::hold_off_writers)
+        .is_err_and(|error| error.is::<BeingWritten>())
 }
 
 fn parse(path: &Path, bytes: &[u8]) -> Result<Loaded> {

@@ -131,7 +131,7 @@ fn serve(
 ) -> Result<()> {
     let admitted = peer::admit(&caller, instance, root);
     let channel = Channel::from(OwnedFd::from(caller));
-    channel.set_receive_timeout(CALLER_TIMEOUT)?;
+    channel.set_receive_timeout(Some(CALLER_TIMEOUT))?;
     channel.set_send_timeout(CALLER_TIMEOUT)?;
     let queue = |call| {
         let full = |_| anyhow!("{MAX_WAITING} requests are waiting for the controller already");

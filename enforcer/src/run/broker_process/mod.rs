@@ -6,14 +6,15 @@
 mod process;
 mod rules;
 
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use audit::controller::Outbox;
 use linux::cgroup::Cgroup;
 use linux::worker::{Channel, Worker};
@@ -35,9 +36,16 @@ pub struct BrokerProcess {
     pub address: SocketAddr,
     token: String,
     worker: Worker,
-    denials: Arc<AtomicU64>,
+    shared: Arc<Shared>,
     /// Nothing is sent on it. It closes when the last record has been relayed.
     relaying: Option<Receiver<()>>,
+}
+
+/// What the thread that relays the records shares with the controller.
+#[derive(Default)]
+struct Shared {
+    denials: AtomicU64,
+    was_told_to_end: AtomicBool,
 }
 
 impl BrokerProcess {
@@ -48,11 +56,15 @@ impl BrokerProcess {
         let token = format!("{:032x}", u128::from_ne_bytes(random));
         let setup = Setup { rules, token, cgroup: (cgroup.id, cgroup.path.clone().into()) };
         let mut worker = Worker::spawn(ROLE, |name| PASSED_ON.contains(&name))?;
-        let address =
-            worker.channel.send(&setup).and_then(|()| worker.channel.receive(MAX_MESSAGE_BYTES));
-        // What it has printed says why.
-        let address = address.or_else(|_| Err(anyhow!("it ended with {}", worker.wait()?)))?;
-        Ok(Self { address, token: setup.token, worker, denials: Arc::default(), relaying: None })
+        let answer =
+            worker.channel.send(&setup).and_then(|()| worker.await_message(MAX_MESSAGE_BYTES));
+        let address = match answer {
+            Ok(address) => address,
+            Err(error) if error.kind() == ErrorKind::TimedOut => return Err(error.into()),
+            // What it has printed says why.
+            Err(_) => bail!("it ended with {}", worker.wait()?),
+        };
+        Ok(Self { address, token: setup.token, worker, shared: Arc::default(), relaying: None })
     }
 
     /// For the proxy variables.
@@ -63,13 +75,20 @@ impl BrokerProcess {
     /// Starts the threads that pass on its records and messages. Call it after the command's fork.
     pub fn relay(&mut self, outbox: Arc<Outbox>) -> Result<()> {
         self.worker.relay_output()?;
-        let (channel, denials) = (self.worker.channel.try_clone()?, Arc::clone(&self.denials));
+        let (channel, shared) = (self.worker.channel.try_clone()?, Arc::clone(&self.shared));
         let (unfinished, finished) = mpsc::channel();
         thread::Builder::new().name("broker".into()).spawn(move || {
             let _unfinished = unfinished;
-            for (is_denial, json) in records(&channel) {
-                denials.fetch_add(is_denial.into(), Relaxed);
+            let failure = read_records(&channel, |is_denial, json| {
+                shared.denials.fetch_add(is_denial.into(), Relaxed);
                 outbox.send_from_broker(json);
+            });
+            if !shared.was_told_to_end.load(Relaxed) {
+                let cause = match failure.kind() {
+                    ErrorKind::InvalidData => format!(": {failure}"),
+                    _ => String::new(),
+                };
+                warn!("the broker has ended, so the command's requests will fail{cause}");
             }
             // A broker whose records cannot be read must not go on.
             channel.finish_sending();
@@ -80,6 +99,7 @@ impl BrokerProcess {
 
     /// Tells it to end, and waits for at most `timeout`. True once it has gone.
     pub fn wind_down(&mut self, timeout: Duration) -> bool {
+        self.shared.was_told_to_end.store(true, Relaxed);
         self.worker.channel.finish_sending();
         let waited = self.relaying.as_ref().map(|relaying| relaying.recv_timeout(timeout));
         if waited == Some(Err(RecvTimeoutError::Timeout)) {
@@ -94,17 +114,19 @@ impl BrokerProcess {
 
     /// How many requests it has refused.
     pub fn denials(&self) -> u64 {
-        self.denials.load(Relaxed)
+        self.shared.denials.load(Relaxed)
     }
 }
 
-/// Each record, and whether it is of a denial.
-fn records(channel: &Channel) -> impl Iterator<Item = (bool, String)> {
-    std::iter::from_fn(|| {
-        let message = channel.receive_bytes(MAX_MESSAGE_BYTES).ok()?;
-        let (flag, json) = message.split_first()?;
-        Some((*flag != 0, String::from_utf8_lossy(json).into_owned()))
-    })
+/// Gives each record to `take`, with whether it is of a denial. Returns why there are no more.
+fn read_records(channel: &Channel, mut take: impl FnMut(bool, String)) -> io::Error {
+    loop {
+        match channel.receive_bytes(MAX_MESSAGE_BYTES).as_deref() {
+            Ok([flag, json @ ..]) => take(*flag != 0, String::from_utf8_lossy(json).into_owned()),
+            Ok([]) => return io::Error::new(ErrorKind::InvalidData, "it sent an empty message"),
+            Err(error) => return io::Error::new(error.kind(), error.to_string()),
+        }
+    }
 }
 
 #[cfg(test)]
@@ -117,8 +139,10 @@ mod tests {
         let sent =
             [vec![1, 0xff], vec![0; MAX_MESSAGE_BYTES], vec![0; MAX_MESSAGE_BYTES + 1], vec![1]];
         thread::spawn(move || sent.iter().try_for_each(|message| theirs.send_bytes(message, &[])));
-        let passed_on: Vec<_> =
-            records(&ours).map(|(is_denial, json)| (is_denial, json.len())).collect();
+        let mut passed_on = Vec::new();
+        let failure =
+            read_records(&ours, |is_denial, json| passed_on.push((is_denial, json.len())));
+        assert!(failure.to_string().contains("past the limit"), "{failure}");
         assert_eq!(passed_on, [(true, '\u{fffd}'.len_utf8()), (false, MAX_MESSAGE_BYTES - 1)]);
     }
 }

@@ -1,6 +1,6 @@
 //! What a run's broker may do, as data: the rules that it applies, and the profile that confines it.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Result, ensure};
 use ipnet::{IpNet, Ipv6Net};
@@ -33,7 +33,7 @@ impl Rules {
     }
 
     /// The policy of the broker's own cgroup: the sites' ports, and the host's resolvers.
-    pub fn confinement(&self, command: &Policy) -> Result<Policy> {
+    pub fn confinement(&self, command: &Policy, resolvers: &[IpAddr]) -> Result<Policy> {
         let mut profile = Profile::new("run");
         for site in &self.sites {
             let destination = match site.hosts {
@@ -42,8 +42,7 @@ impl Rules {
             };
             profile.allow.push(format!("{destination}/tcp").parse()?);
         }
-        profile.resolvers =
-            linux::resolvers().into_iter().map(|server| (server, 53).into()).collect();
+        profile.resolvers = resolvers.iter().map(|&server| (server, 53).into()).collect();
         profile.record = command.profiles[0].record;
         let mut policy = Policy {
             internal_networks: self.closed.clone(),

@@ -29,12 +29,21 @@ pub fn mebibytes(pid: u32, field: &str) -> f64 {
     value.and_then(|kibibytes| kibibytes.parse::<f64>().ok()).expect("a size") / 1024.0
 }
 
-/// The ring buffers are mapped twice, and both mappings count as resident. They are kernel memory.
-fn mapped_rings(daemon: &Daemon) -> f64 {
-    let maps = fs::read_to_string(format!("/proc/{}/smaps", daemon.pid())).expect("a live daemon");
-    let resident =
-        |ring: &str| ring.split_once("Rss:")?.1.split_whitespace().next()?.parse::<f64>().ok();
-    maps.split("bpf-map").skip(1).filter_map(resident).sum::<f64>() / 1024.0
+/// The sum of a figure over the daemon's two processes: the controller and the audit.
+pub fn of_both_processes(daemon: &Daemon, figure: impl Fn(u32) -> f64) -> f64 {
+    figure(daemon.pid()) + figure(daemon.worker("audit").0)
+}
+
+/// The sum of a field of `/proc/PID/smaps`, in MiB, over the ring buffers or over all other mappings.
+fn mapped(pid: u32, field: &str, rings: bool) -> f64 {
+    let maps = fs::read_to_string(format!("/proc/{pid}/smaps")).expect("a live daemon");
+    // `VmFlags` is the last field of each mapping.
+    let chosen = maps.split("VmFlags:").filter(|mapping| mapping.contains("bpf-map") == rings);
+    let size = |mapping: &str| {
+        let (_, value) = mapping.split_once(&format!("\n{field}:"))?;
+        value.split_whitespace().next()?.parse::<f64>().ok()
+    };
+    chosen.filter_map(size).sum::<f64>() / 1024.0
 }
 
 /// The sum of `count` for each type of record, read a line at a time.
@@ -71,9 +80,11 @@ fn memory(workloads: u32) -> Vec<(String, String)> {
         (0..workloads).map(|number| lab.cgroup_root().child(&format!("agents/{number}"))).collect();
     lab.set_policy(&policies::ours(10, 0, "all"));
     let daemon = lab.launch().log("/dev/null").start();
-    let (state, field) = if workloads == 1 {
+    // The ring buffers are kernel memory, and are counted with the maps.
+    let (what, size) = if workloads == 1 {
         thread::sleep(Duration::from_secs(5));
-        ("idle", "VmRSS")
+        let size = of_both_processes(&daemon, |pid| mapped(pid, "Pss", false));
+        ("the daemon's proportional set size, idle", size)
     } else {
         let to = (address::PRIVATE_V4, 0).into();
         let mut probes: Vec<_> = cgroups.iter().map(|cgroup| lab.probe_in(cgroup)).collect();
@@ -84,14 +95,13 @@ fn memory(workloads: u32) -> Vec<(String, String)> {
                 });
             }
         });
-        ("at its peak, with 1,000 workloads flooding", "VmHWM")
+        let peak = |pid| mebibytes(pid, "VmHWM") - mapped(pid, "Rss", true);
+        let size = of_both_processes(&daemon, peak);
+        ("the daemon's resident memory, at its peak, with 1,000 workloads flooding", size)
     };
     let kernel = lab.kernel_memory() as f64 / f64::from(1 << 20);
     vec![
-        (
-            format!("the daemon's resident memory, {state}"),
-            format!("{:.1} MiB", mebibytes(daemon.pid(), field) - mapped_rings(&daemon)),
-        ),
+        (what.into(), format!("{size:.1} MiB")),
         ("its maps and programs in the kernel, then".into(), format!("{kernel:.1} MiB")),
     ]
 }

@@ -7,7 +7,7 @@ use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::wire::Request;
 use enforcer_tests::{EPERM, GREETING, Lab, Probe, address, eventually};
 
-use crate::daemon::{mebibytes, totals};
+use crate::daemon::{mebibytes, of_both_processes, totals};
 
 const FLOOD: u32 = 5000;
 const CHILDREN: u32 = 8;
@@ -59,7 +59,7 @@ pub fn run(seconds: u64) {
             lab.set_policy(&policy(rounds));
             thread::sleep(Duration::from_millis(rounds * 37 % 100));
             if started.elapsed() > length / 2 {
-                sizes.push(mebibytes(daemon.pid(), "RssAnon"));
+                sizes.push(of_both_processes(&daemon, |pid| mebibytes(pid, "RssAnon")));
                 return daemon;
             }
             // Dropping it kills it.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::wire::Request;
 use enforcer_tests::worker::Process;
-use enforcer_tests::{EPERM, Probe, Records, eventually, scaled};
+use enforcer_tests::{EPERM, Outcome, Probe, Records, eventually, scaled, tool};
 use nix::sys::signal::Signal;
 
 use crate::support::fleet::Fleet;
@@ -90,4 +90,17 @@ fn an_audit_ends_with_a_controller_that_is_killed() {
     audit.signal(Signal::SIGSTOP);
     daemon.kill();
     eventually("the audit to end", || (!audit.is_alive()).then_some(()));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_daemon_whose_audit_cannot_be_confined_says_why_and_leaves_the_policy_in_force() {
+    let fleet = Fleet::new();
+    let (lab, mut agent) = (&fleet.lab, fleet.agent("/agents/a"));
+    lab.set_policy(&fleet.policy(""));
+    let mut daemon = lab.command(tool("strace", "strace"));
+    daemon.args(["-f", "--output=/dev/null", "--trace=seccomp", "--inject=seccomp:error=EINVAL"]);
+    daemon.args([lab.enforcer_path(), "daemon", "--policy"]).arg(lab.policy_path());
+    Outcome::of(&mut daemon).refused("cannot give up privilege");
+    fleet.assert_confined(&mut agent);
 }

@@ -7,7 +7,9 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus, Stdio};
 
 use enforcer_tests::Protocol::Tcp;
+use enforcer_tests::worker::Process;
 use enforcer_tests::{EPERM, Lab, Probe, eventually, tool};
+use nix::sys::signal::Signal;
 
 use crate::support::fleet::Fleet;
 
@@ -15,8 +17,6 @@ use crate::support::fleet::Fleet;
 const WAITING: &str = "?epoll_wait,epoll_pwait,?epoll_pwait2";
 /// The standard library panics if a sleep fails. Only a thread that is not the first one sleeps.
 const TIMING: &str = "clock_nanosleep";
-/// The standard library panics if it cannot seed a thread's first hash table.
-const SEEDING: &str = "getrandom";
 
 /// Makes these calls fail in every thread of a process, until that ends.
 struct Sabotage(Child);
@@ -98,13 +98,14 @@ fn a_panic_on_any_thread_ends_a_run_and_its_command_and_leaves_the_cgroup_covere
     run.stderr(File::create(&stderr).unwrap());
     let mut agent = Probe::spawn(run);
     let [cgroup] = &lab.run_cgroups()[..] else { panic!("one cgroup") };
-    let _sabotage = Sabotage::start(lab, agent.process().id(), SEEDING);
+    let controller = Process(agent.process().id());
+    let audit = controller.worker("audit");
+    let _sabotage = Sabotage::start(lab, controller.0, TIMING);
 
-    // The first record wakes the sinks' threads. The process that causes it may be killed at once.
-    let mut attempt = lab.command_in(cgroup, lab.probe_path());
-    attempt.arg("tcp").arg(fleet.site.address().to_string()).output().unwrap();
+    // The thread that watches the audit sleeps before it starts another.
+    audit.signal(Signal::SIGKILL);
     let status = eventually("the run to end", || agent.process().try_wait().unwrap());
-    assert_loud(status, &fs::read_to_string(stderr).unwrap(), "");
+    assert_loud(status, &fs::read_to_string(stderr).unwrap(), "audit");
     eventually("the command to be killed", || (!cgroup.is_populated()).then_some(()));
 
     let mut late = lab.probe_in(cgroup);

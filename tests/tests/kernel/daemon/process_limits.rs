@@ -109,13 +109,15 @@ fn a_log_at_the_file_size_limit_fails_without_ending_the_daemon() {
     let fleet = Fleet::new();
     let mut agent = fleet.agent("/agents/a");
     let daemon = fleet.lab.daemon(&fleet.policy(""));
-    set_limit(&fleet.lab, daemon.pid(), "fsize", "20000");
+    let audit = daemon.worker("audit");
+    set_limit(&fleet.lab, audit.0, "fsize", "20000");
     let attempts = scan(&fleet, &mut agent, 200);
     daemon.await_metric("enforcer_sink_failing{sink=\"file\"}", 1);
     assert!(fs::metadata(daemon.log_path()).unwrap().len() <= 20_000);
 
-    set_limit(&fleet.lab, daemon.pid(), "fsize", "unlimited");
+    set_limit(&fleet.lab, audit.0, "fsize", "unlimited");
     daemon.await_metric("enforcer_sink_failing{sink=\"file\"}", 0);
+    assert!(audit.is_alive());
     let records = daemon.stop();
     assert!(records.accounted() == attempts && records.is_contiguous());
 }

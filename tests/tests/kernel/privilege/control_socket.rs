@@ -1,15 +1,18 @@
 //! Root can ask a controller to reload, and nobody else can: no other user, and no workload.
 
-use std::fs::{self, Permissions};
-use std::io::Write;
+use std::fs::{self, File, Permissions};
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 
-use enforcer_tests::{Outcome, hash};
+use enforcer_tests::Protocol::Tcp;
+use enforcer_tests::{Outcome, eventually, hash};
+use nix::sys::signal::Signal;
 
 use crate::support::fleet::Fleet;
+use crate::support::flows::{assert_aborted, flow};
 use crate::support::run::{NOBODY, python, unconfined_python};
 
 const DIRECTORY: &str = "/run/enforcer";
@@ -86,7 +89,7 @@ fn a_caller_that_is_silent_or_sends_too_much_holds_up_nothing() {
     daemon.reload(lab, &fleet.policy(""));
     fleet.assert_confined(&mut agent);
     let mut answer = Vec::new();
-    std::io::Read::read_to_end(&mut large, &mut answer).unwrap();
+    large.read_to_end(&mut answer).unwrap();
     assert!(String::from_utf8_lossy(&answer).contains("past the limit"), "{answer:?}");
     lab.call(&["reload"]).succeeded();
 }
@@ -101,4 +104,50 @@ fn a_socket_that_cannot_be_made_is_reported_and_the_policy_is_enforced() {
     fleet.assert_confined(&mut agent);
     lab.call(&["reload"]).refused("no daemon or run is listening");
     assert!(daemon.stderr().contains("cannot make the control socket"), "{}", daemon.stderr());
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_call_past_those_that_wait_is_refused_and_the_rest_are_answered() {
+    const MAX_WAITING: usize = 256;
+    let fleet = Fleet::new();
+    let lab = &fleet.lab;
+    let daemon = lab.daemon(&fleet.policy(""));
+    let lock = File::open(lab.state_dir().join("locks/write")).unwrap();
+    lock.lock().unwrap();
+    eventually("the control loop to wait for the lock", || {
+        let waiting = format!("-> FLOCK ADVISORY WRITE {} ", daemon.pid());
+        let locks = fs::read_to_string("/proc/locks").unwrap();
+        locks.split_whitespace().collect::<Vec<_>>().join(" ").contains(&waiting).then_some(())
+    });
+
+    let call = |_| {
+        let (mut caller, request) = (UnixStream::connect(&sockets()[0]).unwrap(), br#""Reload""#);
+        caller.write_all(&[&(request.len() as u32).to_ne_bytes(), &request[..]].concat()).unwrap();
+        caller
+    };
+    let callers: Vec<_> = (0..MAX_WAITING).map(call).collect();
+    lab.call(&["reload"]).refused("256 requests are waiting");
+    drop(lock);
+    for mut caller in callers {
+        let mut answer = Vec::new();
+        caller.read_to_end(&mut answer).unwrap();
+        assert!(String::from_utf8_lossy(&answer).contains(&hash(&fleet.policy(""))), "{answer:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_controller_that_does_not_answer_fails_a_reload_and_holds_up_no_quarantine() {
+    let fleet = Fleet::new();
+    let (lab, mut agent) = (&fleet.lab, fleet.agent("/agents/a"));
+    let mut daemon = lab.daemon(&fleet.policy(""));
+    let socket = flow(&mut agent, Tcp, fleet.broker.address());
+    daemon.signal(Signal::SIGSTOP);
+
+    let quarantine = lab.call(&["quarantine", "/agents/a"]);
+    assert!(quarantine.stderr.contains("may have no record"), "{quarantine:?}");
+    quarantine.succeeded();
+    assert_aborted(&mut agent, &[socket]);
+    lab.call(&["reload"]).refused("has not answered in 60s");
 }

@@ -3,5 +3,6 @@
 mod capabilities;
 mod control_socket;
 mod kernel_probes;
+mod kubernetes_client;
 mod planted_files;
 mod workers;

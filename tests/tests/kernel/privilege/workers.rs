@@ -1,5 +1,6 @@
 //! The processes that read hostile bytes hold no privilege, and can undo nothing of the boundary.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use enforcer_tests::Protocol::Tcp;
 use enforcer_tests::address::PRIVATE_V4;
 use enforcer_tests::worker::Argument::{self, Bytes, Number, Pin};
 use enforcer_tests::worker::Process;
-use enforcer_tests::{EPERM, Lab, eventually};
+use enforcer_tests::{EPERM, Journal, Lab, eventually, tool};
 use libc::{AT_FDCWD, O_RDONLY, O_TRUNC, O_WRONLY, SIGCONT};
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -149,9 +150,23 @@ fn assert_ring_buffers(process: Process, count: usize) {
     assert_eq!(objects.len(), count);
 }
 
+/// A Unix datagram socket can be aimed at any daemon's.
+#[track_caller]
+fn assert_only_stream_unix_sockets(process: Process) {
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", process.0)).unwrap();
+    let held: Vec<_> =
+        descriptors.filter_map(|entry| entry.unwrap().path().read_link().ok()).collect();
+    let table = process.read("net/unix");
+    let rows = table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
+    let its_own = rows.filter(|row| held.contains(&format!("socket:[{}]", row[6]).into()));
+    let types: BTreeSet<_> = its_own.map(|row| row[4]).collect();
+    assert_eq!(types, ["0001"].into());
+}
+
 #[track_caller]
 fn assert_powerless(lab: &Lab, state: &Path, controller: Process, worker: Process) {
     assert_no_capability(worker);
+    assert_only_stream_unix_sockets(worker);
     assert_eq!(worker.attempt(libc::SYS_getpid, &[]), Ok(worker.0.into()));
     assert_all(worker, &harmless_acts(lab, state, controller), Err(EPERM));
     assert_all(worker, &harmful_acts(lab, state, controller), Err(EPERM));
@@ -163,7 +178,8 @@ fn assert_powerless(lab: &Lab, state: &Path, controller: Process, worker: Proces
 fn the_daemons_audit_has_no_capability_and_fails_at_each_forbidden_act() {
     let fleet = Fleet::new();
     let (lab, mut agent) = (&fleet.lab, fleet.agent("/agents/a"));
-    let daemon = lab.daemon(&fleet.policy(""));
+    lab.set_policy(&fleet.policy(""));
+    let (_journal, daemon) = (Journal::start(lab), lab.launch().arg("--journald").start());
     let audit = daemon.worker("audit");
     assert_powerless(lab, &lab.state_dir(), Process(daemon.pid()), audit);
     assert_all(audit, &outward_acts(lab), Err(EPERM));
@@ -173,6 +189,21 @@ fn the_daemons_audit_has_no_capability_and_fails_at_each_forbidden_act() {
     assert_eq!(daemon.worker("audit"), audit);
     assert_eq!(daemon.stop().about(Tcp, fleet.broker.address()), ["allow broker loopback"]);
     eventually("the audit to end", || (!audit.is_alive()).then_some(()));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn an_audit_that_cannot_empty_its_bounding_set_still_has_no_capability() {
+    let fleet = Fleet::new();
+    let (lab, mut agent) = (&fleet.lab, fleet.agent("/agents/a"));
+    lab.set_policy(&fleet.policy(""));
+    let mut command = lab.command(tool("setpriv", "util-linux"));
+    command.args(["--inh-caps=-all", "--bounding-set=-setpcap", lab.enforcer_path()]);
+    let daemon = lab.launch().through(command).start();
+    let audit = daemon.worker("audit");
+    assert_all(audit, &harmless_acts(lab, &lab.state_dir(), Process(daemon.pid())), Err(EPERM));
+    assert_all(audit, &harmful_acts(lab, &lab.state_dir(), Process(daemon.pid())), Err(EPERM));
+    fleet.assert_confined(&mut agent);
 }
 
 #[test]
@@ -220,7 +251,7 @@ fn the_kubernetes_client_has_no_capability_and_is_restarted_with_its_services_ke
     let (lab, mut agent) = (&fleet.lab, fleet.agent("/agents/a"));
     let service = lab.remote(PRIVATE_V4);
     let (address, port) = (service.address().ip(), service.address().port());
-    let spec = json!({ "clusterIPs": [address], "ports": [{ "port": port }] });
+    let spec = json!({ "clusterIPs": [address], "ports": [{ "port": port, "protocol": "TCP" }] });
     let metadata = json!({ "uid": "1", "namespace": "egress", "name": "proxy" });
     let api = lab.api_server(vec![("services", json!({ "metadata": metadata, "spec": spec }))]);
     lab.set_policy(&format!(

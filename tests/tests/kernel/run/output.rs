@@ -1,8 +1,12 @@
 //! How a run reports denials: on standard error, in a log, and in its exit code.
 
+use std::fs::{self, File};
 use std::process::Command;
 
-use enforcer_tests::{Lab, Listener, Protocol::Tcp, Records, Run, address, succeed};
+use enforcer_tests::Protocol::Tcp;
+use enforcer_tests::worker::Process;
+use enforcer_tests::{Lab, Listener, Probe, Records, Run, address, eventually, succeed};
+use nix::sys::signal::Signal;
 
 use crate::support::run::{outcome, shell};
 
@@ -56,4 +60,19 @@ fn fail_on_deny_fails_only_a_success_that_was_denied_something() {
     assert_eq!(code(&broker, 0), Some(0));
     assert_eq!(code(&site, 0), Some(1));
     assert_eq!(code(&site, 42), Some(42));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_broker_that_dies_is_reported_while_the_command_runs() {
+    let lab = Lab::new();
+    let stderr = lab.write("stderr", "");
+    let mut run = lab.run().arg("--allow-host=site.example").command(lab.probe_path());
+    run.stderr(File::create(&stderr).unwrap());
+    let mut agent = Probe::spawn(run);
+    Process(agent.process().id()).worker("broker").signal(Signal::SIGKILL);
+    let said = || fs::read_to_string(&stderr).unwrap();
+    eventually("a warning", || said().contains("the broker has ended").then_some(()));
+    agent.finish();
+    assert!(said().contains("SIGKILL"), "{}", said());
 }

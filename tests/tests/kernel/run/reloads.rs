@@ -1,6 +1,7 @@
 //! A run follows its policy file, and revokes the flows that a new policy denies.
 
 use std::fs;
+use std::io::Write;
 
 use enforcer_tests::Protocol::Tcp;
 use enforcer_tests::address::PUBLIC_V4;
@@ -79,6 +80,24 @@ fn a_file_that_is_bad_untrusted_or_changes_what_is_fixed_is_refused_whole() {
     assert!(other.received().is_empty());
     let records = agent.finish();
     assert!(records.events("refused").count() >= 4 && records.events("loaded").count() == 0);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_file_that_was_refused_as_open_is_loaded_once_it_is_closed() {
+    let lab = Lab::new();
+    let site = lab.remote(PUBLIC_V4);
+    let mut agent = start(&lab, &allow(&[site.address()]), &[]);
+    let sockets = flows(&mut agent, site.address());
+    let mut writer = fs::File::create(lab.policy_path()).unwrap();
+    writer.write_all(policy("").as_bytes()).unwrap();
+    call(&lab, "reload", &agent).refused("still open for writing");
+    assert_alive(&mut agent, &sockets);
+
+    drop(writer);
+    assert_aborted(&mut agent, &sockets);
+    assert_eq!(agent.reach(Tcp, site.address()), Err(EPERM));
+    agent.finish();
 }
 
 #[test]
