@@ -109,8 +109,10 @@ fn allowed_calls(access: Access) -> Result<Vec<Call>> {
     let plain = |calls: &'static [i64]| calls.iter().map(|&call| (call, ALWAYS));
 
     // F_SETOWN, F_SETLEASE and O_ASYNC have the kernel send signals, and a lock can stall others.
-    let mut fcntl =
-        one_of(1, &[libc::F_GETFD, libc::F_SETFD, libc::F_GETFL, libc::F_DUPFD_CLOEXEC])?;
+    let mut fcntl = one_of(
+        1,
+        &[libc::F_GETFD, libc::F_SETFD, libc::F_GETFL, libc::F_DUPFD, libc::F_DUPFD_CLOEXEC],
+    )?;
     fcntl.push(all_of(&[(1, Eq, libc::F_SETFL), (2, bits(libc::O_ASYNC), 0)])?);
     // A datagram socket could be aimed at any daemon's. The low bits of the type hold no flag.
     let stream_pair = all_of(&[(0, Eq, libc::AF_UNIX), (1, bits(0xf), libc::SOCK_STREAM)])?;

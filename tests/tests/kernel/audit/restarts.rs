@@ -6,7 +6,7 @@ use std::time::Duration;
 use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::wire::Request;
 use enforcer_tests::worker::Process;
-use enforcer_tests::{EPERM, Outcome, Probe, Records, eventually, scaled, tool};
+use enforcer_tests::{EPERM, Probe, Records, eventually, scaled, tool};
 use nix::sys::signal::Signal;
 
 use crate::support::fleet::Fleet;
@@ -94,13 +94,20 @@ fn an_audit_ends_with_a_controller_that_is_killed() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn a_daemon_whose_audit_cannot_be_confined_says_why_and_leaves_the_policy_in_force() {
+fn a_daemon_whose_audit_cannot_start_says_why_and_leaves_the_policy_in_force() {
     let fleet = Fleet::new();
     let (lab, mut agent) = (&fleet.lab, fleet.agent("/agents/a"));
     lab.set_policy(&fleet.policy(""));
-    let mut daemon = lab.command(tool("strace", "strace"));
-    daemon.args(["-f", "--output=/dev/null", "--trace=seccomp", "--inject=seccomp:error=EINVAL"]);
-    daemon.args([lab.enforcer_path(), "daemon", "--policy"]).arg(lab.policy_path());
-    Outcome::of(&mut daemon).refused("cannot give up privilege");
+    let mut strace = lab.command(tool("strace", "strace"));
+    // A worker's first act, which the controller never makes.
+    strace.args([
+        "-f",
+        "--output=/dev/null",
+        "--inject=close_range:error=EIO",
+        lab.enforcer_path(),
+    ]);
+    let mut daemon = lab.launch().through(strace).spawn();
+    assert_eq!(daemon.await_exit().code(), Some(1));
+    assert!(daemon.stderr().contains("cannot close inherited"), "{}", daemon.stderr());
     fleet.assert_confined(&mut agent);
 }
