@@ -19,7 +19,7 @@ use policy::Files;
 
 use super::relay::Pipes;
 use super::signals::Signals;
-use super::{Account, Child, Log};
+use super::{Account, Child, Log, SpawnError};
 use super::{daemons, descriptors, domain, environment, exec, files, mounts, privileges, seccomp};
 use linux::cgroup::Cgroup;
 use tracing::warn;
@@ -43,35 +43,6 @@ struct View {
     directory: PathBuf,
     hidden: daemons::Hidden,
     plan: Option<files::Plan>,
-}
-
-/// Why the command never started.
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct SpawnError {
-    code: u8,
-    message: String,
-}
-
-impl SpawnError {
-    pub(super) fn cannot_execute(message: String) -> Self {
-        Self { code: 126, message }
-    }
-
-    pub(super) fn not_found(message: String) -> Self {
-        Self { code: 127, message }
-    }
-
-    /// 125 if the set-up failed, 126 if the command cannot be executed, 127 if there is none.
-    pub fn exit_code(&self) -> u8 {
-        self.code
-    }
-}
-
-impl From<anyhow::Error> for SpawnError {
-    fn from(error: anyhow::Error) -> Self {
-        Self { code: 125, message: format!("{error:#}") }
-    }
 }
 
 impl Launch<'_> {

@@ -22,15 +22,17 @@ mod privileges;
 mod relay;
 mod seccomp;
 mod signals;
+mod spawn_error;
 mod sudo;
 mod supervisor;
 mod worker;
 
 pub use account::{Account, sudo_caller};
 pub use daemons::{daemon_places, is_daemon_socket};
-pub use launch::{Launch, SpawnError};
+pub use launch::Launch;
 pub use log::Log;
 pub use signals::exit_like;
+pub use spawn_error::SpawnError;
 pub use sudo::{caller_environment, elevate};
 pub use supervisor::Child;
 pub use worker::confine_self;

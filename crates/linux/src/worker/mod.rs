@@ -83,7 +83,9 @@ impl Worker {
 
     /// Waits for the worker to end, and for its last messages.
     pub fn wait(&mut self) -> io::Result<ExitStatus> {
-        self.output.take().map(relay);
+        if let Some(output) = self.output.take() {
+            relay(output);
+        }
         let status = self.process.wait();
         self.relay.take().map(JoinHandle::join);
         status
