@@ -73,7 +73,10 @@ impl Call<'_> {
         self.entry.decision.tool = Some(clipped(name));
         let tools = &self.tenant.settings.tools;
         let names = || Vec::from_iter(tools.keys().cloned()).join(", ");
-        let unknown = || Reason::UnknownTool.because(format!("the tools are: {}", names()));
+        let unknown = || match tools.is_empty() {
+            true => Reason::UnknownTool.because("no tool is configured"),
+            false => Reason::UnknownTool.because(format!("the tools are: {}", names())),
+        };
         let NamedTool { work, redact } = tools.get(name).ok_or_else(unknown)?;
         self.entry.is_signed = *redact;
         let arguments = read_json(request).await?;

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::AsFd;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -16,6 +16,7 @@ use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use percent_encoding::percent_decode_str;
+use policy::Classifier;
 use policy::broker::{Limits, seconds};
 use rustix::net::sockopt;
 use rustls::crypto::ring;
@@ -58,7 +59,7 @@ pub struct Dialer {
 
 /// What all tenants' dialers have in common.
 pub struct Settings {
-    addresses: Addresses,
+    addresses: RwLock<Addresses>,
     upstream: Option<Url>,
     own_roots: Vec<CertificateDer<'static>>,
     /// Made on first use, since a proxy that only tunnels needs no certificates.
@@ -89,13 +90,22 @@ impl Settings {
         limits: &Limits,
     ) -> Self {
         Self {
-            addresses,
+            addresses: addresses.into(),
             upstream,
             own_roots,
             tls: OnceLock::new(),
             connect_timeout: seconds(limits.connect_seconds),
             stalled_timeout: seconds(limits.stalled_seconds),
         }
+    }
+
+    /// Takes effect from the next connection on.
+    pub fn set_classes(&self, classes: Classifier) {
+        self.addresses.write().unwrap_or_else(PoisonError::into_inner).classes = classes;
+    }
+
+    fn check(&self, found: &[IpAddr]) -> Result<(), (IpAddr, Refusal)> {
+        self.addresses.read().unwrap_or_else(PoisonError::into_inner).check(found)
     }
 }
 
@@ -124,7 +134,7 @@ impl Dialer {
             let unresolved =
                 self.settings.upstream.is_some() && matches!(target.host, Host::Domain(_));
             let found = if unresolved { Vec::new() } else { self.look_up(&target.host).await? };
-            self.settings.addresses.check(&found).map_err(|(address, refusal)| {
+            self.settings.check(&found).map_err(|(address, refusal)| {
                 entry.decision.address = Some(address);
                 refusal
             })?;

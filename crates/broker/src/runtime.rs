@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::warn;
 
 use crate::config::Config;
 use crate::record::Log;
@@ -20,12 +21,12 @@ const MOST_BLOCKING_THREADS: usize = 1 << 20;
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Returns on SIGINT or SIGTERM, once every open request has its record. `ready` is given the
-/// address that the broker listens on, and its warnings.
+/// address that the broker listens on, and the broker.
 pub fn run(
     config: Config,
     host_addresses: Vec<IpAddr>,
     log: Log,
-    ready: impl FnOnce(SocketAddr, &[String]) -> Result<()>,
+    ready: impl FnOnce(SocketAddr, &Broker) -> Result<()>,
 ) -> Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
@@ -37,10 +38,17 @@ pub fn run(
     let outcome = runtime.block_on(async {
         let [interrupt, terminate] = [SignalKind::interrupt(), SignalKind::terminate()].map(signal);
         let (mut interrupt, mut terminate, address) = (interrupt?, terminate?, config.listen);
+        // By default the signal would end the process, and its open tunnels would have no record.
+        let mut hang_up = signal(SignalKind::hangup())?;
+        tokio::spawn(async move {
+            while hang_up.recv().await.is_some() {
+                warn!("the broker ignores SIGHUP\nhelp: restart it to load another configuration");
+            }
+        });
         let broker = Broker::new(config, host_addresses, log)?;
         let listener = TcpListener::bind(address).await;
         let listener = listener.with_context(|| format!("cannot listen on {address}"))?;
-        ready(listener.local_addr()?, broker.warnings())?;
+        ready(listener.local_addr()?, &broker)?;
         tokio::select! {
             Err(error) = tokio::spawn(broker.serve(listener)) => Err(error.into()),
             _ = interrupt.recv() => Ok(()),

@@ -14,6 +14,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use policy::Classifier;
 use policy::broker::seconds;
 use records::Via;
 use rustix::process::{Resource, getrlimit};
@@ -38,6 +39,7 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 pub struct Broker {
     /// Its tenants have moved to `tenants`.
     config: Config,
+    dialling: Arc<dial::Settings>,
     tenants: Vec<ActiveTenant>,
     /// For the records of callers that have no valid token.
     strangers: Backlog,
@@ -90,7 +92,13 @@ impl Broker {
         let (strangers, waiting) =
             (writer.backlog(0), WaitingList::new(shares.waiting_connections));
         writer.start(move |decision| log(decision))?;
-        Ok(Self { config, tenants, strangers, waiting, warnings })
+        Ok(Self { config, dialling, tenants, strangers, waiting, warnings })
+    }
+
+    /// A function that replaces the address classes while the broker serves.
+    pub fn class_setter(&self) -> impl Fn(Classifier) + Send + use<> {
+        let dialling = Arc::clone(&self.dialling);
+        move |classes| dialling.set_classes(classes)
     }
 
     /// Those of [`Config::warnings`], and the settings that this process has too few files for.

@@ -96,6 +96,12 @@ impl Findings {
         if errno == Some(libc::ENOMEM) {
             return say("memory has run out", "free some, or raise this cgroup's memory limit");
         }
+        if [errno, self.simplest_call].contains(&Some(libc::EMFILE)) {
+            return say(
+                "this process may open no more files",
+                "raise `ulimit -n`, or `LimitNOFILE=`",
+            );
+        }
         if self.simplest_call == Some(libc::ENOSYS) && !self.has_seccomp_filter {
             return needs("this kernel has no eBPF", "CONFIG_BPF_SYSCALL");
         }

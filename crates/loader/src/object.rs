@@ -153,7 +153,9 @@ fn loader<'a>() -> EbpfLoader<'a> {
         let _ = linux::seccomp::refuse_to_this_thread(libc::SYS_openat);
         EbpfLoader::new()
     };
-    let mut loader = thread::scope(|scope| scope.spawn(make).join()).unwrap_or_default();
+    let made =
+        thread::scope(|scope| thread::Builder::new().spawn_scoped(scope, make).ok()?.join().ok());
+    let mut loader = made.unwrap_or_default();
     loader.btf(None);
     loader
 }

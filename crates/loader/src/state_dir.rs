@@ -73,6 +73,11 @@ impl StateDir {
         &self.0
     }
 
+    /// Whether this is the directory of one `enforcer run`.
+    pub fn is_run(&self) -> bool {
+        self.0.parent().is_some_and(|parent| parent.ends_with("runs"))
+    }
+
     pub(crate) fn layout(&self) -> PathBuf {
         self.0.join(format!("layout-{LAYOUT}"))
     }

@@ -2,7 +2,7 @@
 //!
 //! Consecutive numbers form a range, and ranges are matched up only at the end, so the order
 //! of files makes no difference. Each `run` counts from 1 by itself, even while others write to the
-//! same file, so a run's range takes no record of another workload.
+//! same file, so a run's range takes no record of another workload than its command and its broker.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -69,7 +69,8 @@ impl Continuity {
             return;
         };
         let host = fingerprint(&line.host);
-        let run = line.is_from_run().then(|| fingerprint(line.workload()));
+        let run =
+            line.is_from_run().then(|| fingerprint(line.workload().trim_end_matches("-broker")));
         let mut waiting = self.waiting.remove(&(host, seq)).unwrap_or_default();
         let find = |run| waiting.iter().rposition(|&index| self.ranges[index].counter() == run);
         let anyone = || waiting.len().checked_sub(1).filter(|_| line.workload().is_empty());

@@ -92,12 +92,21 @@ pub struct BrokerRequest {
     pub workload: Name,
 }
 
+/// The broker's decisions, which are apart from the kernel's.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct RequestTotals {
+    pub allow: u64,
+    /// As `run --fail-on-deny` counts them, so without the challenges for a token.
+    pub deny: u64,
+}
+
 pub struct Summary {
     requests: Counters<BrokerRequest>,
     /// Each instance's workload.
     instances: HashMap<String, Name>,
     span: Option<(Timestamp, Timestamp)>,
     totals: Counts,
+    request_totals: RequestTotals,
     trend: Trend,
     events: Counters<Event>,
     incidents: Incidents,
@@ -114,6 +123,7 @@ pub struct Report {
     pub first: Option<Timestamp>,
     pub last: Option<Timestamp>,
     pub totals: Counts,
+    pub request_totals: RequestTotals,
     pub log: Completeness,
     pub events: Listing<Event>,
     pub rebindings: Listing<Incident, Timeline>,
@@ -139,6 +149,7 @@ impl Summary {
             instances: HashMap::new(),
             span: None,
             totals: Counts::default(),
+            request_totals: RequestTotals::default(),
             trend: Trend::new(),
             events: Counters::new(FEW),
             incidents: Incidents::new(),
@@ -156,7 +167,11 @@ impl Summary {
         self.incidents.add(line);
         match &line.body {
             Some(Body::Connection(_) | Body::Lost(_)) => self.add_decisions(line),
-            Some(Body::Request(request)) => self.add_request(line, &request.decision),
+            Some(Body::Request(request)) => {
+                self.request_totals.allow += u64::from(request.decision.verdict == Verdict::ALLOW);
+                self.request_totals.deny += u64::from(request.is_denial());
+                self.add_request(line, &request.decision);
+            }
             Some(Body::Policy(change)) if !ROUTINE.iter().any(|event| change.event == *event) => {
                 let event = Event {
                     event: Name::new(&change.event),
@@ -236,6 +251,7 @@ impl Summary {
             first: self.span.map(|(first, _)| first),
             last: self.span.map(|(_, last)| last),
             totals: self.totals,
+            request_totals: self.request_totals,
             log,
             events: self.events.top(top),
             rebindings: self.incidents.finish(top),

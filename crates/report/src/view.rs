@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::{SignedDuration, Timestamp};
 
 use super::counters::{Listing, Row};
-use super::summary::{Attempt, Report};
+use super::summary::{Attempt, Report, RequestTotals};
 use super::trend::{Bucket, Counts, Series};
 use super::words::{amount, moment, number, section};
 
@@ -48,8 +48,18 @@ impl Report {
         let records = amount(self.log.selected_records, "record");
         let length = duration(last.as_second() - first.as_second());
         let (first, last) = (moment(first), moment(last));
+        let requests = match self.request_totals {
+            RequestTotals { allow: 0, deny: 0 } => String::new(),
+            RequestTotals { allow, deny } => {
+                format!(
+                    "the broker allowed {}, and refused {}\n",
+                    amount(allow, "request"),
+                    number(deny)
+                )
+            }
+        };
         format!(
-            "{first} to {last} UTC ({length}), {records}\n{allow} allowed, {deny} denied{audit}\n"
+            "{first} to {last} UTC ({length}), {records}\n{allow} allowed, {deny} denied{audit}\n{requests}"
         )
     }
 

@@ -13,7 +13,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH};
+use libc::{
+    SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH,
+};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::{Signal, kill};
@@ -32,6 +34,8 @@ const TERMINATING: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 /// If `SIGTERM` came before the command ended, how long its output may then take.
 const RELAY_TIMEOUT: Duration = Duration::from_secs(10);
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+/// How long this process stays awake, when it was woken to work while the command is stopped.
+const AWAKE_TIME: Duration = Duration::from_secs(3);
 
 /// A confined command. Dropping this leaves it running, and confined.
 pub struct Child {
@@ -43,11 +47,16 @@ pub struct Child {
     terminated: bool,
     /// Whether a signal to end has come since the command ended.
     interrupted: bool,
+    /// The signal that stopped the command, and when this process is to stop as well.
+    stopped: Option<(i32, Instant)>,
+    /// The last process that watched over a stop.
+    watcher: Option<Pid>,
 }
 
 impl Child {
     pub(super) fn new(pid: Pid, signals: Signals, relay: Relay) -> Self {
-        Self { pid, signals, relay, ended: None, terminated: false, interrupted: false }
+        let (ended, terminated, interrupted, stopped, watcher) = Default::default();
+        Self { pid, signals, relay, ended, terminated, interrupted, stopped, watcher }
     }
 
     /// `None` until the command has ended.
@@ -64,7 +73,7 @@ impl Child {
     }
 
     /// Handles signals for at most `tick`. Returns as soon as the command has ended and any
-    /// relayed output is sent. While the command is stopped, this process is too.
+    /// relayed output is sent.
     pub fn wait(&mut self, tick: Duration) -> Result<Option<ExitStatus>> {
         let start = Instant::now();
         loop {
@@ -107,7 +116,8 @@ impl Child {
         let signal = info.ssi_signo.cast_signed();
         self.terminated |= signal == SIGTERM;
         // Such as the SIGPIPE of a write to a closed log.
-        let our_own = info.ssi_pid == process::id();
+        let our_own = info.ssi_pid == process::id()
+            || signal == SIGCONT && self.watcher == Some(Pid::from_raw(info.ssi_pid.cast_signed()));
         let arrived = info.ssi_code == libc::SI_KERNEL
             && FROM_TERMINAL.contains(&signal)
             && getpgid(Some(self.pid)) == Ok(getpgrp());
@@ -123,30 +133,40 @@ impl Child {
         let changed = unsafe { libc::waitpid(self.pid.as_raw(), &raw mut raw, flags) };
         if Errno::result(changed).context("cannot wait for the command")? != 0 {
             let status = ExitStatus::from_raw(raw);
-            match status.stopped_signal() {
-                Some(signal) => {
-                    // The command can bring this about, by using up the processes that we share.
-                    if let Err(error) = self.stop_too(signal) {
-                        warn!("cannot stop with the command: {error:#}");
-                    }
-                }
-                None => self.ended = Some((status, Instant::now())),
+            self.stopped = status.stopped_signal().map(|signal| (signal, Instant::now()));
+            if self.stopped.is_none() {
+                self.ended = Some((status, Instant::now()));
             }
         }
         Ok(())
     }
 
-    /// Stops, so that the caller's shell sees its job stop.
+    /// If the command is stopped, stops too, so that the caller's shell sees its job stop.
     ///
-    /// The command may then be continued or killed by its own pid, which a stopped parent never
-    /// learns. A watcher wakes us in that case, or we would hang and record nothing more.
-    fn stop_too(&self, signal: i32) -> Result<()> {
+    /// The command's children may run on, so a stop must not hold off a new policy. This process is
+    /// woken for a while whenever `is_needed` says so. That is called in a fork, and must take no lock.
+    pub fn stop_with_command(&mut self, is_needed: impl Fn() -> bool) {
+        let Some((signal, _)) = self.stopped.take_if(|(_, due)| *due <= Instant::now()) else {
+            return;
+        };
+        // The command can bring this about, by using up the processes that we share.
+        if let Err(error) = self.stop_too(signal, is_needed) {
+            warn!("cannot stop with the command: {error:#}");
+        }
+    }
+
+    /// The command may be continued or killed by its own pid, which a stopped parent never learns.
+    /// A watcher wakes us in that case too, or we would hang and record nothing more.
+    fn stop_too(&mut self, signal: i32, is_needed: impl Fn() -> bool) -> Result<()> {
         let stat = File::open(format!("/proc/{}/stat", self.pid))?;
+        if !is_stopped(&stat) {
+            return Ok(());
+        }
         let supervisor = getpid();
-        // SAFETY: the child only makes async-signal-safe calls, and leaves by `_exit`.
+        // SAFETY: the child takes no lock that another thread could hold, and leaves by `_exit`.
         let ForkResult::Parent { child: watcher } = (unsafe { fork() })? else {
             while getppid() == supervisor {
-                if !is_stopped(&stat) {
+                if !is_stopped(&stat) || is_needed() {
                     let _ = kill(supervisor, Signal::SIGCONT);
                 }
                 thread::sleep(WATCH_INTERVAL);
@@ -157,6 +177,7 @@ impl Child {
         raise_default(signal);
         kill(watcher, Signal::SIGKILL)?;
         waitpid(watcher, None)?;
+        (self.watcher, self.stopped) = (Some(watcher), Some((signal, Instant::now() + AWAKE_TIME)));
         Ok(())
     }
 }

@@ -45,8 +45,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let (log, writer) = RequestLog::start(OpenLog::exclusive(&args.log, Some(ROTATION))?)?;
-    broker::run(config, host::addresses()?, log, |address, warnings| {
-        warn(warnings);
+    broker::run(config, host::addresses()?, log, |address, broker| {
+        warn(broker.warnings());
         info!("the broker is listening on {address}");
         // It waits while systemd's socket is full.
         thread::spawn(|| sd_notify::notify(&[NotifyState::Ready]));

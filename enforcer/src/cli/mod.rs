@@ -113,7 +113,7 @@ enum Command {
     Broker(broker::Args),
     /// Replace the secrets in an answer, from standard input to standard output
     Redact(redact::Args),
-    /// Print the JSON Schema of the records or of the policy
+    /// Print the JSON Schema of the records, the policy or the broker's configuration
     Schema(schema::Args),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
@@ -160,11 +160,20 @@ pub fn main() -> ExitCode {
         Command::Manual { directory } => manual::pages(&directory),
     };
     let code = result.unwrap_or_else(|error| {
-        info!("{error:#}");
+        info!("{error:#}{}", limit_help(&error));
         ExitCode::from(failure)
     });
     stderr::flush();
     code
+}
+
+/// A process's limits can fail almost any step, and the error's own words do not name them.
+fn limit_help(error: &anyhow::Error) -> &'static str {
+    match error.root_cause().downcast_ref().and_then(std::io::Error::raw_os_error) {
+        Some(libc::EMFILE) => "\nhelp: raise `ulimit -n`, or `LimitNOFILE=`",
+        Some(libc::EAGAIN) => "\nhelp: if threads have run out, raise `pids.max`, or `TasksMax=`",
+        _ => "",
+    }
 }
 
 /// Parses `30`, `0.5` or `30s`.

@@ -85,6 +85,9 @@ fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
     for unmatched in &status.unmatched {
         writeln!(out, "UNMATCHED: {unmatched}")?;
     }
+    for warning in &status.warnings {
+        writeln!(out, "WARNING: {}", printable(warning))?;
+    }
     for problem in &status.problems {
         writeln!(out, "UNHEALTHY: {problem}")?;
     }

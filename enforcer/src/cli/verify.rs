@@ -64,6 +64,9 @@ fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
     for unmatched in &report.unmatched {
         writeln!(out, "UNMATCHED {unmatched}")?;
     }
+    for warning in &report.warnings {
+        writeln!(out, "WARNING  {}", printable(warning))?;
+    }
     for problem in &report.problems {
         writeln!(out, "PROBLEM  {}", printable(problem))?;
     }

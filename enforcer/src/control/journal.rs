@@ -11,6 +11,7 @@ use records::{Body, Change, Entry, Flows, PolicyEvent, Protocol, Subject};
 use tracing::{info, warn};
 
 use super::revoke::Revoked;
+use super::socket;
 use super::tracker::{News, WorkloadEvent};
 
 #[derive(Clone)]
@@ -27,11 +28,13 @@ impl Journal {
 
     pub fn loaded(&self, hash: &str) {
         info!("loaded the policy {hash:.12}");
+        socket::note_refusal(self.store.dir(), None);
         self.send(PolicyEvent::Loaded, None, None, None);
     }
 
     pub fn refused(&self, cause: &str) {
         info!("REFUSED the policy file, and the last good policy holds: {cause}");
+        socket::note_refusal(self.store.dir(), Some(cause));
         self.send(PolicyEvent::Refused, None, Some(cause.to_owned()), None);
     }
 

@@ -47,11 +47,7 @@ pub fn quarantine(dir: &StateDir, root: &Root, target: &Target) -> Result<Quaran
     let dir = survey.store.dir();
     QuarantineGuard::lock(dir)?.quarantine(workload.anchor.id, workload.cgroup.id)?;
     let revoked = revoke::revoke(&survey.store, &survey.observed)?;
-    if !revoked.is_empty()
-        && let Err(error) = socket::report_revoked(dir, &revoked)
-    {
-        warn!("the aborted flows may have no record: {error:#}");
-    }
+    report(dir, &revoked);
     ensure!(
         workload.whole,
         "{} is marked as quarantined, but some of its links are missing\n\
@@ -72,6 +68,7 @@ pub fn release(dir: &StateDir, root: &Root, target: &Target) -> Result<Released>
         }
     };
     QuarantineGuard::lock(survey.store.dir())?.release([workload.cgroup.id])?;
+    report(survey.store.dir(), &[]);
     ensure!(
         !survey.store.quarantined()?.contains_key(&workload.anchor.id),
         "{} is still cut off, because its parent is quarantined\nhelp: release {}",
@@ -84,6 +81,12 @@ pub fn release(dir: &StateDir, root: &Root, target: &Target) -> Result<Released>
     } else {
         Released::WasNotQuarantined(cgroup)
     })
+}
+
+fn report(dir: &StateDir, revoked: &[Revoked]) {
+    if let Err(error) = socket::report_quarantine(dir, revoked) {
+        warn!("the change is in force, but may have no record: {error:#}");
+    }
 }
 
 /// The directory of pins, the cgroup that is meant, and the anchor at or above that cgroup.

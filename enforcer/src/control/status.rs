@@ -19,6 +19,8 @@ pub struct Status {
     pub healthy: bool,
     pub audit: bool,
     pub problems: Vec<String>,
+    /// Such as a policy file that was refused. They do not change the exit status.
+    pub warnings: Vec<String>,
     /// Patterns that match no cgroup now.
     pub unmatched: Vec<Unmatched>,
     pub profiles: Vec<Profile>,
@@ -74,6 +76,7 @@ pub fn read(dir: &StateDir, root: &Root) -> Result<Status> {
     }
     for survey in &surveys {
         status.problems.extend_from_slice(&survey.problems);
+        status.warnings.extend(survey.warning());
         status.workloads.extend(workloads(survey)?);
     }
     let others = workloads::of_other_releases(dir, root)?;

@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use enforcer_common::state::Binding;
 
-use crate::control::discovery;
-use crate::control::discovery::Unmatched;
+use crate::control::discovery::{self, Unmatched};
+use crate::control::socket;
 use linux::cgroup::{Cgroup, Root};
 use linux::host;
 use linux::text::printable;
@@ -165,6 +165,23 @@ impl Survey {
         Ok(own.into_iter().chain(runs).collect())
     }
 
+    /// What is wrong with the instance's controller. None of it changes a verdict.
+    pub fn warning(&self) -> Option<String> {
+        let dir = self.store.dir();
+        let first = self.workloads.first().filter(|_| dir.is_run());
+        let subject =
+            first.map_or("the daemon".into(), |run| format!("the run {}", run.cgroup.label()));
+        if dir.try_borrow().ok()?.is_some() {
+            return first.map(|_| {
+                format!(
+                    "{subject} has lost its controller: it stays confined, but nothing is recorded"
+                )
+            });
+        }
+        let cause = socket::refusal(dir)?;
+        Some(format!("{subject} REFUSED its policy file, and the last good policy holds: {cause}"))
+    }
+
     pub fn anchors(&self) -> &[Workload] {
         &self.anchors
     }
@@ -251,7 +268,10 @@ fn of_process<'a>(
         .filter(|(_, it)| cgroup.as_ref().is_some_and(|own| own.name.starts_with(&it.cgroup.name)))
         .max_by_key(|(_, it)| it.cgroup.depth())
         .with_context(|| {
-            format!("process {pid} is in no workload\nhelp: `enforcer status` lists them")
+            format!(
+                "process {pid} is in no workload\n\
+ help: `enforcer status` lists them; for a run, give a process of its command"
+            )
         })
 }
 

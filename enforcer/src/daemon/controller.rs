@@ -91,7 +91,7 @@ impl Controller {
         self.health.read().repairs > before
     }
 
-    /// Records the flows that a quarantine aborted, after the quarantine itself.
+    /// Records a quarantine or a release, and then the flows that it aborted.
     pub fn record_revoked(&mut self, flows: Vec<Revoked>, watch: &mut CgroupWatch) {
         self.follow(watch);
         self.journal.revoked(flows);

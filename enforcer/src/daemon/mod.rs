@@ -137,7 +137,10 @@ fn follow(
         for call in calls {
             match call {
                 Call::Reload(reply) => waiting.push(reply),
-                Call::Revoked(flows) => controller.record_revoked(flows, &mut triggers.cgroups),
+                Call::QuarantineChanged(flows, reply) => {
+                    controller.record_revoked(flows, &mut triggers.cgroups);
+                    reply.send(Ok(String::new()));
+                }
             }
         }
         if fired.stop {
@@ -153,7 +156,7 @@ fn follow(
             Action::Reload => {
                 triggers.policy.renew();
                 let outcome = controller.reload(&mut triggers.cgroups);
-                waiting.into_iter().for_each(|reply| reply.send(&outcome));
+                waiting.into_iter().for_each(|reply| reply.reloaded(&outcome));
             }
             Action::Check => {
                 if controller.check(&mut triggers.cgroups) {

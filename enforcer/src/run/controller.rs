@@ -50,11 +50,15 @@ impl Controller {
     pub fn attend(&mut self, session: &mut Session) -> Result<()> {
         for call in self.socket.as_ref().map(Server::take_calls).unwrap_or_default() {
             match call {
-                Call::Reload(reply) => reply.send(&self.reload(session)),
-                Call::Revoked(flows) => {
+                Call::Reload(reply) if !self.source.has_file() => {
+                    reply.send(Err("cannot reload: this run was started with no --policy".into()));
+                }
+                Call::Reload(reply) => reply.reloaded(&self.reload(session)),
+                Call::QuarantineChanged(flows, reply) => {
                     // The quarantine that aborted them is recorded first.
                     self.refresh(session)?;
                     self.journal.revoked(flows);
+                    reply.send(Ok(String::new()));
                 }
             }
         }
@@ -67,6 +71,11 @@ impl Controller {
             self.refreshed = Instant::now();
         }
         Ok(())
+    }
+
+    /// Whether a policy or a call is waiting. It takes no lock.
+    pub fn has_work(&self) -> bool {
+        self.source.is_unread() || self.socket.as_ref().is_some_and(Server::has_caller)
     }
 
     /// Gives the new policy's hash, or why the file was refused.

@@ -13,6 +13,9 @@ use tracing::{info, warn};
 
 use crate::control::policy_file::{self, BeingWritten, Loaded, Trust};
 
+/// A file that keeps being replaced is loaded at every look of this number.
+const MAX_UNSTEADY_LOOKS: u32 = 3;
+
 /// The flags of `run` that shape its profile.
 pub struct Flags {
     pub policy: Option<PathBuf>,
@@ -38,6 +41,8 @@ pub struct Source {
     seen: Option<Stamp>,
     /// Whether it was refused as open for writing. Closing it will not change its stamp.
     awaits_close: bool,
+    /// How many looks in a row have each found it different.
+    unsteady_looks: u32,
 }
 
 /// Changes whenever a file's contents, owner or mode do, or another file takes its name.
@@ -46,15 +51,9 @@ type Stamp = (u64, u64, u64, i64, i64);
 impl Source {
     pub fn open(flags: Flags, account: &Account, quiet: bool) -> Result<(Self, Policy)> {
         let trust = Trust::NotWritableBy { uid: account.uid, groups: account.groups.clone() };
-        let mut source = Self {
-            flags,
-            brokers: Vec::new(),
-            trust,
-            quiet,
-            read: None,
-            seen: None,
-            awaits_close: false,
-        };
+        let (brokers, read, seen, awaits_close, unsteady_looks) = Default::default();
+        let mut source =
+            Self { flags, brokers, trust, quiet, read, seen, awaits_close, unsteady_looks };
         source.read = source.stamp();
         let loaded =
             source.flags.policy.as_ref().map(|path| policy_file::load(path, source.trust.clone()));
@@ -71,11 +70,23 @@ impl Source {
         Ok((source, policy))
     }
 
-    /// Whether the file has changed, and has then stayed the same since the last call. A file that
-    /// has been removed is no change, since callers often write a temporary one.
+    pub fn has_file(&self) -> bool {
+        self.flags.policy.is_some()
+    }
+
+    /// Whether the file is not the one that was last read whole. A file that has been removed is no
+    /// change, since callers often write a temporary one.
+    pub fn is_unread(&self) -> bool {
+        self.stamp().is_some_and(|now| Some(now) != self.read || self.awaits_close)
+    }
+
+    /// Whether the file has changed, and has then stayed the same since the last call, or has kept
+    /// changing for too long.
     pub fn has_changed(&mut self) -> bool {
         let now = self.stamp();
-        let is_steady = std::mem::replace(&mut self.seen, now) == now && now.is_some();
+        let is_same = std::mem::replace(&mut self.seen, now) == now;
+        self.unsteady_looks = if is_same { 0 } else { self.unsteady_looks + 1 };
+        let is_steady = now.is_some() && self.unsteady_looks.is_multiple_of(MAX_UNSTEADY_LOOKS);
         let is_closed = |path: &PathBuf| !policy_file::is_being_written(path, &self.trust);
         let was_closed = || self.awaits_close && self.flags.policy.as_ref().is_some_and(is_closed);
         is_steady && (now != self.read || was_closed())

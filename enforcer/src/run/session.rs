@@ -4,6 +4,7 @@
 //! pinned before the command starts, and unpinned only after every process of it is dead.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::mpsc::{self, Sender};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
@@ -13,7 +14,7 @@ use loader::{Compiled, Covered, Lock, Selected, Size, StateDir, Store};
 use policy::{Policy, Profile};
 use tracing::warn;
 
-use super::broker_process::{BrokerProcess, Rules};
+use super::broker_process::{BrokerProcess, Networks, Rules};
 use super::cleanup;
 use crate::control::discovery::Selection;
 use crate::control::reconciler::{Depth, Reconciler, Round};
@@ -33,13 +34,20 @@ pub struct Session {
     /// It has one profile, which does not name the bundled broker.
     policy: Policy,
     compiled: Compiled,
-    /// The rules that the bundled broker was started with, and its address once it listens.
-    broker: Option<(Rules, Option<SocketAddr>)>,
-    /// The host's, as the bundled broker found them at its start.
-    resolvers: Vec<IpAddr>,
+    broker: Option<Bundled>,
     /// Set once an attempt to end the command has been made.
     command_ended: Option<Result<()>>,
     _owner: Lock,
+}
+
+/// What the session knows of its bundled broker.
+struct Bundled {
+    /// As they were at the start.
+    rules: Rules,
+    /// The host's, as the broker found them at its start.
+    resolvers: Vec<IpAddr>,
+    /// Once it listens: its address, and the way to tell it of a reload.
+    running: Option<(SocketAddr, Sender<Networks>)>,
 }
 
 pub enum RefreshError {
@@ -57,8 +65,9 @@ impl Session {
     /// Makes an empty, covered cgroup for the command, and one for the broker if it needs one.
     pub fn create(state: &StateDir, root: &Root, policy: Policy) -> Result<Self> {
         let rules = Rules::of(&policy).context("cannot start the broker")?;
-        let resolvers = rules.as_ref().map(|_| linux::resolvers()).unwrap_or_default();
-        let compiled = compile(&policy, None, &resolvers)?;
+        let broker =
+            rules.map(|rules| Bundled { rules, resolvers: linux::resolvers(), running: None });
+        let compiled = compile(&policy, broker.as_ref())?;
         let started = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH)?;
         let dir = state.run(&format!("{}-{:x}", std::process::id(), started.subsec_nanos()));
         let owner = {
@@ -78,13 +87,12 @@ impl Session {
             reconciler: Reconciler::new(&dir, root, Size::Single),
             state: state.clone(),
             root: root.clone(),
-            broker: rules.map(|rules| (rules, None)),
+            broker,
             command_ended: None,
             _owner: owner,
             dir,
             policy,
             compiled,
-            resolvers,
         };
         let mut cover = || {
             session.broker_cgroup =
@@ -110,12 +118,13 @@ impl Session {
 
     /// Starts the bundled broker, if the profile needs it, and lets the command reach it.
     pub fn start_broker(&mut self) -> Result<Option<BrokerProcess>> {
-        let (Some((rules, address)), Some(cgroup)) = (&mut self.broker, &self.broker_cgroup) else {
+        let (Some(bundled), Some(cgroup)) = (&mut self.broker, &self.broker_cgroup) else {
             return Ok(None);
         };
-        let broker =
-            BrokerProcess::start(rules.clone(), cgroup).context("cannot start the broker")?;
-        *address = Some(broker.address);
+        let (sender, updates) = mpsc::channel();
+        let broker = BrokerProcess::start(bundled.rules.clone(), cgroup, updates)
+            .context("cannot start the broker")?;
+        bundled.running = Some((broker.address, sender));
         self.replace_policy(self.policy.clone()).map(|_| Some(broker))
     }
 
@@ -131,20 +140,20 @@ impl Session {
             policy.profiles[0].files == self.profile().files,
             "`files` cannot change while the command runs\n{help}"
         );
-        let can_serve = match (&self.broker, Rules::of(&policy)?) {
-            (Some((running, _)), Some(next)) => running.can_serve(&next),
-            (running, next) => running.is_none() && next.is_none(),
-        };
         ensure!(
-            can_serve,
-            "the bundled broker keeps the rules that it started with, so `allow_hosts` and \
-             `nat64_prefixes` cannot change, nor `deny` and `internal_networks` shrink\n{help}"
+            policy.profiles[0].allow_hosts == self.profile().allow_hosts,
+            "`allow_hosts` cannot change while the command runs\n{help}"
         );
-        let address = self.broker.as_ref().and_then(|(_, address)| *address);
-        let compiled = compile(&policy, address, &self.resolvers)?;
+        let rules = Rules::of(&policy)?;
+        let compiled = compile(&policy, self.broker.as_ref())?;
         // It may have failed after the switch, and a policy that is refused must not stay in force.
         let round = self.enforce(Some(&compiled)).inspect_err(|_| drop(self.enforce(None)))?;
         (self.policy, self.compiled) = (policy, compiled);
+        let running = self.broker.as_ref().and_then(|bundled| bundled.running.as_ref());
+        if let Some(((_, updates), rules)) = running.zip(rules) {
+            // A broker that has ended needs none.
+            let _ = updates.send(rules.networks);
+        }
         Ok(round)
     }
 
@@ -225,15 +234,13 @@ impl Session {
 }
 
 /// The command's profile, and then the broker's if there is one.
-fn compile(policy: &Policy, broker: Option<SocketAddr>, resolvers: &[IpAddr]) -> Result<Compiled> {
+fn compile(policy: &Policy, broker: Option<&Bundled>) -> Result<Compiled> {
+    let Some((bundled, rules)) = broker.zip(Rules::of(policy)?) else {
+        return Compiled::new(policy);
+    };
     let mut command = policy.clone();
-    command.profiles[0].brokers.splice(..0, broker);
-    match Rules::of(policy)? {
-        Some(rules) => {
-            let confinement =
-                rules.confinement(policy, resolvers).context("cannot start the broker")?;
-            Compiled::of_all(&[&command, &confinement])
-        }
-        None => Compiled::new(&command),
-    }
+    command.profiles[0].brokers.splice(..0, bundled.running.as_ref().map(|(address, _)| *address));
+    let confinement =
+        rules.confinement(policy, &bundled.resolvers).context("cannot start the broker")?;
+    Compiled::of_all(&[&command, &confinement])
 }

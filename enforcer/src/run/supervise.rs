@@ -6,26 +6,32 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use audit::controller::Audit;
 use sandbox::Child;
 use tracing::{info, warn};
 
 use super::broker_process::BrokerProcess;
+use super::controller::Controller;
+use super::session::Session;
 
 /// How often the control socket is looked at.
 const TICK: Duration = Duration::from_millis(50);
-/// Once the command has ended, how long the log may go without taking a record.
+/// Once the command has ended, how long the broker or the log may go without passing on a record.
 const STUCK_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long each step of the ending may still take after a signal to end.
 const SIGNAL_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Returns the command's status. If `attend` fails, that is the `SIGKILL` that the caller must send.
-pub fn until_the_end(child: &mut Child, mut attend: impl FnMut() -> Result<()>) -> ExitStatus {
+/// Returns the command's status. If the controller fails, that is the `SIGKILL` that the caller must
+/// send.
+pub fn until_the_end(
+    child: &mut Child,
+    controller: &mut Controller,
+    session: &mut Session,
+) -> ExitStatus {
     let cause = loop {
-        match (child.wait(TICK), attend()) {
+        match (child.wait(TICK), controller.attend(session)) {
             (Ok(Some(status)), _) => return status,
-            (Ok(None), Ok(())) => {}
+            (Ok(None), Ok(())) => child.stop_with_command(|| controller.has_work()),
             (Err(error), _) | (_, Err(error)) => break error,
         }
     };
@@ -36,8 +42,12 @@ pub fn until_the_end(child: &mut Child, mut attend: impl FnMut() -> Result<()>) 
 /// Ends the broker once its last decisions have arrived, and gives how many requests it refused.
 pub fn finish_broker(mut broker: BrokerProcess, child: &mut Child) -> u64 {
     let mut signalled = Signalled::default();
+    let mut progress = (broker.records(), Instant::now());
     while !broker.wind_down(TICK) {
-        if signalled.is_overdue(child) {
+        if broker.records() != progress.0 {
+            progress = (broker.records(), Instant::now());
+        }
+        if progress.1.elapsed() > STUCK_TIMEOUT || signalled.is_overdue(child) {
             warn!("the broker has not ended yet, so its last requests have no record");
             break;
         }

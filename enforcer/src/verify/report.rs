@@ -20,6 +20,8 @@ pub struct Report {
     /// Whether any workload is in audit mode.
     pub audit: bool,
     pub problems: Vec<String>,
+    /// Such as a policy file that was refused. They do not change the exit status.
+    pub warnings: Vec<String>,
     /// Patterns that match no cgroup now.
     pub unmatched: Vec<Unmatched>,
     /// Cgroups that only the programs of another release cover.
@@ -75,6 +77,7 @@ impl Report {
                 report.workloads.push(Entry::new(workload, proof, gaps));
             }
             report.problems.extend(survey.problems.iter().cloned());
+            report.warnings.extend(survey.warning());
             // A run takes a profile whatever that selects.
             if survey.store.dir().path() == dir.path() {
                 report.unmatched.clone_from(&survey.unmatched);

@@ -48,3 +48,12 @@ fn a_file_given_twice_is_pointed_out() {
     let text = Desk::with(numbered(AGENT, 1..4)).text("report log log");
     assert_says(&text, "the records from log:1 on were read twice");
 }
+
+#[test]
+fn a_run_and_its_broker_share_one_numbering() {
+    let [command, broker] = ["/u/enforcer-run-1-a", "/u/enforcer-run-1-a-broker"];
+    let parts = [numbered(command, 1..2), numbered(broker, 2..3), numbered(command, 3..5)];
+    let desk = Desk::with(parts.concat()).and("edited", [&*parts[0], &*parts[2]].concat());
+    assert!(!desk.text("report log").contains("the log starts at"));
+    assert_eq!(gaps(&desk, "edited"), json!([{ "first": 2, "last": 2, "before": "edited:2" }]));
+}

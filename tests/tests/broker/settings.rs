@@ -2,6 +2,8 @@
 
 use enforcer_tests::address::OTHER_PUBLIC_V4;
 use enforcer_tests::{Lab, Outcome};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::support::*;
 
@@ -54,6 +56,16 @@ fn a_setting_that_would_not_do_what_it_says_gets_a_warning() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
+fn a_ca_file_past_its_limit_is_refused() {
+    let lab = Lab::new();
+    lab.write("large.pem", "x".repeat((16 << 20) + 1));
+    for file in ["large.pem", "/dev/zero"] {
+        check(&lab, &format!("ca_file = '{file}'\n{OPEN}")).refused("is larger than 16 MiB");
+    }
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
 fn an_upstreams_user_is_sent_without_a_password_too_and_a_start_gives_the_warnings() {
     let web = Web::new();
     let broker = web.broker(&format!("upstream = 'http://user@{OTHER_PUBLIC_V4}/path'\n{OPEN}"));
@@ -61,4 +73,15 @@ fn an_upstreams_user_is_sent_without_a_password_too_and_a_start_gives_the_warnin
     // `user:`
     assert!(web.other.requests().concat().contains("proxy-authorization: Basic dXNlcjo="));
     broker.await_complaint("follows the port");
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_hang_up_is_ignored_with_a_warning() {
+    let web = Web::new();
+    let broker = web.broker(OPEN);
+    kill(Pid::from_raw(broker.pid().cast_signed()), Signal::SIGHUP).unwrap();
+    broker.await_complaint("ignores SIGHUP");
+    assert_eq!(fetch(&broker, "http://site.test/"), "a page");
+    assert_eq!(broker.stop().of_type("request").count(), 1);
 }

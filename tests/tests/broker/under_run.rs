@@ -42,6 +42,8 @@ fn one_command_opens_its_sites_and_the_report_joins_the_requests() {
     let report = web.lab.call(&["report", run.log_path().to_str().unwrap()]).succeeded();
     let row = report.lines().find(|line| line.contains("other.test")).unwrap_or(&report);
     assert!(row.contains("host_not_allowed") && row.contains("enforcer-run-"), "{report}");
+    assert!(report.contains("the broker allowed 2 requests, and refused 2"), "{report}");
+    assert!(!report.contains("the log starts at"), "{report}");
     assert!(web.lab.run_cgroups().is_empty());
 }
 
@@ -91,4 +93,32 @@ fn the_broker_sees_through_the_policys_nat64_prefix() {
         requests(&run.records()),
         ["deny prohibited_class gateway.test", "allow allow_rule site.test"]
     );
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_reload_closes_and_opens_a_network_for_the_broker_too() {
+    let web = Web::new();
+    let policy = |deny: &str| {
+        format!("version = 1\n[profiles.p]\nallow_hosts = ['http://site.test']\ndeny = [{deny}]")
+    };
+    web.lab.set_policy(&policy(""));
+    let mut agent = web.lab.run().arg("--policy").arg(web.lab.policy_path()).start();
+    let pid = agent.pid().to_string();
+    let environment = fs::read_to_string(format!("/proc/{pid}/environ")).unwrap();
+    let proxy = environment.split('\0').find_map(|pair| pair.strip_prefix("http_proxy=")).unwrap();
+    let visit =
+        || Outcome::of(web.lab.command("curl").args(["-s", "-x", proxy, "site.test"])).stdout;
+    let reload = |deny: &str| {
+        web.lab.set_policy(&policy(deny));
+        web.lab.call(&["reload", "--pid", &pid]).succeeded();
+    };
+    assert_eq!(visit(), "a page");
+
+    reload(&format!("'{PUBLIC_V4}/32'"));
+    eventually("the broker to refuse", || visit().contains("prohibited_class").then_some(()));
+    reload("");
+    eventually("the broker to allow", || (visit() == "a page").then_some(()));
+    assert_eq!(web.site.requests().len(), 2);
+    assert!(requests(&agent.finish()).contains(&"deny prohibited_class site.test".into()));
 }

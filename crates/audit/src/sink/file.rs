@@ -1,6 +1,7 @@
 //! JSON Lines, to a file or to standard output.
 //!
-//! A file only ever gains whole lines: what a full disk or a kill cuts short is taken back. Only
+//! A file only ever gains whole lines: what a full disk or a kill cuts short is taken back. Where
+//! other processes may append too, nothing can be cut off, so the line is completed or ended. Only
 //! writing ever waits for a reader, and never opening.
 
 use std::io::{self, Seek, Write};
@@ -30,6 +31,8 @@ pub struct LogFile<Access> {
     target: Access,
     /// Whether the last line written is incomplete.
     torn: bool,
+    /// That line so far, if this process began it.
+    begun: Vec<u8>,
     /// Whether the last write failed for want of a reader.
     unread: bool,
     lines: Vec<u8>,
@@ -37,7 +40,7 @@ pub struct LogFile<Access> {
 
 impl<Access: LogAccess> LogFile<Access> {
     pub fn new(target: Access) -> Self {
-        Self { target, torn: false, unread: false, lines: Vec::new() }
+        Self { target, torn: false, begun: Vec::new(), unread: false, lines: Vec::new() }
     }
 
     /// Fails once, so that the sink shows as failing, and at the next try waits for good.
@@ -80,6 +83,17 @@ impl<Access: LogAccess> LogFile<Access> {
         self.torn = bytes > 0 && (!self.target.shape().follows_its_name() || shorten().is_err());
     }
 
+    /// Whether the file still ends with the line that this process began and could not take back.
+    fn can_complete_line(&self) -> bool {
+        let mut file = self.target.file();
+        self.torn
+            && !self.begun.is_empty()
+            && self.target.shape().is_own_file
+            && file
+                .stream_position()
+                .is_ok_and(|end| file.metadata().is_ok_and(|now| now.len() == end))
+    }
+
     /// The bytes before `end`, or before the end of the file, as far back as recovery looks.
     fn tail(&self, end: Option<u64>) -> Result<Vec<u8>> {
         let reader = self.target.reader()?;
@@ -102,10 +116,12 @@ impl<Access: LogAccess> Sink for LogFile<Access> {
             self.await_reader()?;
         }
         let mut file = self.target.file();
-        if self.torn {
-            file.write_all(b"\n")?;
-        }
         let mut rest = &self.lines[..];
+        match rest.strip_prefix(&*self.begun).filter(|_| self.can_complete_line()) {
+            Some(remainder) => rest = remainder,
+            None if self.torn => file.write_all(b"\n")?,
+            None => {}
+        }
         let mut failure = io::Error::from(io::ErrorKind::WriteZero);
         while !rest.is_empty() {
             match file.write(rest) {
@@ -121,7 +137,8 @@ impl<Access: LogAccess> Sink for LogFile<Access> {
         }
         let written = &self.lines[..self.lines.len() - rest.len()];
         let whole = written.iter().filter(|&&byte| byte == b'\n').count();
-        self.take_back(last_line(written).len());
+        self.begun = last_line(written).to_vec();
+        self.take_back(self.begun.len());
         if whole == 0 { Err(failure.into()) } else { Ok(whole) }
     }
 

@@ -10,6 +10,8 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 const MAX_SECRET_BYTES: usize = 64 << 10;
+/// Some seventy times a distribution's whole bundle.
+const MAX_CA_FILE_BYTES: u64 = 16 << 20;
 
 /// A token or a credential, less any byte order mark and the spaces around it.
 pub fn secret(file: &Path, directory: &Path) -> Result<String> {
@@ -27,8 +29,11 @@ pub fn signing_key(file: &Path, directory: &Path) -> Result<Key> {
 
 pub fn authorities(file: &Path, directory: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let path = locate(file, directory)?;
-    let read = CertificateDer::pem_file_iter(&path).and_then(Iterator::collect);
-    let authorities: Vec<_> = read.with_context(|| format!("cannot read {}", path.display()))?;
+    let cannot = || format!("cannot read {}", path.display());
+    let mut file = File::open(&path).with_context(cannot)?.take(MAX_CA_FILE_BYTES + 1);
+    let read: Result<Vec<_>, _> = CertificateDer::pem_reader_iter(&mut file).collect();
+    ensure!(file.limit() > 0, "{} is larger than {} MiB", path.display(), MAX_CA_FILE_BYTES >> 20);
+    let authorities = read.with_context(cannot)?;
     ensure!(!authorities.is_empty(), "{} has no PEM certificate", path.display());
     Ok(authorities)
 }

@@ -8,7 +8,7 @@
 use anyhow::{Context, Result};
 use nix::sys::signal::SigSet;
 use rustix::io::Errno;
-use rustix::process::{DumpableBehavior, Signal};
+use rustix::process::DumpableBehavior;
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use seccompiler::SeccompCmpOp::{Eq, MaskedEq};
 
@@ -65,7 +65,7 @@ const EXECUTE: &[i64] = &[
 ];
 
 /// Call it while the process has one thread. From then on it also ignores all signals but `SIGKILL`
-/// and `SIGSTOP`, and dies with the controller.
+/// and `SIGSTOP`.
 pub fn confine(access: Access) -> Result<()> {
     let confine = || -> Result<()> {
         // systemd signals every process of a unit, and the controller decides when a worker ends.
@@ -77,8 +77,6 @@ pub fn confine(access: Access) -> Result<()> {
         thread::set_capabilities(None, sets)?;
         // Otherwise one worker could read another's memory, and a core file would hold secrets.
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-        // If the controller has died already, the worker's next use of its channel ends it.
-        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
         // Its flags are out of a filter's sight. ENOSYS makes libc fall back to `clone`.
         seccomp::refuse(libc::ENOSYS, &[(libc::SYS_clone3, ALWAYS)])?;
         seccomp::allow_only(allowed_calls(access)?)

@@ -43,7 +43,7 @@ pub struct Worker {
 impl Worker {
     /// Starts a worker with those of our variables that `is_passed_on` accepts. It starts no thread.
     ///
-    /// A worker that has called [`confine`] is killed when the calling thread ends.
+    /// The worker is killed when the calling thread ends.
     pub fn spawn(role: &str, is_passed_on: impl Fn(&str) -> bool) -> io::Result<Self> {
         let ((channel, its_channel), (output, its_output)) = (Channel::pair()?, io::pipe()?);
         let wanted =
@@ -132,11 +132,18 @@ pub fn connect(role: &str) -> Result<Channel> {
     // SAFETY: nothing in this process has opened a descriptor yet, so none is owned.
     let closed = unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
     nix::errno::Errno::result(closed).context("cannot close inherited descriptors")?;
+    die_with_controller()?;
     rustix::thread::set_name(&std::ffi::CString::new(format!("enforcer-{role}"))?)?;
     let input = io::stdin().as_fd().try_clone_to_owned()?;
     rustix::net::sockopt::socket_type(&input)
         .context("cannot start a worker by hand\nhelp: the daemon and `run` start their own")?;
     Ok(input.into())
+}
+
+/// A change of user or group undoes this. If the controller has died already, the worker's next use of
+/// its channel ends it.
+pub fn die_with_controller() -> rustix::io::Result<()> {
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))
 }
 
 /// The pauses between restarts of a worker. They grow for as long as it keeps dying young.

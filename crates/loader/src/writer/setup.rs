@@ -18,7 +18,7 @@ pub fn open_or_create(dir: &StateDir, size: Size) -> Result<(Store, Vec<Program>
     // Programs are bound to their maps for life. With one map gone, the layout can only go on
     // enforcing as it is, like that of another release, until a new one has taken over.
     if found.is_none() || !dir.quarantine_pin().exists() {
-        set_aside(dir).context("cannot set damaged pins aside")?;
+        set_aside(dir).context("cannot clear the way for new pins")?;
         found = None;
     }
     // With nothing pinned, the load must be the first use of `bpf`, since it explains a refusal.

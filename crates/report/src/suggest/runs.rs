@@ -1,6 +1,6 @@
 //! Tells the commands under `enforcer run` from the brokers that `run` started for them.
 //!
-//! Such a broker is a run of its own, and writes to its command's log. What it reached is its own
+//! Such a broker has a cgroup like a run's, and shares its command's log. What it reached is its own
 //! doing, and must not be granted to the command. Records come in any order and not all of them
 //! name a process, so a run is judged only once the whole log has been read.
 

@@ -6,14 +6,14 @@
 mod peer;
 mod server;
 
-use std::fs;
-use std::io::{self, ErrorKind};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use linux::worker::Channel;
 use loader::StateDir;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
@@ -28,13 +28,14 @@ const DIRECTORY: &str = "/run/enforcer";
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// Twice the time after which a daemon counts as stalled.
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(60);
-/// A quarantine is in force before its flows are reported, and its command should end soon after.
+/// A quarantine is in force before it is reported, and its command should end soon after.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize, Serialize)]
 enum Request {
     Reload,
-    Revoked(Vec<Revoked>),
+    /// With the flows that a quarantine aborted.
+    QuarantineChanged(Vec<Revoked>),
 }
 
 /// The policy's hash after a reload, and otherwise empty. An error is a message for the user.
@@ -44,25 +45,62 @@ type Answer = Result<String, String>;
 pub fn reload(dir: &StateDir) -> Result<String> {
     let answer = ask(dir, &Request::Reload, RELOAD_TIMEOUT).context("cannot ask for a reload")?;
     let Some(answer) = answer else {
+        ensure!(
+            !dir.try_borrow().is_ok_and(|lock| lock.is_none()),
+            "cannot reload: the controller is running, but has no socket in {DIRECTORY}\n\
+             help: it still loads a file that changes; restart it to get the socket back"
+        );
+        let help = match (dir.is_run(), dir.runs().is_ok_and(|runs| !runs.is_empty())) {
+            (true, _) => "that `run` has been killed, and its command keeps the policy that it had",
+            (_, true) => {
+                "to reload a run, give its workload or --pid; `enforcer status` lists them"
+            }
+            _ => "without a daemon, `enforcer apply` puts a policy in force",
+        };
         bail!(
-            "cannot reload: no daemon or run is listening for {}\n\
-             help: without a daemon, `enforcer apply` puts a policy in force",
+            "cannot reload: no daemon or run is listening for {}\nhelp: {help}",
             dir.path().display()
         );
     };
     answer.map_err(|cause| anyhow!(cause))
 }
 
-/// Has the controller of `dir`, if there is one, record flows that this process has aborted.
-pub fn report_revoked(dir: &StateDir, revoked: &[Revoked]) -> Result<()> {
-    let answer = ask(dir, &Request::Revoked(revoked.to_vec()), REPORT_TIMEOUT)?;
+/// Has the controller of `dir`, if there is one, record a quarantine or a release, and the flows that
+/// this process aborted. It returns once that is done, so the next change cannot hide this one.
+pub fn report_quarantine(dir: &StateDir, revoked: &[Revoked]) -> Result<()> {
+    let answer = ask(dir, &Request::QuarantineChanged(revoked.to_vec()), REPORT_TIMEOUT)?;
     answer.transpose().map(drop).map_err(|cause| anyhow!(cause))
 }
 
-/// Removes the socket of a controller that has ended, or is about to.
+/// Removes the files of a controller that has ended, or is about to.
 pub fn remove(dir: &StateDir) {
     // One that stays is harmless: nothing listens on it.
     let _ = path(dir).and_then(fs::remove_file);
+    note_refusal(dir, None);
+}
+
+/// Leaves word beside the socket of why the controller refused its policy file, or that it has not.
+/// That way `status` need not wait for a controller which is stopped.
+pub fn note_refusal(dir: &StateDir, cause: Option<&str>) {
+    let note = |path: PathBuf| match cause {
+        Some(cause) => {
+            let mut file =
+                File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+            file.write_all(cause.lines().next().unwrap_or_default().as_bytes())
+        }
+        None => fs::remove_file(path),
+    };
+    // The log and standard error have the refusal too.
+    let _ = refusal_path(dir).and_then(note);
+}
+
+/// The first line of the cause, if the controller of `dir` refused the file that it read last.
+pub fn refusal(dir: &StateDir) -> Option<String> {
+    refusal_path(dir).and_then(fs::read_to_string).ok()
+}
+
+fn refusal_path(dir: &StateDir) -> io::Result<PathBuf> {
+    Ok(path(dir)?.with_extension("refused"))
 }
 
 /// `None` if nothing listens.

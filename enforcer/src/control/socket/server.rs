@@ -6,7 +6,6 @@ use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
@@ -14,6 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use linux::cgroup::Root;
+use linux::descriptor::await_readable;
 use linux::wakeup::Wakeup;
 use linux::worker::Channel;
 use loader::StateDir;
@@ -30,26 +30,30 @@ const MAX_WAITING: usize = 256;
 /// What the control loop is asked to do.
 pub enum Call {
     Reload(Reply),
-    /// Record these flows, which a command has aborted.
-    Revoked(Vec<Revoked>),
+    /// Record a quarantine or a release, and these flows, which its command has aborted.
+    QuarantineChanged(Vec<Revoked>, Reply),
 }
 
-/// A caller that waits for the outcome of a reload.
+/// A caller that waits for the control loop.
 pub struct Reply(Channel);
 
 /// Dropping it removes the socket.
 pub struct Server {
-    path: PathBuf,
+    dir: StateDir,
+    listener: Arc<UnixListener>,
     calls: Receiver<Call>,
     wakeup: Arc<Wakeup>,
 }
 
 impl Reply {
     /// `outcome` is the hash of the policy that is now in force, or why the file was refused.
-    pub fn send(self, outcome: &Result<String, String>) {
-        let answer: Answer = outcome.clone().map_err(|cause| {
+    pub fn reloaded(self, outcome: &Result<String, String>) {
+        self.send(outcome.clone().map_err(|cause| {
             format!("the policy file is REFUSED, and the last good policy holds: {cause}")
-        });
+        }));
+    }
+
+    pub fn send(self, answer: Answer) {
         // A caller that has gone, or is not reading, gets nothing.
         let _ = rustix::io::ioctl_fionbio(&self.0, true).map(|()| self.0.send(&answer));
     }
@@ -73,10 +77,15 @@ impl Server {
         make_directory()?;
         super::remove(dir);
         let path = path(dir)?;
-        let listener = UnixListener::bind(&path)?;
+        let listener = Arc::new(UnixListener::bind(&path)?);
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
         let ((sender, calls), wakeup) = (mpsc::sync_channel(MAX_WAITING), Arc::new(Wakeup::new()?));
-        let server = Self { path, calls, wakeup: Arc::clone(&wakeup) };
+        let server = Self {
+            dir: dir.clone(),
+            listener: Arc::clone(&listener),
+            calls,
+            wakeup: Arc::clone(&wakeup),
+        };
         thread::Builder::new().name("control".into()).spawn(move || {
             for caller in listener.incoming() {
                 match caller {
@@ -95,6 +104,13 @@ impl Server {
         self.wakeup.as_fd()
     }
 
+    /// Whether someone has connected or is waiting, even while this process's threads are stopped.
+    pub fn has_caller(&self) -> bool {
+        [self.listener.as_fd(), self.fd()]
+            .into_iter()
+            .any(|fd| await_readable(fd, Some(Duration::ZERO)))
+    }
+
     pub fn take_calls(&self) -> Vec<Call> {
         self.wakeup.reset();
         self.calls.try_iter().take(MAX_WAITING).collect()
@@ -103,7 +119,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
+        super::remove(&self.dir);
     }
 }
 
@@ -139,14 +155,10 @@ fn serve(
     };
     let request = admitted
         .and_then(|()| channel.receive(MAX_MESSAGE_BYTES).context("cannot read the request"));
-    let outcome = match request {
-        Ok(Request::Reload) => match queue(Call::Reload(Reply(channel.try_clone()?))) {
-            Ok(()) => return Ok(()),
-            refused => refused,
-        },
-        Ok(Request::Revoked(flows)) => queue(Call::Revoked(flows)),
-        Err(error) => Err(error),
-    };
-    let answer: Answer = outcome.map(|()| String::new()).map_err(|error| format!("{error:#}"));
-    Ok(channel.send(&answer)?)
+    let reply = Reply(channel.try_clone()?);
+    let queued = request.and_then(|request| match request {
+        Request::Reload => queue(Call::Reload(reply)),
+        Request::QuarantineChanged(flows) => queue(Call::QuarantineChanged(flows, reply)),
+    });
+    queued.or_else(|error| Ok(channel.send(&Answer::Err(format!("{error:#}")))?))
 }

@@ -22,7 +22,7 @@ use tracing::warn;
 
 use self::process::Setup;
 pub use self::process::serve;
-pub use self::rules::Rules;
+pub use self::rules::{Networks, Rules};
 
 /// The role in `enforcer worker broker`.
 pub const ROLE: &str = "broker";
@@ -39,18 +39,21 @@ pub struct BrokerProcess {
     shared: Arc<Shared>,
     /// Nothing is sent on it. It closes when the last record has been relayed.
     relaying: Option<Receiver<()>>,
+    /// Until [`Self::relay`] gives it to a thread.
+    updates: Option<Receiver<Networks>>,
 }
 
 /// What the thread that relays the records shares with the controller.
 #[derive(Default)]
 struct Shared {
+    records: AtomicU64,
     denials: AtomicU64,
     was_told_to_end: AtomicBool,
 }
 
 impl BrokerProcess {
     /// `cgroup` must be covered already. This starts no thread.
-    pub fn start(rules: Rules, cgroup: &Cgroup) -> Result<Self> {
+    pub fn start(rules: Rules, cgroup: &Cgroup, updates: Receiver<Networks>) -> Result<Self> {
         let mut random = [0; 16];
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
         let token = format!("{:032x}", u128::from_ne_bytes(random));
@@ -64,7 +67,8 @@ impl BrokerProcess {
             // What it has printed says why.
             Err(_) => bail!("it ended with {}", worker.wait()?),
         };
-        Ok(Self { address, token: setup.token, worker, shared: Arc::default(), relaying: None })
+        let (token, updates) = (setup.token, Some(updates));
+        Ok(Self { address, token, worker, shared: Arc::default(), relaying: None, updates })
     }
 
     /// For the proxy variables.
@@ -72,14 +76,20 @@ impl BrokerProcess {
         format!("http://agent:{}@{}", self.token, self.address)
     }
 
-    /// Starts the threads that pass on its records and messages. Call it after the command's fork.
+    /// Starts the threads that pass on its records, messages and updates. Call it after the command's fork.
     pub fn relay(&mut self, outbox: Arc<Outbox>) -> Result<()> {
         self.worker.relay_output()?;
+        // On a thread of its own, so that a broker which is not reading delays no reload.
+        let (channel, updates) = (self.worker.channel.try_clone()?, self.updates.take());
+        let send_updates =
+            move || updates.iter().flatten().try_for_each(|next| channel.send(&next));
+        thread::Builder::new().name("broker-rules".into()).spawn(send_updates)?;
         let (channel, shared) = (self.worker.channel.try_clone()?, Arc::clone(&self.shared));
         let (unfinished, finished) = mpsc::channel();
         thread::Builder::new().name("broker".into()).spawn(move || {
             let _unfinished = unfinished;
             let failure = read_records(&channel, |is_denial, json| {
+                shared.records.fetch_add(1, Relaxed);
                 shared.denials.fetch_add(is_denial.into(), Relaxed);
                 outbox.send_from_broker(json);
             });
@@ -110,6 +120,11 @@ impl BrokerProcess {
             _ => {}
         }
         true
+    }
+
+    /// How many records it has sent.
+    pub fn records(&self) -> u64 {
+        self.shared.records.load(Relaxed)
     }
 
     /// How many requests it has refused.

@@ -1,5 +1,6 @@
 //! The broker's process. It is sent a [`Setup`], answers with its address, and from then on sends
-//! a message for each record. It ends when the channel does, however that happens.
+//! a message for each record. It is sent the [`Networks`] again at each reload. It ends when
+//! the channel does, however that happens.
 
 use std::ffi::OsString;
 use std::sync::{Mutex, PoisonError};
@@ -12,12 +13,13 @@ use linux::cgroup::Cgroup;
 use linux::host;
 use linux::worker::Channel;
 use nix::sys::signal::{SigSet, Signal, kill};
+use policy::Classifier;
 use records::Request;
 use sandbox::Account;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::rules::Rules;
+use super::rules::{Networks, Rules};
 
 /// Debian and systemd both give this id to nobody, not even to `nobody`.
 const ACCOUNT: &str = "65533:65533";
@@ -35,11 +37,13 @@ pub fn serve(channel: Channel) -> Result<()> {
     let (Setup { rules, token, cgroup: (id, path) }, _) = channel.receive_trusted()?;
     let cgroup = Cgroup { id, name: (&path).into(), path: path.into() };
     sandbox::confine_self(&cgroup, &Account::choose(Some(ACCOUNT))?)?;
+    linux::worker::die_with_controller()?;
     // The caller of `run` may have blocked the signal that ends the broker.
     SigSet::empty().thread_set_mask()?;
 
     let mut config = Config::of_sites(rules.sites, &token);
-    (config.internal_networks, config.nat64_prefixes) = (rules.closed, rules.nat64_prefixes);
+    (config.internal_networks, config.nat64_prefixes) =
+        (rules.networks.closed, rules.networks.nat64_prefixes);
     let records = Mutex::new(channel.try_clone()?);
     let (log, writer) = RequestLog::through(move |decision| {
         let request = Request { decision, profile: None, workload: None };
@@ -49,11 +53,14 @@ pub fn serve(channel: Channel) -> Result<()> {
         // If `run` has gone, this process is about to as well.
         let _ = records.lock().unwrap_or_else(PoisonError::into_inner).send_bytes(&message, &[]);
     });
-    broker::run(config, host::addresses()?, log, |address, warnings| {
-        warnings.iter().for_each(|warning| warn!("{warning}"));
+    broker::run(config, host::addresses()?, log, |address, broker| {
+        broker.warnings().iter().for_each(|warning| warn!("{warning}"));
         channel.send(&address)?;
+        let set_classes = broker.class_setter();
         thread::Builder::new().name("controller".into()).spawn(move || {
-            let _ = channel.receive_bytes(0);
+            while let Ok((networks, _)) = channel.receive_trusted::<Networks>() {
+                set_classes(Classifier::new(&networks.into_policy()));
+            }
             kill(nix::unistd::getpid(), Signal::SIGTERM)
         })?;
         Ok(())

@@ -10,9 +10,23 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Rules {
     pub sites: Vec<Site>,
+    pub networks: Networks,
+}
+
+/// The part of the rules that a reload may change.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Networks {
     /// What the command may never reach is closed to its broker too.
     pub closed: Vec<IpNet>,
     pub nat64_prefixes: Vec<Ipv6Net>,
+}
+
+impl Networks {
+    /// A policy with these address classes, and no profile.
+    pub fn into_policy(self) -> Policy {
+        let Self { closed, nat64_prefixes } = self;
+        Policy { internal_networks: closed, nat64_prefixes, ..Policy::default() }
+    }
 }
 
 impl Rules {
@@ -27,8 +41,10 @@ impl Rules {
         }
         Ok((!profile.allow_hosts.is_empty()).then(|| Self {
             sites: profile.allow_hosts.clone(),
-            closed: [&policy.internal_networks[..], &profile.deny].concat(),
-            nat64_prefixes: policy.nat64_prefixes.clone(),
+            networks: Networks {
+                closed: [&policy.internal_networks[..], &profile.deny].concat(),
+                nat64_prefixes: policy.nat64_prefixes.clone(),
+            },
         }))
     }
 
@@ -44,25 +60,9 @@ impl Rules {
         }
         profile.resolvers = resolvers.iter().map(|&server| (server, 53).into()).collect();
         profile.record = command.profiles[0].record;
-        let mut policy = Policy {
-            internal_networks: self.closed.clone(),
-            nat64_prefixes: self.nat64_prefixes.clone(),
-            dns: command.dns.clone(),
-            ..Policy::default()
-        };
+        let mut policy = Policy { dns: command.dns.clone(), ..self.networks.clone().into_policy() };
         policy.validate_profile(&profile)?;
         policy.profiles = vec![profile];
         Ok(policy)
-    }
-
-    /// Whether a broker that has these rules can serve a policy with the `next` ones. It can if they
-    /// only close more, since the kernel enforces that by itself.
-    pub fn can_serve(&self, next: &Self) -> bool {
-        self.sites == next.sites
-            && self.nat64_prefixes == next.nat64_prefixes
-            && self
-                .closed
-                .iter()
-                .all(|network| next.closed.iter().any(|kept| kept.contains(network)))
     }
 }

@@ -54,6 +54,32 @@ fn a_full_disk_stalls_nothing_and_the_counts_add_up_afterwards() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
+fn a_line_of_a_run_that_a_full_disk_cut_short_is_completed() {
+    let fleet = Fleet::new();
+    let (lab, disk) = (&fleet.lab, fleet.lab.directory().join("disk"));
+    fs::create_dir(&disk).unwrap();
+    let resize =
+        |flags, size| mount(Some("tmpfs"), &disk, Some("tmpfs"), flags, Some(size)).unwrap();
+    resize(MsFlags::empty(), "size=64k,mode=755");
+    let (log, stderr) = (disk.join("run.jsonl"), lab.write("stderr", ""));
+    let mut run = lab.enforcer();
+    run.args(["run", "--quiet", "--user=65534", "--log"]).arg(&log).args(["--", lab.probe_path()]);
+    run.stderr(fs::File::create(&stderr).unwrap());
+    let mut agent = enforcer_tests::Probe::spawn(run);
+
+    let attempts = scan(&fleet, &mut agent, 1_000);
+    let said = || fs::read_to_string(&stderr).unwrap();
+    eventually("the disk to fill", || said().contains("No space left").then_some(()));
+    resize(MsFlags::MS_REMOUNT, "size=64m");
+    agent.finish();
+    let text = fs::read_to_string(&log).unwrap();
+    assert!(text.lines().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()));
+    let records = Records::read(&log);
+    assert!(records.accounted() == attempts && records.is_contiguous());
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
 fn rotation_bounds_the_disk_and_loses_no_line_between_files() {
     let fleet = Fleet::new();
     let mut agent = fleet.agent("/agents/a");

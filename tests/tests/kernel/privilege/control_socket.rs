@@ -36,6 +36,7 @@ fn reload_returns_once_the_policy_is_in_force_and_fails_with_the_files_own_error
 
     lab.set_policy(&fleet.policy("alow = []"));
     lab.call(&["reload"]).refused("alow");
+    assert!(lab.call(&["status"]).succeeded().contains("the daemon REFUSED its policy file"));
     fleet.assert_confined(&mut agent);
 
     daemon.kill();
@@ -102,7 +103,7 @@ fn a_socket_that_cannot_be_made_is_reported_and_the_policy_is_enforced() {
     std::os::unix::fs::symlink(lab.directory(), DIRECTORY).unwrap();
     let daemon = lab.daemon(&fleet.policy(""));
     fleet.assert_confined(&mut agent);
-    lab.call(&["reload"]).refused("no daemon or run is listening");
+    lab.call(&["reload"]).refused("is running, but has no socket");
     assert!(daemon.stderr().contains("cannot make the control socket"), "{}", daemon.stderr());
 }
 

@@ -76,3 +76,20 @@ fn a_broker_that_dies_is_reported_while_the_command_runs() {
     agent.finish();
     assert!(said().contains("SIGKILL"), "{}", said());
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_broker_that_hangs_ends_with_its_run() {
+    let lab = Lab::new();
+    for is_killed in [false, true] {
+        let mut agent = lab.run().arg("--allow-host=site.example").start();
+        let run = Process(agent.process().id());
+        let broker = run.worker("broker");
+        broker.signal(Signal::SIGSTOP);
+        match is_killed {
+            true => run.signal(Signal::SIGKILL),
+            false => drop(agent.finish()),
+        }
+        eventually("the broker to end", || (!broker.is_alive()).then_some(()));
+    }
+}

@@ -73,7 +73,19 @@ fn under_any_limit_on_descriptors_125_means_that_nothing_ran() {
         let (code, said) = outcome(&mut limited);
         let expected = if fs::read(ran).unwrap().is_empty() { 125 } else { 7 };
         assert_eq!(code, Some(expected), "with {limit} descriptors: {said}");
+        assert!(!said.contains("kernel") && !said.contains("is refused"), "a false cause: {said}");
         statuses.push(expected);
     }
     assert!(statuses.contains(&125) && statuses.contains(&7), "{statuses:?}");
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_run_that_can_start_no_thread_says_so_and_exits_with_125() {
+    let lab = Lab::new();
+    let mut strace = lab.command(enforcer_tests::tool("strace", "strace"));
+    strace.args(["--output=/dev/null", "--inject=clone,clone3:error=EAGAIN", lab.enforcer_path()]);
+    let (code, said) = outcome(strace.args(["run", "--", "true"]));
+    assert!(code == Some(125) && said.contains("pids.max"), "{code:?}: {said}");
+    assert_eq!(lab.run_cgroups(), []);
 }

@@ -5,7 +5,9 @@ use std::io::Write;
 
 use enforcer_tests::Protocol::Tcp;
 use enforcer_tests::address::PUBLIC_V4;
-use enforcer_tests::{Confined, EPERM, Lab, Outcome, Record, Records, hash};
+use enforcer_tests::worker::Process;
+use enforcer_tests::{Confined, EPERM, Lab, Outcome, Record, Records, eventually, hash};
+use nix::sys::signal::Signal;
 
 use crate::support::flows::{allow, assert_aborted, assert_alive, flow, flows};
 
@@ -102,15 +104,22 @@ fn a_file_that_was_refused_as_open_is_loaded_once_it_is_closed() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn a_run_with_a_broker_may_close_more_networks_and_no_fewer() {
+fn status_and_verify_warn_of_a_refused_file_and_of_a_run_that_was_killed() {
     let lab = Lab::new();
-    let denying = |networks: &str| format!("allow_hosts = ['site.example']\ndeny = [{networks}]");
-    let agent = start(&lab, &denying("'203.0.113.0/25'"), &[]);
-    lab.set_policy(&policy(&denying("'203.0.113.0/24'")));
+    let mut agent = start(&lab, "", &[]);
+    let said = || [lab.call(&["status"]).succeeded(), lab.call(&["verify"]).succeeded()];
+    let all_say = |words: &str| said().iter().all(|text| text.contains(words));
+    lab.set_policy(&policy("alow = []"));
+    call(&lab, "reload", &agent).refused("alow");
+    assert!(all_say("REFUSED its policy file"), "{:?}", said());
+    lab.set_policy(&policy(""));
     call(&lab, "reload", &agent).succeeded();
-    lab.set_policy(&policy(&denying("")));
-    call(&lab, "reload", &agent).refused("keeps the rules");
-    agent.finish();
+    assert!(!said().concat().contains("WARNING"), "{:?}", said());
+    lab.call(&["reload"]).refused("to reload a run, give its workload");
+
+    agent.process().kill().and_then(|()| agent.process().wait()).unwrap();
+    assert!(all_say("has lost its controller"), "{:?}", said());
+    call(&lab, "reload", &agent).refused("has been killed");
 }
 
 #[test]
@@ -127,7 +136,7 @@ fn a_run_that_nothing_changes_writes_no_policy_record_even_if_its_file_is_remove
 
     let agent = lab.run().start();
     call(&lab, "reload", &agent).refused("no --policy");
-    agent.finish();
+    assert_eq!(events(&agent.finish()), [] as [&str; 0]);
 }
 
 #[test]
@@ -144,4 +153,58 @@ fn a_quarantine_of_a_run_is_recorded_with_the_flows_that_it_aborted() {
     assert_eq!(events(&records), ["quarantined", "revoked"]);
     let flows = |record: &Record| (record.destination(), record.number("flows"));
     assert_eq!(records.events("revoked").map(flows).next(), Some((Some(site.address()), Some(2))));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_quarantine_that_is_released_at_once_is_recorded() {
+    let lab = Lab::new();
+    let agent = start(&lab, "", &[]);
+    for command in ["quarantine", "release"].repeat(3) {
+        call(&lab, command, &agent).succeeded();
+    }
+    assert_eq!(events(&agent.finish()), ["quarantined", "released"].repeat(3));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_command_that_stops_its_first_process_holds_off_no_reload() {
+    let lab = Lab::new();
+    let [site, other] = [PUBLIC_V4; 2].map(|address| lab.remote(address));
+    let mut agent = start(&lab, &allow(&[site.address(), other.address()]), &[]);
+    let (run, command) = (Process(agent.process().id()), Process(agent.pid()));
+    let is_stopped = |process: Process| process.read("status").contains("State:\tT");
+    let await_stop = || eventually("`run` to stop", || is_stopped(run).then_some(()));
+    let mut child = lab.probe_in(agent.cgroup());
+    let [first, second] = [&site, &other].map(|to| flows(&mut child, to.address()));
+    command.signal(Signal::SIGSTOP);
+    await_stop();
+
+    lab.set_policy(&policy(&allow(&[other.address()])));
+    assert_aborted(&mut child, &first);
+    assert_eq!(child.reach(Tcp, site.address()), Err(EPERM));
+    await_stop();
+    call(&lab, "reload", &agent).succeeded();
+    assert_alive(&mut child, &second);
+    await_stop();
+    assert!(is_stopped(command));
+
+    child.finish();
+    run.signal(Signal::SIGCONT);
+    agent.finish();
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_file_that_keeps_being_replaced_is_loaded_all_the_same() {
+    let lab = Lab::new();
+    let site = lab.remote(PUBLIC_V4);
+    let mut agent = start(&lab, "", &[]);
+    eventually("the site to be allowed", || {
+        // A new length each time, since a change time may be coarse and an inode may be used again.
+        let padding = fs::metadata(lab.policy_path()).unwrap().len() as usize;
+        lab.set_policy(&format!("{:padding$}\n", policy(&allow(&[site.address()]))));
+        agent.reach(Tcp, site.address()).ok()
+    });
+    agent.finish();
 }
