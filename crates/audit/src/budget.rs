@@ -44,13 +44,15 @@ impl Budgets {
 
     /// Charges for a record that must go out whatever is left.
     pub fn charge(&mut self, workload: u64) {
-        self.workloads.entry(workload).and_modify(|it| it.paid_at += self.cost);
+        self.workloads.entry(workload).and_modify(|spent| spent.paid_at += self.cost);
     }
 
     /// Takes what was refused, and forgets the workloads that owe nothing.
     pub fn settle(&mut self, now: u64) -> Vec<(Source, (u64, u64))> {
-        let all =
-            self.workloads.values_mut().map(|it| (it.source, std::mem::take(&mut it.refused)));
+        let all = self
+            .workloads
+            .values_mut()
+            .map(|spent| (spent.source, std::mem::take(&mut spent.refused)));
         let refused = all.filter(|(_, refused)| *refused != (0, 0)).collect();
         self.workloads.retain(|_, it| it.paid_at > now);
         refused

@@ -50,7 +50,8 @@ impl Deduplicator {
         let restore = |((event, naming), repeats): (EventKey, Repeats)| {
             (Event { time: repeats.first_time, ..bytemuck::cast(event) }, naming, repeats.count)
         };
-        let repeated = std::mem::take(&mut self.0).into_iter().filter(|(_, it)| it.count > 0);
+        let repeated =
+            std::mem::take(&mut self.0).into_iter().filter(|(_, repeats)| repeats.count > 0);
         let mut merged: Vec<_> = repeated.map(restore).collect();
         merged.sort_by_key(|(event, ..)| event.time);
         merged

@@ -102,9 +102,9 @@ impl ResourceKind {
         match self {
             Self::Pod => Fact::Pod(Box::new(object.pod())),
             Self::Service => object.service(),
-            Self::Node | Self::ServiceCidr => {
-                Fact::Networks(object.spec.cidrs.iter().filter_map(|it| it.parse().ok()).collect())
-            }
+            Self::Node | Self::ServiceCidr => Fact::Networks(
+                object.spec.cidrs.iter().filter_map(|text| text.parse().ok()).collect(),
+            ),
         }
     }
 }
@@ -121,7 +121,9 @@ impl Object {
             status.container_statuses,
             status.ephemeral_container_statuses,
         ];
-        let named = |it: Container| Some((it.id.split_once("://")?.1.to_owned(), it.name));
+        let named = |container: Container| {
+            Some((container.id.split_once("://")?.1.to_owned(), container.name))
+        };
         let containers: BTreeMap<_, _> = statuses.into_iter().flatten().filter_map(named).collect();
         let mirrored = metadata.annotations.unwrap_or_default().remove(MIRROR);
         Pod {
@@ -141,13 +143,13 @@ impl Object {
     fn service(self) -> Fact {
         let [namespace, name] =
             [self.metadata.namespace, self.metadata.name].map(Option::unwrap_or_default);
-        let ports = self.spec.ports.iter().filter_map(|it| match &*it.protocol {
-            "TCP" => Some((it.port, TCP)),
-            "UDP" => Some((it.port, UDP)),
+        let ports = self.spec.ports.iter().filter_map(|port| match &*port.protocol {
+            "TCP" => Some((port.port, TCP)),
+            "UDP" => Some((port.port, UDP)),
             _ => None,
         });
         // A headless Service has the address `None`.
-        let addresses = self.spec.cluster_ips.iter().filter_map(|it| it.parse().ok()).collect();
+        let addresses = self.spec.cluster_ips.iter().filter_map(|text| text.parse().ok()).collect();
         let service = policy::Service { addresses, ports: ports.collect() };
         Fact::Service(format!("{namespace}/{name}"), service)
     }

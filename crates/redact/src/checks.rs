@@ -21,7 +21,7 @@ pub fn is_varied(text: &str) -> bool {
 }
 
 pub fn has_digit(text: &str) -> bool {
-    text.contains(|it: char| it.is_ascii_digit())
+    text.contains(|c: char| c.is_ascii_digit())
 }
 
 pub fn is_key(text: &str) -> bool {

@@ -39,10 +39,10 @@ fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
             false => "not running: enforcement holds, but new matches and records wait for it",
         };
         writeln!(out, "policy  {hash:.12}\ndaemon  {daemon}\n")?;
-        let row = |it: &Profile| {
-            let pods = it.pods.iter().map(ToString::to_string);
-            let selects: Vec<_> = it.cgroups.iter().cloned().chain(pods).collect();
-            [it.name.clone(), loud(it.mode), selects.join(" ")]
+        let row = |profile: &Profile| {
+            let pods = profile.pods.iter().map(ToString::to_string);
+            let selects: Vec<_> = profile.cgroups.iter().cloned().chain(pods).collect();
+            [profile.name.clone(), loud(profile.mode), selects.join(" ")]
         };
         writeln!(
             out,
@@ -50,19 +50,20 @@ fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
             table(["PROFILE", "MODE", "SELECTS"], status.profiles.iter().map(row))
         )?;
     }
-    let row = |it: &Workload| {
+    let row = |workload: &Workload| {
         let notes = [
-            (it.quarantined, "QUARANTINED"),
-            (!it.whole, "LINKS MISSING"),
-            (it.retained, "no longer selected: keeps its last policy"),
+            (workload.quarantined, "QUARANTINED"),
+            (!workload.whole, "LINKS MISSING"),
+            (workload.retained, "no longer selected: keeps its last policy"),
         ];
-        let notes: Vec<_> = notes.iter().filter(|(holds, _)| *holds).map(|(_, it)| *it).collect();
+        let notes: Vec<_> =
+            notes.iter().filter(|(holds, _)| *holds).map(|(_, note)| *note).collect();
         let [allowed, denied, would] =
-            [it.allowed, it.denied, it.would_deny].map(|n| n.to_string());
+            [workload.allowed, workload.denied, workload.would_deny].map(|n| n.to_string());
         [
-            it.pod.as_ref().unwrap_or(&it.workload).clone(),
-            it.profile.clone(),
-            loud(it.mode),
+            workload.pod.as_ref().unwrap_or(&workload.workload).clone(),
+            workload.profile.clone(),
+            loud(workload.mode),
             allowed,
             denied,
             would,

@@ -41,10 +41,10 @@ fn print_workload(entry: &Entry, out: &mut impl Write) -> io::Result<()> {
         _ if entry.is_audit() => ("AUDIT", "an attempt was seen, and NOT DENIED"),
         (label, None) => (label, "an attempt from inside was denied"),
     };
-    let [workload, profile] = [&entry.workload, &entry.profile].map(|it| printable(it));
+    let [workload, profile] = [&entry.workload, &entry.profile].map(|name| printable(name));
     writeln!(out, "{label:8} {workload} ({profile}): {outcome}")?;
     for gap in &entry.gaps {
-        let name = |it: &Process| format!("{} {}", printable(&it.comm), it.pid);
+        let name = |process: &Process| format!("{} {}", printable(&process.comm), process.pid);
         let mut names: Vec<_> = gap.processes.iter().take(NAMED).map(name).collect();
         if gap.processes.len() > NAMED {
             names.push(format!("{} more", gap.processes.len() - NAMED));
@@ -74,7 +74,7 @@ fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
         writeln!(out, "  help:  run `enforcer apply`, or start the daemon")?;
     }
     let [proven, skipped, failed] =
-        ["proven", "skipped", "failed"].map(|proof| report.count(|it| it.proof == proof));
+        ["proven", "skipped", "failed"].map(|proof| report.count(|entry| entry.proof == proof));
     let (gaps, plural) = (report.gaps(), if report.gaps() == 1 { "" } else { "s" });
     writeln!(out, "{proven} proven, {skipped} skipped, {failed} failed, {gaps} gap{plural}")?;
     // Last, so that it is what stays on the screen.

@@ -32,7 +32,7 @@ pub fn load(
     if !loaded.warnings.is_empty() {
         info!("the policy has warnings\n{}", loaded.warnings.trim_end());
     }
-    for profile in loaded.policy.profiles.iter().filter(|it| !it.allow_hosts.is_empty()) {
+    for profile in loaded.policy.profiles.iter().filter(|profile| !profile.allow_hosts.is_empty()) {
         warn!("`allow_hosts` of the profile {} works only under `run`", profile.name);
     }
     for profile in compiled.metadata.profiles.iter().filter(|profile| profile.is_audit()) {

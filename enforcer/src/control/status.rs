@@ -67,11 +67,11 @@ pub fn read(dir: &StateDir, root: &Root) -> Result<Status> {
     if let Some(policy) = own.and_then(|survey| survey.observed.policy.as_ref()) {
         status.policy = Some(policy.hash.clone());
         status.daemon = dir.try_borrow()?.is_none();
-        status.profiles.extend(policy.profiles.iter().map(|it| Profile {
-            name: it.name.clone(),
-            mode: mode(it.is_audit()),
-            cgroups: it.cgroups.clone(),
-            pods: it.pods.clone(),
+        status.profiles.extend(policy.profiles.iter().map(|profile| Profile {
+            name: profile.name.clone(),
+            mode: mode(profile.is_audit()),
+            cgroups: profile.cgroups.clone(),
+            pods: profile.pods.clone(),
         }));
     }
     for survey in &surveys {
@@ -84,8 +84,10 @@ pub fn read(dir: &StateDir, root: &Root) -> Result<Status> {
     if status.policy.is_none() && status.workloads.is_empty() {
         status.problems.push("no policy is applied".into());
     }
-    let modes = status.profiles.iter().map(|it| it.mode);
-    status.audit = modes.chain(status.workloads.iter().map(|it| it.mode)).any(|it| it == "audit");
+    let modes = status.profiles.iter().map(|profile| profile.mode);
+    status.audit = modes
+        .chain(status.workloads.iter().map(|workload| workload.mode))
+        .any(|mode| mode == "audit");
     status.healthy = status.problems.is_empty();
     Ok(status)
 }
@@ -95,28 +97,29 @@ fn workloads(survey: &Survey) -> Result<Vec<Workload>> {
     let counters: HashMap<_, _> = survey.store.counters().workloads()?.into_iter().collect();
     let childless = |anchor: &&_| {
         let anchor: &workloads::Workload = anchor;
-        anchor.is_split() && !survey.workloads.iter().any(|it| it.anchor.id == anchor.cgroup.id)
+        anchor.is_split()
+            && !survey.workloads.iter().any(|child| child.anchor.id == anchor.cgroup.id)
     };
     // An empty slice is no workload, but one that is retained needs a name to be detached by.
     let empty = survey.anchors().iter().filter(|anchor| anchor.retained).filter(childless);
-    let describe = |it: &workloads::Workload| {
-        let counted = counters.get(&it.cgroup.id).copied().unwrap_or_default();
+    let describe = |workload: &workloads::Workload| {
+        let counted = counters.get(&workload.cgroup.id).copied().unwrap_or_default();
         let count = |verdict: Verdict| counted.verdicts[usize::from(verdict.0)];
         Workload {
-            workload: it.cgroup.label(),
+            workload: workload.cgroup.label(),
             pod: survey
                 .store
                 .metadata()
-                .pod(it.cgroup.id)
+                .pod(workload.cgroup.id)
                 .ok()
                 .flatten()
                 .map(|pod| pod.to_string()),
-            instance: instances.of(it.cgroup.id),
-            profile: it.profile.clone(),
-            mode: mode(it.is_audit()),
-            quarantined: it.quarantined,
-            retained: it.retained,
-            whole: it.whole,
+            instance: instances.of(workload.cgroup.id),
+            profile: workload.profile.clone(),
+            mode: mode(workload.is_audit()),
+            quarantined: workload.quarantined,
+            retained: workload.retained,
+            whole: workload.whole,
             allowed: count(Verdict::ALLOW),
             denied: count(Verdict::DENY),
             would_deny: count(Verdict::WOULD_DENY),

@@ -49,10 +49,11 @@ impl Workload {
 
 /// An agent that may make cgroups can use the name too, but cannot give one to root.
 pub fn is_proof(cgroup: &Cgroup) -> bool {
-    let numbers = cgroup.name.file_name().and_then(|it| it.to_str()?.strip_prefix(PROOF_PREFIX));
+    let numbers =
+        cgroup.name.file_name().and_then(|name| name.to_str()?.strip_prefix(PROOF_PREFIX));
     let is_number = |text: &str| text.parse::<u32>().is_ok();
-    numbers.and_then(|it| it.split_once('-')).is_some_and(|(a, b)| is_number(a) && is_number(b))
-        && !cgroup.path.metadata().is_ok_and(|it| it.uid() != 0)
+    numbers.and_then(|rest| rest.split_once('-')).is_some_and(|(a, b)| is_number(a) && is_number(b))
+        && !cgroup.path.metadata().is_ok_and(|about| about.uid() != 0)
 }
 
 /// Each anchor whose cgroup exists, described as if it were one workload.
@@ -60,7 +61,7 @@ pub fn anchors(store: &Store, observed: &Observed) -> Result<Vec<Workload>> {
     let quarantined = store.quarantined()?;
     let profiles = observed.policy.iter().flat_map(|policy| &policy.profiles);
     let describe = |(cgroup, covered): (&Cgroup, &Covered)| {
-        let current = profiles.clone().find(|it| it.revision == covered.binding.revision);
+        let current = profiles.clone().find(|profile| profile.revision == covered.binding.revision);
         Ok(Workload {
             cgroup: cgroup.clone(),
             anchor: cgroup.clone(),
@@ -76,7 +77,8 @@ pub fn anchors(store: &Store, observed: &Observed) -> Result<Vec<Workload>> {
             whole: covered.is_whole(),
         })
     };
-    let live = observed.anchors.values().filter_map(|it| Some((it.cgroup.as_ref()?, it)));
+    let live =
+        observed.anchors.values().filter_map(|anchor| Some((anchor.cgroup.as_ref()?, anchor)));
     live.map(describe).collect()
 }
 
@@ -87,7 +89,9 @@ pub fn list(store: &Store, anchors: &[Workload]) -> Result<Vec<Workload>> {
     for anchor in anchors {
         let split = anchor.is_split();
         // Processes of the anchor itself are a workload too.
-        if !split || anchor.quarantined || anchor.cgroup.processes().is_ok_and(|it| !it.is_empty())
+        if !split
+            || anchor.quarantined
+            || anchor.cgroup.processes().is_ok_and(|pids| !pids.is_empty())
         {
             all.push(anchor.clone());
         }
@@ -131,7 +135,8 @@ impl Survey {
         let anchors = anchors(&store, &observed)?;
         let workloads = list(&store, &anchors)?;
         let (mut problems, mut unmatched) = (Vec::new(), Vec::new());
-        for covered in observed.anchors.values().filter(|it| it.cgroup.is_some() && !it.is_whole())
+        for covered in
+            observed.anchors.values().filter(|anchor| anchor.cgroup.is_some() && !anchor.is_whole())
         {
             let name = printable(&covered.path.to_string_lossy()).into_owned();
             problems.push(format!("{name} has missing links ({})", covered.missing.join(", ")));
@@ -148,7 +153,7 @@ impl Survey {
             }
             if host::addresses()?
                 .iter()
-                .any(|it| loader::is_public(it) && !observed.host.contains(it))
+                .any(|address| loader::is_public(address) && !observed.host.contains(address))
             {
                 problems
                     .push("the host has a public address that is not in the `host` class".into());
@@ -229,27 +234,28 @@ impl Target {
 /// or its pod as `NAMESPACE/NAME`.
 fn find<'a>(surveys: &'a [Survey], name: &str) -> Result<(&'a Survey, &'a Workload)> {
     let instances = linux::instances::Instances::new()?;
-    let exact = |it: &Workload| it.cgroup.name == Path::new("/").join(name);
-    let loose = |survey: &Survey, it: &Workload| {
-        let pod = survey.store.metadata().pod(it.cgroup.id).ok().flatten();
+    let exact = |workload: &Workload| workload.cgroup.name == Path::new("/").join(name);
+    let loose = |survey: &Survey, workload: &Workload| {
+        let pod = survey.store.metadata().pod(workload.cgroup.id).ok().flatten();
         !name.is_empty()
-            && (Path::new(&*printable(&it.cgroup.label())).ends_with(name)
-                || it.cgroup.name.ends_with(name)
-                || instances.of(it.cgroup.id) == name
+            && (Path::new(&*printable(&workload.cgroup.label())).ends_with(name)
+                || workload.cgroup.name.ends_with(name)
+                || instances.of(workload.cgroup.id) == name
                 || pod.is_some_and(|pod| pod.to_string() == name))
     };
-    let mut found: Vec<_> = candidates(surveys).filter(|(_, it)| exact(it)).collect();
+    let mut found: Vec<_> = candidates(surveys).filter(|(_, workload)| exact(workload)).collect();
     if found.is_empty() {
-        found = candidates(surveys).filter(|(survey, it)| loose(survey, it)).collect();
+        found = candidates(surveys).filter(|(survey, workload)| loose(survey, workload)).collect();
     }
     // A cgroup can be both an anchor and the child of another.
-    found.sort_by_key(|(_, it)| it.cgroup != it.anchor);
+    found.sort_by_key(|(_, workload)| workload.cgroup != workload.anchor);
     let name = printable(name);
     let Some(&first) = found.first() else {
         bail!("there is no workload {name}\nhelp: `enforcer status` lists them");
     };
-    if let Some((_, other)) = found.iter().find(|(_, it)| it.cgroup != first.1.cgroup) {
-        let [a, b] = [first.1, other].map(|it| printable(&it.cgroup.label()).into_owned());
+    if let Some((_, other)) = found.iter().find(|(_, workload)| workload.cgroup != first.1.cgroup) {
+        let [a, b] =
+            [first.1, other].map(|workload| printable(&workload.cgroup.label()).into_owned());
         bail!(
             "{name} could be {a} or {b}\nhelp: give the whole path, or the instance from `status --json`"
         );
@@ -265,8 +271,10 @@ fn of_process<'a>(
 ) -> Result<(&'a Survey, &'a Workload)> {
     let cgroup = root.of_process(pid)?;
     candidates(surveys)
-        .filter(|(_, it)| cgroup.as_ref().is_some_and(|own| own.name.starts_with(&it.cgroup.name)))
-        .max_by_key(|(_, it)| it.cgroup.depth())
+        .filter(|(_, workload)| {
+            cgroup.as_ref().is_some_and(|own| own.name.starts_with(&workload.cgroup.name))
+        })
+        .max_by_key(|(_, workload)| workload.cgroup.depth())
         .with_context(|| {
             format!(
                 "process {pid} is in no workload\n\

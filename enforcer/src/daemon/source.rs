@@ -33,7 +33,7 @@ impl Source {
         let pinned = store.map(Store::policy).transpose()?.flatten();
         let pinned = pinned.or_else(|| loader::earlier_policy(dir)).unwrap_or_default();
         let snapshot = watch.snapshot();
-        let cluster = snapshot.as_ref().map_or(&pinned.cluster, |it| &it.cluster);
+        let cluster = snapshot.as_ref().map_or(&pinned.cluster, |snapshot| &snapshot.cluster);
         host_policy::load(&self.path, root, Some(cluster))
     }
 

@@ -132,7 +132,7 @@ impl PolicyWatch {
                 return event.mask.contains(On::IN_Q_OVERFLOW);
             };
             // A file that has just been created is still being written. Its close will follow.
-            let is_new_file = |it: fs::Metadata| it.is_file() && it.nlink() == 1;
+            let is_new_file = |about: fs::Metadata| about.is_file() && about.nlink() == 1;
             !(event.mask.contains(On::IN_CREATE)
                 && fs::symlink_metadata(path).is_ok_and(is_new_file))
         };

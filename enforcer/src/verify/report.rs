@@ -62,7 +62,10 @@ impl Report {
         let surveys = Survey::all(dir, root)?;
         let others = workloads::of_other_releases(dir, root)?;
         let mut report = Report::default();
-        if surveys.iter().all(|it| it.observed.policy.is_none() && it.anchors().is_empty()) {
+        if surveys
+            .iter()
+            .all(|survey| survey.observed.policy.is_none() && survey.anchors().is_empty())
+        {
             report.problems.push(match others.is_empty() {
                 true => "no policy is applied, so nothing is enforced".into(),
                 false => "no policy is applied by this release".into(),
@@ -84,25 +87,26 @@ impl Report {
             }
         }
         report.audit = report.count(Entry::is_audit) > 0;
-        let sound = report.problems.is_empty() && report.count(|it| it.proof == "failed") == 0;
+        let sound =
+            report.problems.is_empty() && report.count(|entry| entry.proof == "failed") == 0;
         report.passed = sound && !(strict && (report.audit || report.gaps() > 0));
 
         Ok(report)
     }
 
     pub fn count(&self, test: impl Fn(&Entry) -> bool) -> usize {
-        self.workloads.iter().filter(|it| test(it)).count()
+        self.workloads.iter().filter(|entry| test(entry)).count()
     }
 
     pub fn gaps(&self) -> usize {
-        self.workloads.iter().map(|it| it.gaps.len()).sum()
+        self.workloads.iter().map(|entry| entry.gaps.len()).sum()
     }
 }
 
 /// The workloads, and each anchor that has none yet: its first child must be born confined.
 fn subjects(survey: &Survey) -> Vec<&Workload> {
-    let in_use: HashSet<_> = survey.workloads.iter().map(|it| it.anchor.id).collect();
-    let empty = survey.anchors().iter().filter(|it| !in_use.contains(&it.anchor.id));
+    let in_use: HashSet<_> = survey.workloads.iter().map(|workload| workload.anchor.id).collect();
+    let empty = survey.anchors().iter().filter(|anchor| !in_use.contains(&anchor.anchor.id));
     survey.workloads.iter().chain(empty).collect()
 }
 

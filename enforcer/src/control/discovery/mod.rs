@@ -38,7 +38,7 @@ impl std::fmt::Display for Unmatched {
 impl Selection {
     /// Adds what another source selects, where this one does not.
     pub fn extend(&mut self, mut other: Self) {
-        let ours: HashSet<_> = self.selected.iter().map(|it| it.cgroup.id).collect();
+        let ours: HashSet<_> = self.selected.iter().map(|selected| selected.cgroup.id).collect();
         other.selected.retain(|new| !ours.contains(&new.cgroup.id));
         self.selected.extend(other.selected);
         self.warnings.extend(other.warnings);
@@ -145,5 +145,5 @@ pub fn refuse_to_cover_the_host(root: &Root, policy: &PolicyMetadata) -> Result<
 fn covers(pattern: &CgroupPattern, cgroup: &Path) -> bool {
     let mut names = cgroup.iter().skip(1);
     let mut wanted = pattern.components().iter();
-    wanted.all(|it| names.next().is_some_and(|name| it.matches(&name.to_string_lossy())))
+    wanted.all(|part| names.next().is_some_and(|name| part.matches(&name.to_string_lossy())))
 }

@@ -27,7 +27,7 @@ pub fn select(
     let own = cgroup::own_id()?;
     let found = pod_cgroups(&root.top()?, &mut watch).context("cannot look for pods' cgroups")?;
     for (id, cgroup) in found {
-        let live = snapshot.and_then(|it| it.pods.get(&id));
+        let live = snapshot.and_then(|snapshot| snapshot.pods.get(&id));
         let Some(pod) = writer.metadata().pod(cgroup.id)?.or_else(|| Some(live?.identity.clone()))
         else {
             continue;
@@ -45,7 +45,7 @@ pub fn select(
         }
         warn_if_not_stored(
             "store a pod",
-            writer.name_pod(cgroup.id, &pod, live.map(|it| &it.containers)),
+            writer.name_pod(cgroup.id, &pod, live.map(|pod| &pod.containers)),
         );
         selection.selected.push(Selected { cgroup, profile });
     }
