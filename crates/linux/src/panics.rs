@@ -7,12 +7,14 @@ use std::backtrace::{Backtrace, BacktraceStatus};
 use std::fs::File;
 use std::io::Write;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{panic, process, thread};
 
 use crate::stderr;
 use tracing::info;
 
 static KILL_SWITCH: OnceLock<File> = OnceLock::new();
+static IS_ENDING: AtomicBool = AtomicBool::new(false);
 
 pub fn end_the_process() {
     let (owner, usual) = (process::id(), panic::take_hook());
@@ -21,6 +23,7 @@ pub fn end_the_process() {
         if process::id() != owner {
             return usual(panic);
         }
+        IS_ENDING.store(true, SeqCst);
         if let Some(mut switch) = KILL_SWITCH.get() {
             // If this fails, the command stays confined until the next run cleans up.
             let _ = switch.write_all(b"1");
@@ -45,4 +48,12 @@ pub fn end_the_process() {
 pub fn also_kill(switch: File) {
     // A process runs only one command.
     let _ = KILL_SWITCH.set(switch);
+}
+
+/// Never returns if another thread has panicked. A command that the panic killed must not be taken
+/// for one that ended by itself.
+pub fn yield_to_panic() {
+    while IS_ENDING.load(SeqCst) {
+        thread::park();
+    }
 }

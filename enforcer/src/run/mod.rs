@@ -107,6 +107,7 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
     };
 
     let status = supervise::until_the_end(&mut child, &mut controller, &mut session);
+    linux::panics::yield_to_panic();
     drop(controller);
     session.end_command();
     let refused_by_broker = broker.map_or(0, |broker| supervise::finish_broker(broker, &mut child));

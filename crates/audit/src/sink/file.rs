@@ -1,7 +1,7 @@
 //! JSON Lines, to a file or to standard output.
 //!
 //! A file only ever gains whole lines: what a full disk or a kill cuts short is taken back. Where
-//! other processes may append too, nothing can be cut off, so the line is completed or ended. Only
+//! other processes may append too, nothing can be cut off, so the line is completed or blanked. Only
 //! writing ever waits for a reader, and never opening.
 
 use std::io::{self, Seek, Write};
@@ -14,6 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use linux::descriptor::await_writable;
 use linux::text::is_printable;
 use records::{Body, Loss, Record, StoredRecord};
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 
@@ -94,6 +95,24 @@ impl<Access: LogAccess> LogFile<Access> {
                 .is_ok_and(|end| file.metadata().is_ok_and(|now| now.len() == end))
     }
 
+    /// Overwrites a line that a kill cut short before `end` with spaces, which JSON allows before
+    /// whichever record comes next. Unlike cutting, that cannot harm what other runs have appended.
+    fn blank(&self, unfinished: &[u8], end: u64) -> io::Result<()> {
+        let file = self.target.file();
+        if !self.target.shape().is_own_file {
+            return Ok(());
+        }
+        // An earlier audit may have been killed between the two changes of mode.
+        let appending = fcntl_getfl(file)? | OFlags::APPEND;
+        let mut blanked = Ok(());
+        if !unfinished.is_empty() && is_ours(unfinished.trim_ascii_start()) {
+            fcntl_setfl(file, appending - OFlags::APPEND)?;
+            blanked =
+                file.write_all_at(&vec![b' '; unfinished.len()], end - unfinished.len() as u64);
+        }
+        fcntl_setfl(file, appending).map_err(io::Error::from).and(blanked)
+    }
+
     /// The bytes before `end`, or before the end of the file, as far back as recovery looks.
     fn tail(&self, end: Option<u64>) -> Result<Vec<u8>> {
         let reader = self.target.reader()?;
@@ -143,20 +162,22 @@ impl<Access: LogAccess> Sink for LogFile<Access> {
     }
 
     fn written_after(&mut self, after: u64) -> Option<Progress> {
-        let mut tail = self.tail(None).ok()?;
-        let unfinished = last_line(&tail);
-        // Only what we began may be cut off. Anything else just gets its newline.
-        const START: &[u8] = br#"{"time":""#;
-        if unfinished.starts_with(START) || START.starts_with(unfinished) {
-            self.take_back(unfinished.len());
-        } else {
-            self.torn = true;
-        }
+        let mut own_tail = None;
         if self.target.shape().is_shared {
             // Other runs append too. But the controller keeps the file open for each of its audits,
             // so the offset is where the last write of this run ended.
-            tail = self.tail(Some(self.target.file().stream_position().ok()?)).ok()?;
+            let end = self.target.file().stream_position().ok()?;
+            let tail = own_tail.insert(self.tail(Some(end)).ok()?);
+            // If this fails, the line is ended below.
+            let _ = self.blank(last_line(tail), end);
         }
+        let tail = self.tail(None).ok()?;
+        match last_line(&tail) {
+            spaces if spaces.iter().all(|&byte| byte == b' ') => {}
+            unfinished if is_ours(unfinished) => self.take_back(unfinished.len()),
+            _ => self.torn = true,
+        }
+        let tail = own_tail.unwrap_or(tail);
         progress_after(&tail, after)
     }
 
@@ -211,94 +232,15 @@ impl Formatter for Inert {
     }
 }
 
+/// Only the start of a record may be removed. Anything else just gets its newline.
+fn is_ours(unfinished: &[u8]) -> bool {
+    const START: &[u8] = br#"{"time":""#;
+    unfinished.starts_with(START) || START.starts_with(unfinished)
+}
+
 fn last_line(text: &[u8]) -> &[u8] {
     text.rsplit(|&byte| byte == b'\n').next().unwrap_or_default()
 }
 
 #[cfg(test)]
-mod tests {
-    use std::io::Read;
-    use std::os::fd::AsRawFd;
-    use std::{fs, thread};
-
-    use serde_json::Value;
-
-    use super::*;
-    use crate::sink::{OpenLog, Rotation};
-    use records::{Change, PolicyEvent};
-
-    /// Writes a record for each length of message, as a sink's thread would.
-    fn write_messages(log: &mut LogFile<OpenLog>, lengths: &[usize]) {
-        let body = |&length| {
-            let (event, message) = (PolicyEvent::Refused.into(), Some("x".repeat(length)));
-            let change = Change { event, hash: String::new(), subject: None, message, flows: None };
-            Body::Policy(Box::new(change))
-        };
-        let bodies: Vec<_> = lengths.iter().map(body).collect();
-        let record =
-            |(body, seq)| Record { time: jiff::Timestamp::UNIX_EPOCH, seq, host: "h", body };
-        let records: Vec<_> = bodies.iter().zip(1..).map(record).collect();
-        let mut rest = &records[..];
-        while !rest.is_empty() {
-            rest = &rest[log.write(rest).unwrap()..];
-        }
-    }
-
-    fn message_lengths(text: &str) -> Vec<usize> {
-        let length =
-            |line| serde_json::from_str::<Value>(line).unwrap()["message"].as_str().unwrap().len();
-        text.lines().map(length).collect()
-    }
-
-    #[test]
-    fn a_line_longer_than_a_write_or_a_whole_file_is_kept_whole() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("log");
-        let mut log = LogFile::new(
-            OpenLog::exclusive(&path, Some(Rotation { max_bytes: 1000, keep: 1 })).unwrap(),
-        );
-        write_messages(&mut log, &[MAX_WRITE_BYTES + 1, 1]);
-        let lengths = |path| message_lengths(&fs::read_to_string(path).unwrap());
-        assert_eq!([path.with_extension("1"), path].map(lengths), [[MAX_WRITE_BYTES + 1], [1]]);
-    }
-
-    #[test]
-    fn recovery_in_a_shared_log_counts_only_the_lines_of_its_own_run() {
-        let folder = tempfile::tempdir().unwrap();
-        let open = || LogFile::new(OpenLog::shared(&folder.path().join("log"), None).unwrap());
-        let (mut ours, mut theirs) = (open(), open());
-        write_messages(&mut theirs, &[1; 5]);
-        assert_eq!(ours.written_after(0), None);
-        write_messages(&mut ours, &[1; 3]);
-        write_messages(&mut theirs, &[1; 5]);
-        let found = |messages| Some(Progress { seq: 3, decisions: 0, messages });
-        assert_eq!([0, 2, 3].map(|after| ours.written_after(after)), [3, 1, 0].map(found));
-    }
-
-    #[test]
-    fn lines_that_overfill_a_pipe_arrive_whole() {
-        let (mut reader, writer) = io::pipe().unwrap();
-        let path = format!("/proc/self/fd/{}", writer.as_raw_fd());
-        let mut log = LogFile::new(OpenLog::exclusive(path.as_ref(), None).unwrap());
-        drop(writer);
-        let lengths = [1, libc::PIPE_BUF + 1, 1 << 20, 1];
-        let writing = thread::spawn(move || write_messages(&mut log, &lengths));
-        let mut text = String::new();
-        reader.read_to_string(&mut text).unwrap();
-        writing.join().unwrap();
-        assert_eq!(message_lengths(&text), lengths);
-    }
-
-    #[test]
-    fn a_torn_line_longer_than_recovery_reads_is_ended_and_not_cut() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("log");
-        let torn = format!(r#"{{"time":"{}"#, "x".repeat(2 * MAX_WRITE_BYTES));
-        fs::write(&path, &torn).unwrap();
-        let mut log = LogFile::new(OpenLog::exclusive(&path, None).unwrap());
-        assert!(log.written_after(0).is_none());
-        write_messages(&mut log, &[1]);
-        let text = fs::read_to_string(path).unwrap();
-        assert_eq!(message_lengths(text.strip_prefix(&(torn + "\n")).unwrap()), [1]);
-    }
-}
+mod tests;

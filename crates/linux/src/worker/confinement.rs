@@ -29,10 +29,10 @@ pub struct Access {
 const BASIC: &[i64] = &[
     // Descriptors that are open already.
     libc::SYS_read, libc::SYS_readv, libc::SYS_pread64, libc::SYS_write, libc::SYS_writev,
-    libc::SYS_lseek, libc::SYS_ftruncate, libc::SYS_close, libc::SYS_fstat, libc::SYS_newfstatat,
-    libc::SYS_statx, libc::SYS_sendto, libc::SYS_sendmsg, libc::SYS_recvfrom, libc::SYS_recvmsg,
-    libc::SYS_accept4, libc::SYS_shutdown, libc::SYS_getsockname, libc::SYS_getpeername,
-    libc::SYS_getsockopt, libc::SYS_setsockopt,
+    libc::SYS_pwrite64, libc::SYS_lseek, libc::SYS_ftruncate, libc::SYS_close, libc::SYS_fstat,
+    libc::SYS_newfstatat, libc::SYS_statx, libc::SYS_sendto, libc::SYS_sendmsg, libc::SYS_recvfrom,
+    libc::SYS_recvmsg, libc::SYS_accept4, libc::SYS_shutdown, libc::SYS_getsockname,
+    libc::SYS_getpeername, libc::SYS_getsockopt, libc::SYS_setsockopt,
     // Memory and threads. `clone3` is answered by a filter of its own.
     libc::SYS_mmap, libc::SYS_munmap, libc::SYS_mremap, libc::SYS_mprotect, libc::SYS_madvise,
     libc::SYS_brk, libc::SYS_futex, libc::SYS_set_robust_list, libc::SYS_rseq, libc::SYS_clone3,

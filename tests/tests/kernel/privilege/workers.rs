@@ -239,7 +239,12 @@ fn a_runs_broker_has_no_capability_and_no_descriptor_of_the_controller() {
     assert_ring_buffers(broker, 0);
     for descriptor in fs::read_dir(format!("/proc/{}/fd", broker.0)).unwrap() {
         let target = fs::read_link(descriptor.unwrap().path()).unwrap();
-        assert!(!target.is_absolute(), "it has {} open", target.display());
+        // A static build opens that one by itself.
+        assert!(
+            !target.is_absolute() || target == Path::new("/dev/urandom"),
+            "it has {} open",
+            target.display()
+        );
     }
     agent.finish();
 }
