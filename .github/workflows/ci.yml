@@ -13,7 +13,23 @@ permissions:
 jobs:
   ci:
     runs-on: ubuntu-24.04
-    timeout-minutes: 120
+    timeout-minutes: 180
+    # The guests are slow, so each set of them has a runner of its own.
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - job: checks
+            each-change: .ci/run
+            # The demo is built as a newcomer builds it. `.ci/run` uses the optimised build.
+            each-night: cargo xtask upgrade && cargo xtask model && cargo xtask demo && cargo xtask advisories
+          - job: kernels
+            each-change: cargo xtask vm --cases --check
+            each-night: cargo xtask vm --check
+          - job: cluster
+            each-change: cargo xtask kubernetes --driver systemd --check
+            each-night: cargo xtask kubernetes --driver cgroupfs --check
+    name: ${{ matrix.job }}
     # The commands fetch from Debian 12, and the lab needs to load programs and make cgroups.
     container:
       image: rust:1.95-bookworm
@@ -28,15 +44,11 @@ jobs:
         with:
           init-shell: none
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      - run: .ci/run
-      - run: cargo xtask upgrade && cargo xtask model && cargo xtask vm --check && cargo xtask kubernetes --check
-        if: github.event_name == 'schedule'
-      # The demo as a newcomer builds it. `.ci/run` uses the optimised build.
-      - run: cargo xtask demo
-        if: github.event_name == 'schedule'
-      - run: cargo xtask advisories
+      - run: ${{ matrix.each-change }}
+      - run: ${{ matrix.each-night }}
         if: github.event_name == 'schedule'
       - uses: actions/upload-artifact@v4
+        if: matrix.job == 'checks'
         with:
           name: packages
           path: target/dist

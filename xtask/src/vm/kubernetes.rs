@@ -34,6 +34,9 @@ pub struct Args {
     /// Fail if the plain manifests are out of date, instead of rendering them again
     #[arg(long)]
     check: bool,
+    /// Only lint the chart and render the plain manifests, and boot no guest
+    #[arg(long, conflicts_with_all = ["driver", "filters"])]
+    render: bool,
     /// Run only the tests whose names contain one of these
     #[arg(value_name = "FILTER")]
     filters: Vec<String>,
@@ -45,10 +48,13 @@ pub fn commands(sh: &Shell) -> Result<PathBuf> {
 }
 
 pub fn run(sh: &Shell, args: &Args) -> Result<()> {
-    packages::provide(sh, Purpose::Vm)?;
     let commands = commands(sh)?;
     render(sh, &commands.join("helm"), args.check)?;
+    if args.render {
+        return Ok(());
+    }
 
+    packages::provide(sh, Purpose::Vm)?;
     let nodes = NODES
         .iter()
         .filter(|(driver, _)| args.driver.as_ref().is_none_or(|wanted| wanted == driver));

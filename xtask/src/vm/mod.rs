@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["kernel", "suite", "filters"])]
     check: bool,
     /// Run only the tests whose names contain one of these
-    #[arg(value_name = "FILTER", requires = "suite")]
+    #[arg(value_name = "FILTER", conflicts_with = "cases")]
     filters: Vec<String>,
 }
 
@@ -118,7 +118,7 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
         })
     });
     let passed = run_side_by_side(&root_disk, &jobs.collect::<Result<Vec<_>>>()?)?;
-    if args.kernel.is_empty() && args.suite.is_none() {
+    if args.kernel.is_empty() && args.suite.is_none() && args.filters.is_empty() {
         let columns: Vec<_> = names.iter().map(String::as_str).zip(passed).collect();
         cases.publish(sh, &columns, args.check)?;
     }
