@@ -48,7 +48,7 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
-              add: [BPF, NET_ADMIN, PERFMON, SETPCAP]
+              add: [BPF, NET_ADMIN, PERFMON]
           resources:
             limits:
               memory: 512Mi
@@ -78,7 +78,7 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
-              add: [BPF, NET_ADMIN, PERFMON, SETPCAP]
+              add: [BPF, NET_ADMIN, PERFMON]
           resources:
             limits:
               memory: 512Mi

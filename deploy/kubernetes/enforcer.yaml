@@ -104,7 +104,7 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
-              add: [BPF, NET_ADMIN, PERFMON, SETPCAP]
+              add: [BPF, NET_ADMIN, PERFMON]
           resources:
             limits:
               memory: 512Mi

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use enforcer_tests::address::{PRIVATE_V4, PUBLIC_V4};
 use enforcer_tests::dns::{NameServer, Zone};
 use enforcer_tests::guest::{PROBE, commands, under_probing};
+use enforcer_tests::worker::Process;
 use enforcer_tests::{GREETING, Origin, eventually};
 
 use crate::support::{DEB, Host, POLICY, RESOLVER};
@@ -89,6 +90,10 @@ fn the_unit_has_little_privilege_and_a_watchdog() {
     let host = Host::installed();
     let rating = host.sh("systemd-analyze security --threshold=25 enforcer | tail -n 1");
     assert!(rating.contains("exposure level"), "{rating}");
+    let audit = Process(host.show("enforcer", "MainPID").parse().unwrap()).worker("audit");
+    for set in ["CapInh", "CapPrm", "CapEff", "CapAmb"] {
+        assert!(audit.read("status").contains(&format!("{set}:\t{:016}\n", 0)), "{set}");
+    }
     let pinged = host.show("enforcer", "WatchdogTimestampMonotonic");
     eventually("a ping", || {
         (host.show("enforcer", "WatchdogTimestampMonotonic") != pinged).then_some(())

@@ -23,12 +23,12 @@ securityContext:
   appArmorProfile: {type: Unconfined}
   capabilities:
     drop: [ALL]
-    add: [BPF, NET_ADMIN, PERFMON, SETPCAP, DAC_OVERRIDE, SYS_ADMIN, SYS_PTRACE, SYS_CHROOT, SETUID, SETGID]
+    add: [BPF, NET_ADMIN, PERFMON, DAC_OVERRIDE, SYS_ADMIN, SYS_PTRACE, SYS_CHROOT, SETUID, SETGID]
   {{- else }}
   allowPrivilegeEscalation: false
   capabilities:
     drop: [ALL]
-    add: [BPF, NET_ADMIN, PERFMON, SETPCAP]
+    add: [BPF, NET_ADMIN, PERFMON]
   {{- end }}
 resources: {{- toYaml .Values.resources | nindent 2 }}
 volumeMounts:
