@@ -7,7 +7,7 @@ mod find;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use xshell::{Shell, cmd};
 
 use crate::ebpf;
@@ -80,8 +80,9 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     let _inside = sh.push_dir(&copy);
     let build = || anyhow::Ok(sh.write_file(&object, ebpf::build(sh, &toolchain, "programs")?)?);
     build()?;
-    let failure = suite.first_failure()?;
-    ensure!(failure.is_none(), "a test fails with nothing inverted: {failure:?}");
+    if let Some((_, output)) = suite.first_failure()? {
+        bail!("a test fails with nothing inverted:\n{output}");
+    }
 
     let (mut noticed, mut refused, mut missed) = (0, 0, Vec::new());
     for file in SOURCES {
@@ -93,7 +94,7 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
             }
             sh.write_file(file, condition.inverted_in(&source))?;
             build()?;
-            match suite.first_failure()? {
+            match suite.first_failure()?.map(|(failure, _)| failure) {
                 Some(Failure::Test(test)) => {
                     println!("noticed  {place}  by {test}");
                     noticed += 1;
@@ -118,7 +119,6 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     Ok(())
 }
 
-#[derive(Debug)]
 enum Failure {
     Test(String),
     Verifier,
@@ -153,18 +153,19 @@ impl<'a> Suite<'a> {
         Ok(Self { root, program, tests })
     }
 
-    fn first_failure(&mut self) -> Result<Option<Failure>> {
+    /// With what the test printed.
+    fn first_failure(&mut self) -> Result<Option<(Failure, String)>> {
         for index in 0..self.tests.len() {
             let arguments = ["--ignored", "--exact", &self.tests[index]].map(str::to_owned);
             let Some(output) = self.root.failure(&self.program, &arguments)? else {
                 continue;
             };
             if output.contains("cannot load the eBPF program") {
-                return Ok(Some(Failure::Verifier));
+                return Ok(Some((Failure::Verifier, output)));
             }
             // The next condition is a neighbour of this one, so the same test is the best guess.
             self.tests[..=index].rotate_right(1);
-            return Ok(Some(Failure::Test(self.tests[0].clone())));
+            return Ok(Some((Failure::Test(self.tests[0].clone()), output)));
         }
         Ok(None)
     }
