@@ -2,6 +2,7 @@
 
 #![expect(unsafe_code, reason = "no safe wrapper takes any option, control message or ring entry")]
 
+use std::cell::Cell;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
@@ -65,12 +66,19 @@ pub fn disconnect(socket: &Socket) -> io::Result<()> {
 }
 
 pub fn connect_by_ring(socket: &Socket, to: &SockAddr) -> io::Result<()> {
-    let mut ring = IoUring::new(1)?;
+    thread_local! {
+        // The kernel frees a ring some time after it is closed, and interrupts the thread that used
+        // it in order to do so. That would fail a later, unrelated call with `EINTR`.
+        static KEPT: Cell<Option<IoUring>> = const { Cell::new(None) };
+    }
+    let mut ring = KEPT.take().map_or_else(|| IoUring::new(1), Ok)?;
     let entry = opcode::Connect::new(types::Fd(socket.as_raw_fd()), to.as_ptr().cast(), to.len());
-    // SAFETY: the socket and the address are borrowed for longer than the ring lives.
+    // SAFETY: the socket and the address are borrowed until the entry completes or the ring is dropped.
     unsafe { ring.submission().push(&entry.build()) }.map_err(io::Error::other)?;
     ring.submit_and_wait(1)?;
-    match ring.completion().next().map_or(-libc::EINTR, |done| done.result()) {
+    let done = ring.completion().next().ok_or(Errno::EINTR)?;
+    KEPT.set(Some(ring));
+    match done.result() {
         0 => Ok(()),
         failure => Err(io::Error::from_raw_os_error(-failure)),
     }
