@@ -17,6 +17,7 @@ use crate::Errno;
 
 const MAP_CREATE: i32 = 0;
 const MAP_UPDATE_ELEM: i32 = 2;
+const MAP_DELETE_ELEM: i32 = 3;
 const MAP_GET_NEXT_KEY: i32 = 4;
 const OBJ_GET: i32 = 7;
 const OBJ_GET_INFO_BY_FD: i32 = 15;
@@ -132,6 +133,19 @@ pub fn fill(pin: &Path) {
         }
     }
     panic!("{} has no limit", pin.display());
+}
+
+/// Deletes every entry of a pinned map.
+pub fn clear(pin: &Path) {
+    let map = pinned(pin);
+    // It is longer than the key of any map.
+    let mut key = [0_u8; 64];
+    let key = key.as_mut_ptr() as u64;
+    // SAFETY: the kernel writes one key into the buffer.
+    while unsafe { call(MAP_GET_NEXT_KEY, &mut [word(&map, 0), 0, key]) }.is_ok() {
+        // SAFETY: the kernel reads that key.
+        unsafe { call(MAP_DELETE_ELEM, &mut [word(&map, 0), key]) }.expect("delete from a map");
+    }
 }
 
 /// How many programs of one attach type a cgroup itself has.

@@ -56,6 +56,11 @@ impl Lab {
         bpf::count_keys(&pin).expect("a map with keys")
     }
 
+    /// Empties one map of the current layout, as another tool could.
+    pub fn clear_map(&self, name: &str) {
+        bpf::clear(&self.layout().join("maps").join(name));
+    }
+
     /// Marks every event as read, as a daemon would. Unread events keep names from being freed.
     pub fn discard_events(&self) {
         bpf::empty_ring(&self.layout().join("maps/EVENTS"));

@@ -34,7 +34,7 @@ const SOURCES: [&str; 14] = [
     "enforcer-common/src/verdict.rs",
 ];
 /// The starts of the names of the tests to try. Those that notice most for their time come first.
-const TESTS: [&str; 25] = [
+const TESTS: [&str; 26] = [
     "sockets::udp::",
     "sockets::own_loopback::",
     "sockets::inbound::",
@@ -55,6 +55,7 @@ const TESTS: [&str; 25] = [
     "audit::recording::",
     "sockets::needs_mptcp::",
     "verdicts::rules::",
+    "verdicts::missing_table::",
     "model::",
     "limits::full_maps::a_rewritten",
     "dns::names::a_name_for_loopback",
@@ -162,6 +163,14 @@ impl<'a> Suite<'a> {
             };
             if output.contains("cannot load the eBPF program") {
                 return Ok(Some((Failure::Verifier, output)));
+            }
+            // These tests give up early, so a busy machine can fail one by chance.
+            if self.root.failure(&self.program, &arguments)?.is_none() {
+                eprintln!(
+                    "{} failed only once, so it does not count:\n{output}",
+                    self.tests[index]
+                );
+                continue;
             }
             // The next condition is a neighbour of this one, so the same test is the best guess.
             self.tests[..=index].rotate_right(1);

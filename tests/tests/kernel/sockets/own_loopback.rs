@@ -3,10 +3,11 @@
 use std::net::SocketAddr;
 
 use enforcer_tests::Protocol::{Tcp, Udp};
-use enforcer_tests::address::wildcard;
+use enforcer_tests::address::{LOOPBACK_V4, wildcard};
 use enforcer_tests::wire::{Call, Request};
-use enforcer_tests::{EPERM, Errno, GREETING, Lab, Protocol};
+use enforcer_tests::{EPERM, Errno, GREETING, Lab, Protocol, eventually, succeed, tool};
 
+use crate::support::flows::{agents, allow, flow, policy};
 use crate::support::run::python;
 use crate::support::scene::{Family, assert_decisions, assert_silent};
 
@@ -127,6 +128,57 @@ fn a_udp_port_that_passes_to_the_host_is_closed_again() {
         assert_silent(&successor);
         assert_eq!(agent.finish().about(Udp, address), [OWN, FOREIGN]);
     }
+}
+
+/// Binding marks the socket as the workload's, which says nothing about its peer.
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_bound_sockets_connection_to_the_host_does_not_become_its_own() {
+    let lab = Lab::new();
+    let hosts = lab.local(LOOPBACK_V4);
+    let mut agent = lab.probe_in(&agents(&lab));
+    lab.apply(&policy(&format!("own_loopback = true\n{}", allow(&[hosts.address()]))));
+    let unbound = flow(&mut agent, Tcp, hosts.address());
+    let bound = agent.socket(Tcp, hosts.address());
+    agent.ask::<SocketAddr>(Request::Bind(bound, (LOOPBACK_V4, 0).into())).unwrap();
+    assert_eq!(agent.connect(bound, hosts.address()), Ok(()));
+    assert_eq!(agent.exchange(bound), Ok(()));
+
+    lab.apply_without_aborting(&policy("own_loopback = true"));
+    for socket in [unbound, bound] {
+        assert_eq!(agent.send(socket, Call::SendTo, None), Ok(()));
+    }
+    assert_eq!(hosts.received().tcp, [GREETING; 2]);
+}
+
+/// No socket is left to show whose the other end was.
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_connection_that_its_own_server_has_closed_is_not_denied_after_a_reload() {
+    let lab = Lab::new();
+    let mut agent = lab.probe_in(&agents(&lab));
+    let daemon = lab.daemon(&policy("own_loopback = true"));
+    let (listener, address) = agent.serve(Tcp, (LOOPBACK_V4, 8000).into());
+    let client = agent.socket(Tcp, address);
+    assert_eq!(agent.connect(client, address), Ok(()));
+    let accepted = agent.accept(listener).unwrap();
+    assert_eq!(agent.send(client, Call::SendTo, None), Ok(()));
+    assert_eq!(agent.ask(Request::Receive(accepted)), Ok(GREETING.to_owned()));
+    [listener, accepted].into_iter().for_each(|socket| agent.close(socket));
+    await_sockets(&lab, "fin-wait-2", 1);
+
+    daemon.reload(&lab, &policy("own_loopback = true\ninbound = false"));
+    agent.close(client);
+    await_sockets(&lab, "last-ack", 0);
+    assert_eq!(daemon.stop().about(Tcp, address), [OWN]);
+}
+
+fn await_sockets(lab: &Lab, state: &str, count: usize) {
+    eventually(&format!("{count} sockets in {state}"), || {
+        let mut list = lab.command(tool("ss", "iproute2"));
+        let sockets = succeed(list.args(["--tcp", "--no-header", "state", state]));
+        (sockets.lines().count() == count).then_some(())
+    });
 }
 
 #[test]

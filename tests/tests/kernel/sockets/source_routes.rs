@@ -10,7 +10,8 @@ use enforcer_tests::{EPERM, Errno, GREETING, Lab, Outcome, Probe, succeed};
 use libc::{IP_OPTIONS, IP_RETOPTS, IPPROTO_IP, IPPROTO_IPV6, IPV6_RTHDR};
 use libc::{SOCK_NONBLOCK, SOCK_STREAM};
 
-use crate::support::run::python;
+use crate::support::flows::{agents, policy};
+use crate::support::run::{python, python_in};
 use crate::support::scene::{ALLOWED, Family, Scene};
 
 const DROPPED: &str = "deny ip_options public";
@@ -135,4 +136,34 @@ print(len(server.accept()[0].makefile('rb').read()))
 ";
     assert_eq!(Outcome::of(&mut python(&run, script)).succeeded(), format!("{}\n", 16 << 20));
     assert!(run.records().attempts().all(|attempt| attempt.text("verdict") == Some("allow")));
+}
+
+/// Such a packet has the zero length field of BIG TCP, but its hop-by-hop header leads to another.
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_large_packet_cannot_hide_options_behind_a_hop_by_hop_header() {
+    let lab = Lab::new();
+    succeed(lab.command("ip").args(["link", "set", "lo", "gso_max_size", "185000"]));
+    let cgroup = agents(&lab);
+    lab.apply(&policy("own_loopback = true"));
+    let script = "
+import threading
+server = socket.create_server(('::1', 7000), family=socket.AF_INET6)
+client = socket.create_connection(('::1', 7000))
+accepted = server.accept()[0]
+sender = threading.Thread(target=client.sendall, args=[bytes(16 << 20)])
+sender.start()
+print(len(accepted.recv(16 << 20, socket.MSG_WAITALL)))
+sender.join()
+# The answer acknowledges everything, so the next packet can be a large one.
+accepted.send(b'.')
+client.recv(1)
+for option in socket.IPV6_HOPOPTS, socket.IPV6_DSTOPTS:
+    client.setsockopt(socket.IPPROTO_IPV6, option, bytes([0, 0, 1, 4, 0, 0, 0, 0]))
+client.send(bytes(180000), socket.MSG_DONTWAIT)
+socket.create_connection(('::1', 7000))
+attempt(accepted.recv, 1, socket.MSG_DONTWAIT)
+";
+    let printed = Outcome::of(&mut python_in(&lab, &cgroup, script)).succeeded();
+    assert_eq!(printed, format!("{}\nEAGAIN\n", 16 << 20));
 }

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 
-use enforcer_tests::{Lab, Run, eventually};
+use enforcer_tests::{Cgroup, Lab, Run, eventually};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -47,6 +47,11 @@ pub fn unconfined_python(lab: &Lab, script: &str) -> Command {
     let mut command = with_script(lab.command(PYTHON), script);
     command.uid(NOBODY).gid(NOBODY);
     command
+}
+
+/// A script that runs as root in this cgroup.
+pub fn python_in(lab: &Lab, cgroup: &Cgroup, script: &str) -> Command {
+    with_script(lab.command_in(cgroup, PYTHON), script)
 }
 
 /// Runs a script as root, which then becomes `command`. This is how a test plays the caller.

@@ -3,5 +3,6 @@
 mod agreement;
 mod fast_paths;
 mod host_addresses;
+mod missing_table;
 mod real_clients;
 mod rules;
