@@ -83,11 +83,11 @@ fn write_payload(sh: &Shell, job: &Job<'_>, steps: &[Step], disk: &Path) -> Resu
     let tree = disk.with_extension("tree");
     let plan: String = steps.iter().map(|step| format!("{step}\n")).collect();
     sh.write_file(tree.join(guest::PLAN), plan)?;
-    let own = [
-        (job.kernel.modules(), "modules".to_owned()),
-        ("xtask/guest/suite.service".into(), "suite.service".to_owned()),
-    ];
-    for (from, to) in job.files.iter().chain(&own) {
+    sh.copy_file("xtask/guest/suite.service", &tree)?;
+    // Links among the modules are not followed: `make modules_install` leaves two to the whole source.
+    let modules = job.kernel.modules();
+    cmd!(sh, "cp --recursive -H {modules} {tree}/modules").quiet().run()?;
+    for (from, to) in &job.files {
         let to = tree.join(to);
         sh.create_dir(to.parent().unwrap_or(&tree))?;
         cmd!(sh, "cp --recursive --dereference {from} {to}").quiet().run()?;
