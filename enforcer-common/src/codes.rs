@@ -78,18 +78,22 @@ codes! {
         SOCKET_TYPE = 5 "socket_type",
         /// A packet with IPv4 options or IPv6 extension headers, which can carry a source route.
         IP_OPTIONS = 6 "ip_options",
+        /// A packet for a profile's broker that no workload of the profile sent.
+        UNVOUCHED = 7 "unvouched",
         INBOUND = 8 "inbound",
         BROKER = 9 "broker",
         RESOLVER = 10 "resolver",
         OWN_LOOPBACK = 11 "own_loopback",
         ALLOW_RULE = 12 "allow_rule",
+        /// Sent to the profile's own broker in place of the address that was asked for.
+        REDIRECTED = 13 "redirected",
     }
 }
 
 impl Reason {
     #[inline(always)]
     pub const fn allows(self) -> bool {
-        self.0 >= Self::INBOUND.0 && self.0 <= Self::ALLOW_RULE.0
+        self.0 >= Self::INBOUND.0 && self.0 <= Self::REDIRECTED.0
     }
 }
 

@@ -66,6 +66,7 @@ fn is_named(site: &Site, target: &Target) -> bool {
             let name = labels(name);
             !name[0].is_empty() && name[1..].ends_with(&labels(parent))
         }
+        (Hosts::Within(parent), Host::Domain(name)) => labels(name).ends_with(&labels(parent)),
         (Hosts::Address(own), Host::Ipv4(address)) => own == address,
         (Hosts::Address(own), Host::Ipv6(address)) => own == address,
         _ => false,

@@ -105,7 +105,9 @@ fn assert_no_wider(text: &str, addresses: &[(IpAddr, u16)], hosts: &[(String, Op
                 Hosts::Name(name) => name.clone(),
                 Hosts::Address(IpAddr::V4(address)) => address.to_string(),
                 Hosts::Address(IpAddr::V6(address)) => format!("[{address}]"),
-                Hosts::Public | Hosts::Below(_) => panic!("a host rule is open-ended:\n{text}"),
+                Hosts::Public | Hosts::Below(_) | Hosts::Within(_) => {
+                    panic!("a host rule is open-ended:\n{text}")
+                }
             };
             assert!(hosts.contains(&(name, Some(site.port))), "{text}");
         }

@@ -14,6 +14,7 @@ mod cgroup;
 mod class;
 mod compile;
 mod diagnostics;
+mod hosts;
 mod kubernetes;
 mod model;
 mod parse;
@@ -24,15 +25,19 @@ mod schema;
 mod site;
 mod syntax;
 mod table;
+mod upstream;
 
 pub use cgroup::{CgroupPattern, Component};
 pub use class::Classifier;
 pub use compile::compile;
 pub use diagnostics::Diagnostics;
+pub use hosts::{
+    HostJudge, HostPolicy, HostVerdict, Mismatch, Surroundings, confinement, matching_rules,
+};
 pub use kubernetes::{Cluster, Containers, PodIdentity, Service};
 pub use model::{
-    Dns, Files, HostRule, MAX_RULES, Mode, PodSelector, Policy, Ports, Profile, Protocols, Record,
-    Rule, Target, Workloads, broker, classify,
+    BrokerSettings, Dns, Files, HostRule, MAX_RULES, Mode, Network, PodSelector, Policy, Ports,
+    Profile, Protocols, Record, Rule, Target, Workloads, broker, classify,
 };
 pub use parse::{
     MAX_BROKER_CONFIG_BYTES, MAX_POLICY_BYTES, Parsed, ParsedBrokerConfig, parse,
@@ -40,6 +45,7 @@ pub use parse::{
 };
 pub use problem::Problem;
 pub use schema::{BrokerFile, PolicyFile};
-pub use site::{Hosts, Site, host_name};
+pub use site::{Hosts, Site, Wire, address_host, host_address, host_name};
 pub use syntax::{BrokerError, ServicePort, parse_broker, parse_resolver};
 pub use table::{BlockEntry, GrantEntry, Table, rule_name};
+pub use upstream::{Bypass, Upstream, proxy_authority};

@@ -52,7 +52,7 @@ impl RequestLog {
         };
         thread::Builder::new().name("log".into()).spawn(write)?;
         let log = move |decision| {
-            let request = Request { decision, profile: None, workload: None };
+            let request = Request { decision, ..Request::default() };
             // The thread ends only once this closure is dropped.
             let _ = sender.send(Entry::now(Body::Request(Box::new(request))));
         };

@@ -112,6 +112,7 @@ impl Audit {
             decision: Decision { instance: Some(self.instances.of(caller.cgroup)), ..decision },
             profile: Some(caller.profile.clone()),
             workload: Some(caller.workload.clone()),
+            caller: None,
         };
         let entry = Entry::now(Body::Request(Box::new(request)));
         Queued { entry: Entry { workload: caller.cgroup, ..entry }, messages: 1 }

@@ -34,7 +34,7 @@ impl Tool {
         arguments: BTreeMap<String, ArgumentType>,
         credential: Option<Credential>,
     ) -> Self {
-        let rule = [HostRule { host: origin, methods: vec![method], paths: Vec::new() }];
+        let rule = [HostRule { methods: vec![method], ..origin.into() }];
         Self { rule, template, arguments, credential }
     }
 

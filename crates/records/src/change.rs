@@ -41,6 +41,8 @@ named_enum! {
         Released = "released",
         Revoked = "revoked",
         ProofFailed = "proof_failed",
+        BrokerRestarted = "broker_restarted",
+        BrokerReplaced = "broker_replaced",
     }
 }
 

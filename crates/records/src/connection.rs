@@ -41,6 +41,10 @@ pub struct Connection {
     /// True if that name was rebinding.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rebinding: Option<bool>,
+    /// True for a UDP `connect` of the kind that clients make to find a route, or before they fall
+    /// back to TCP. It sends nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route_check: Option<bool>,
     /// How many attempts it stands for.
     #[serde(default = "one")]
     #[schemars(!default)]

@@ -3,12 +3,13 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use enforcer_common::Class;
+use enforcer_common::{Class, Verdict};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::code::{Code, named_enum};
 use crate::origin::Origin;
+use crate::request::RequestReason;
 
 named_enum! {
     /// How a name came to give a prohibited address.
@@ -30,6 +31,17 @@ pub struct Dns {
     /// Such as `NOERROR` or `NXDOMAIN`. A query that got no answer has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rcode: Option<String>,
+    /// Where the profile's broker answered, whether its rules allow the name and its addresses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Code<Verdict>")] // Keeps `null` out of the listed values.
+    pub verdict: Option<Code<Verdict>>,
+    /// Where the broker answered: `allow_rule`, or why it refused or failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String")]
+    pub reason: Option<Code<RequestReason>>,
+    /// Why the broker refused or failed, for a person.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
     /// The server that the process asked for.
     // Always written. It is optional so that a reader can do without it.
     pub resolver: Option<SocketAddr>,
@@ -42,6 +54,14 @@ pub struct Dns {
     /// The process that asked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
+}
+
+impl Dns {
+    /// Whether the broker refused it, or would have, and the user should hear of that.
+    pub fn is_denial(&self) -> bool {
+        self.verdict.as_ref().is_some_and(|verdict| *verdict != Verdict::ALLOW)
+            && self.reason != Some(RequestReason::Incidental.into())
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]

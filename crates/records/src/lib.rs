@@ -31,5 +31,5 @@ pub use self::lost::{Loss, Lost};
 pub use self::origin::{Origin, Pod};
 pub use self::protocol::Protocol;
 pub use self::record::{Body, Entry, Record, WorkloadRef};
-pub use self::request::{Decision, Request, RequestReason, Via};
+pub use self::request::{Caller, Carried, Decision, Request, RequestReason, Via};
 pub use self::stored::StoredRecord;

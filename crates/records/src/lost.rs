@@ -36,5 +36,7 @@ named_enum! {
         Sink = "sink",
         /// The daemon ended before it had written them.
         Restart = "restart",
+        /// A broker had no room for more, while no daemon was taking its records.
+        BrokerFull = "broker_full",
     }
 }

@@ -103,7 +103,7 @@ impl Body {
                     name: request.workload.as_deref().unwrap_or_default(),
                     instance: request.decision.instance.as_deref().unwrap_or_default(),
                     profile: request.profile.as_deref().unwrap_or_default(),
-                    pod: None,
+                    pod: request.caller.as_ref().and_then(|caller| caller.pod.as_ref()),
                 };
             }
             Self::Policy(change) => {

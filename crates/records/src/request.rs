@@ -3,32 +3,69 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use enforcer_common::Verdict;
+use enforcer_common::{Class, Verdict};
+use policy::{Mismatch, Wire};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::code::{Code, named_enum};
+use crate::missing::none_if_empty;
+use crate::origin::Pod;
 
-#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 pub struct Request {
     #[serde(flatten)]
     pub decision: Decision,
-    /// Under `run`, the command's profile.
+    /// The caller's profile. The standalone broker knows none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<String>,
-    /// Under `run`, the command's workload.
+    /// The caller's workload. The standalone broker knows none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workload: Option<String>,
+    #[serde(flatten, deserialize_with = "none_if_empty")]
+    pub caller: Option<Caller>,
+}
+
+// The process behind a request, by the kernel's word.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, JsonSchema, Serialize)]
+#[serde(default)]
+#[schemars(!default)]
+pub struct Caller {
+    /// The process's cgroup.
+    pub cgroup: String,
+    /// The systemd unit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unit: Option<String>,
+    /// The container's id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+    /// The container's name in its pod, once the API server has told it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container_name: Option<String>,
+    #[serde(flatten, deserialize_with = "none_if_empty")]
+    pub pod: Option<Pod>,
+    /// The process's id on the host.
+    pub pid: u32,
+    /// The process's user id on the host.
+    pub uid: u32,
+    /// The name that the process gave itself. Bytes that are not UTF-8 become U+FFFD.
+    pub comm: String,
 }
 
 impl Request {
+    pub fn is_denial(&self) -> bool {
+        self.decision.is_denial()
+    }
+}
+
+impl Decision {
     /// Whether to tell the user of it. Many clients first ask without their token, and a request
     /// that the client cancelled was never judged.
     pub fn is_denial(&self) -> bool {
-        let Decision { verdict, reason, .. } = &self.decision;
-        *verdict == Verdict::DENY
-            && *reason != RequestReason::Unauthenticated
-            && *reason != RequestReason::Cancelled
+        self.verdict == Verdict::WOULD_DENY
+            || self.verdict == Verdict::DENY
+                && self.reason != RequestReason::Unauthenticated
+                && self.reason != RequestReason::Cancelled
     }
 }
 
@@ -37,8 +74,7 @@ impl Request {
 #[serde(default)]
 #[schemars(!default)]
 pub struct Decision {
-    /// Whether the broker's rules let it through.
-    #[schemars(extend("enum" = ["allow", "deny"]))]
+    /// Whether the broker's rules let it through. `would_deny` passed in learn or audit mode.
     pub verdict: Code<Verdict>,
     /// `allow_rule`, or why it was refused or failed.
     #[schemars(with = "String")]
@@ -48,7 +84,7 @@ pub struct Decision {
     /// The tenant whose token it had.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tenant: Option<String>,
-    /// The agent's instance. Except under `run`, it is the user name that came with the token.
+    /// The agent's instance. For the standalone broker, it is the user name that came with the token.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instance: Option<String>,
     /// The tool that was called.
@@ -62,12 +98,20 @@ pub struct Decision {
     /// The port that was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
+    /// What the connection opened with, or was to open with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Code<Carried>")] // Keeps `null` out of the listed values.
+    pub carries: Option<Code<Carried>>,
     /// The path, without its query, which may hold a secret. A tunnel shows none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
     /// The address that was connected to, or refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<IpAddr>,
+    /// That address's class.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Code<Class>")] // Keeps `null` out of the listed values.
+    pub class: Option<Code<Class>>,
     /// The site's HTTP status, or else the broker's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
@@ -91,6 +135,49 @@ named_enum! {
         Fetch = "fetch",
         Tool = "tool",
         Redact = "redact",
+        Redirect = "redirect",
+    }
+}
+
+named_enum! {
+    /// The protocol of a connection through the broker.
+    Carried {
+        Tls = "tls",
+        Http = "http",
+        Tcp = "tcp",
+    }
+}
+
+impl From<Wire> for Carried {
+    fn from(wire: Wire) -> Self {
+        match wire {
+            Wire::Tls => Self::Tls,
+            Wire::Http => Self::Http,
+            Wire::Tcp => Self::Tcp,
+        }
+    }
+}
+
+impl From<Carried> for Wire {
+    fn from(carried: Carried) -> Self {
+        match carried {
+            Carried::Tls => Self::Tls,
+            Carried::Http => Self::Http,
+            Carried::Tcp => Self::Tcp,
+        }
+    }
+}
+
+impl From<Mismatch> for RequestReason {
+    fn from(mismatch: Mismatch) -> Self {
+        match mismatch {
+            Mismatch::DenyHosts => Self::DenyHosts,
+            Mismatch::Name => Self::HostNotAllowed,
+            Mismatch::Address => Self::IpLiteral,
+            Mismatch::Wire(Wire::Http) => Self::PlainHttp,
+            Mismatch::Wire(_) => Self::Scheme,
+            Mismatch::Port => Self::PortNotAllowed,
+        }
     }
 }
 
@@ -125,6 +212,14 @@ named_enum! {
         HardLink = "hard_link",
         Binary = "binary",
         Withheld = "withheld",
+        DenyHosts = "deny_hosts",
+        DenyRule = "deny_rule",
+        KernelDenied = "kernel_denied",
+        UpstreamRefused = "upstream_refused",
+        Quarantine = "quarantine",
+        Revoked = "revoked",
+        // A look-up that a client makes by itself, beside the one that it needs.
+        Incidental = "incidental",
         // The rest are failures, which no rule caused.
         NotFound = "not_found",
         FileError = "file_error",

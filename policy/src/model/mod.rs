@@ -9,17 +9,21 @@
 //! it was written; those bits are never matched.
 
 pub mod broker;
+mod broker_settings;
 mod checks;
 pub(crate) mod define;
+mod host_rule;
 mod policy;
 mod profile;
 mod rule;
 mod selection;
 mod shared;
 
+pub use broker_settings::BrokerSettings;
+pub use host_rule::{HostRule, Network};
 pub use policy::{Dns, Policy, classify};
 pub use profile::{Files, Mode, PodSelector, Profile, Record, Workloads};
 pub(crate) use rule::read_rule;
 pub use rule::{Ports, Protocols, Rule, Target};
-pub use shared::{HostRule, MAX_RULES};
+pub use shared::MAX_RULES;
 pub(crate) use shared::{RULES, VERSION, VERSION_HELP, version};

@@ -8,6 +8,7 @@ use ipnet::{IpNet, Ipv6Net};
 use schemars::json_schema;
 use toml::de::DeTable;
 
+use super::broker_settings::BrokerSettings;
 use super::define::{
     Format, Reader, Table, Value, default_from_keys, items, list, nested, table, text,
 };
@@ -26,6 +27,8 @@ table! {
         pub internal_networks: Vec<IpNet> = shared::internal_networks();
         /// Settings for the audit of DNS.
         pub dns: Dns = nested().or_else(Dns::default);
+        /// Settings for the brokers that serve the profiles' host rules.
+        pub broker: BrokerSettings = nested().or_else(BrokerSettings::default);
         /// The profiles by name. A cgroup that two of them select takes the first in the file.
         pub profiles: Vec<Profile> = profiles();
     }

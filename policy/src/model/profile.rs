@@ -14,12 +14,13 @@ use super::define::{
     Format, Reader, Span, Table, TableAt, Value, boolean, default_from_keys, items, keyword,
     keywords, list, named, nested, table, text,
 };
+use super::host_rule::{self, HostRule};
 use super::rule::{Rule, rules};
 use super::selection::Selection;
-use super::shared::{self, RULES, at_most_4096};
+use super::shared::{RULES, at_most_4096};
 use crate::cgroup::CgroupPattern;
 use crate::problem::Problem;
-use crate::site::Site;
+use crate::site::{Hosts, Site};
 use crate::syntax::kubernetes::{self, ServicePort};
 use crate::syntax::{self, parse_broker, parse_resolver};
 
@@ -44,7 +45,11 @@ table! {
             endpoints(Some(53), parse_resolver);
         /// What else may be reached.
         pub allow: Vec<Rule> = rules().limit(RULES);
-        pub allow_hosts: Vec<Site> = shared::allow_hosts();
+        /// The sites that may be reached by name, through the profile's own broker. Each is a site
+        /// such as `example.org`, `*.example.org` or `ssh://git.example.org`, or a table.
+        pub allow_hosts: Vec<Site>, pub host_rules: Vec<HostRule> =
+            host_rule::sites_and_rules().limit(RULES);
+        pub deny_hosts: Vec<Hosts> = host_rule::deny_hosts().limit(RULES);
         /// Confines the files of a command under `enforcer run`. All that it does not name is closed.
         pub files: Option<Files> = nested().optional();
         /// Addresses or CIDRs that nothing opens.
@@ -53,8 +58,9 @@ table! {
         pub own_loopback: bool = boolean().or(false);
         /// Whether a workload may reply on TCP connections that it accepted.
         pub inbound: bool = boolean().or(true);
-        /// `audit` records what it would deny, and lets it through.
-        pub mode: Mode = keyword(Mode::WORDS).or(Mode::Enforce).check(warn_of_audit_mode);
+        /// `audit` records what it would deny, and lets it through. `learn` does so only for
+        /// public names.
+        pub mode: Mode = keyword(Mode::WORDS).or(Mode::Enforce).check(warn_of_mode);
         /// Which decisions get a record.
         pub record: Record = keyword(Record::WORDS).or(Record::All);
     }
@@ -101,10 +107,14 @@ keywords! {
 }
 
 keywords! {
+    #[derive(Default, Deserialize)]
     pub enum Mode {
+        #[default]
         Enforce = "enforce",
         /// Records what would be denied, and lets it through.
         Audit = "audit",
+        /// Lets any public name through, and records those that no rule allows.
+        Learn = "learn",
     }
 }
 
@@ -120,6 +130,16 @@ impl Profile {
     /// A profile that can open no connection.
     pub fn new(name: impl Into<String>) -> Self {
         Self { name: name.into(), ..Self::defaults().expect("no key is required") }
+    }
+
+    /// Whether it has a broker of its own, as it does with any host rule or in learn mode.
+    pub fn has_broker(&self) -> bool {
+        self.allow_hosts.len() + self.host_rules.len() > 0 || self.mode == Mode::Learn
+    }
+
+    /// Every entry of `allow_hosts`: the sites, and then the tables.
+    pub fn all_host_rules(&self) -> impl Iterator<Item = HostRule> {
+        self.allow_hosts.iter().cloned().map(HostRule::from).chain(self.host_rules.iter().cloned())
     }
 }
 
@@ -154,6 +174,11 @@ pub(super) fn check(
         let help = "confine their files in the unit, the container or the pod";
         reader.warn(files.clone(), Problem::new(message, help));
     }
+    if let Some(span) = keys.deny_hosts.entries.first().filter(|_| !profile.has_broker()) {
+        let message = "`deny_hosts` denies nothing here, since the profile has no host rule";
+        let help = "add `allow_hosts`, such as `[\"public\"]`, in place of any wide `allow` rule";
+        reader.warn(span.clone(), Problem::new(message, help));
+    }
     for (pattern, span) in profile.cgroups.iter().zip(&keys.cgroups.entries) {
         selection.add(reader, &profile.name, pattern, span.clone());
     }
@@ -172,12 +197,14 @@ pub(super) fn check(
     reader.classes = classes;
 }
 
-fn warn_of_audit_mode(reader: &mut Reader, mode: &Mode, value: &Value, _: &[Span]) {
-    if *mode == Mode::Audit {
-        let message = "in audit mode the profile denies nothing";
-        let help = "remove this line once the `would_deny` records show nothing that is needed";
-        reader.warn(value.span(), Problem::new(message, help));
-    }
+fn warn_of_mode(reader: &mut Reader, mode: &Mode, value: &Value, _: &[Span]) {
+    let message = match mode {
+        Mode::Enforce => return,
+        Mode::Audit => "in audit mode the profile denies nothing",
+        Mode::Learn => "in learn mode the profile lets any public name through",
+    };
+    let help = "remove this line once the `would_deny` records show nothing that is needed";
+    reader.warn(value.span(), Problem::new(message, help));
 }
 
 /// A list of addresses and Services, each kept apart. The Services join the addresses in

@@ -7,14 +7,15 @@ use ipnet::{IpNet, Ipv6Net};
 use schemars::JsonSchema;
 use serde_json::json;
 use toml::de::DeValue;
+use url::Url;
 
 use super::checks;
-use super::define::{Document, Format, Limit, list, table, text, verbatim};
+use super::define::{Document, Format, Limit, list, text, verbatim};
 use crate::class;
 use crate::prefix::Prefix;
 use crate::problem::{Problem, quote};
-use crate::site::Site;
 use crate::syntax;
+use crate::upstream::{self, Bypass};
 
 /// The most `allow` and `deny` entries, over all of a policy's profiles.
 pub const MAX_RULES: usize = 200_000;
@@ -131,36 +132,14 @@ fn nat64_prefix(text: &str) -> Result<Ipv6Net, Problem> {
     }
 }
 
-pub(super) fn allow_hosts() -> Format<Vec<Site>> {
-    let description = "The sites that the broker may visit, such as `example.org` or \
-                       `*.example.org`. Those of a profile are for the broker that `enforcer run` starts.";
+pub(super) fn upstream() -> Format<Option<Url>> {
+    let description = "A proxy to go through, as `http://[USER:PASSWORD@]HOST:PORT`.";
+    text(upstream::parse_url).secret().optional().schema_with(json!({ "description": description }))
+}
+
+pub(super) fn no_proxy() -> Format<Vec<Bypass>> {
+    let description = "The domains, addresses and CIDRs that are reached without `upstream`.";
     list(text(str::parse)).schema_with(json!({ "description": description }))
-}
-
-table! {
-    /// Opens a site for some methods or paths.
-    #[table(noun = "rule", help = r#"write a rule such as `{ host = "api.example.com", methods = ["GET"] }`"#)]
-    pub struct HostRule {
-        /// A site, as in `allow_hosts`.
-        pub host: Site = text(str::parse);
-        /// The methods that it opens. Left out, it opens all.
-        pub methods: Vec<Method> = list(text(method)).non_empty();
-        /// The paths that it opens, each with all that is below it. Left out, it opens all.
-        pub paths: Vec<String> = list(url_path()).non_empty();
-    }
-}
-
-impl HostRule {
-    /// Whether it allows every method and path.
-    pub fn is_whole(&self) -> bool {
-        self.methods.is_empty() && self.paths.is_empty()
-    }
-}
-
-impl From<Site> for HostRule {
-    fn from(host: Site) -> Self {
-        Self { host, methods: Vec::new(), paths: Vec::new() }
-    }
 }
 
 pub(super) fn method(text: &str) -> Result<Method, Problem> {

@@ -41,7 +41,21 @@ pub struct ParsedBrokerConfig {
 }
 
 /// Reads and validates a policy.
+///
+/// If the file has a URL with a login, as `upstream` may, errors and warnings show stars for it.
 pub fn parse(bytes: &[u8]) -> Result<Parsed, Diagnostics> {
+    let has_login = |line: &[u8]| {
+        let before = line.iter().rposition(|byte| *byte == b'@').map_or(&[][..], |at| &line[..at]);
+        before.windows(3).any(|part| part == b"://")
+            || before.trim_ascii_start().starts_with(b"upstream")
+    };
+    let is_secret = bytes.contains(&b'@') && bytes.split(|byte| *byte == b'\n').any(has_login);
+    let conceal = |found: Diagnostics| if is_secret { found.concealing([]) } else { found };
+    let Parsed { policy, warnings } = parse_policy(bytes).map_err(conceal)?;
+    Ok(Parsed { policy, warnings: conceal(warnings) })
+}
+
+fn parse_policy(bytes: &[u8]) -> Result<Parsed, Diagnostics> {
     let text = decode(bytes, Document::Policy, MAX_POLICY_BYTES, RULES.help)?;
     let mut reader = Reader::default();
     let read = if text.len() > MAX_SMALL_BYTES {

@@ -65,7 +65,7 @@ fn diagnose(text: &str) -> Problem {
     {
         Problem::new(
             format!("{quoted} is a DNS name, and a DNS answer must not decide what is open"),
-            "write an address; names belong in the broker's own rules",
+            "write an address; names belong in `allow_hosts`",
         )
     } else {
         Problem::new(

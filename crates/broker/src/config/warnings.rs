@@ -53,7 +53,7 @@ impl Config {
 fn rules(tenant: &Tenant) -> Vec<String> {
     let (whole, limited): (Vec<_>, Vec<_>) = tenant.rules.iter().partition(|rule| rule.is_whole());
     let mut warnings = Vec::new();
-    for HostRule { host: site, methods, paths } in limited {
+    for HostRule { host: site, methods, paths, .. } in limited {
         if let Some(wider) = whole.iter().find(|rule| covers(&rule.host, site)) {
             let wider = &wider.host;
             warnings.push(format!("the methods and paths of {site} limit nothing beside {wider}"));

@@ -58,7 +58,12 @@ fn the_public_web_has_no_addresses_in_any_spelling() {
 #[test]
 fn a_rule_with_paths_or_methods_opens_no_more_and_no_tunnel() {
     let host = "api.example".parse().unwrap();
-    let rules = [HostRule { host, methods: vec![Method::GET], paths: vec!["/repos/ours".into()] }];
+    let rules = [HostRule {
+        host,
+        methods: vec![Method::GET],
+        paths: vec!["/repos/ours".into()],
+        networks: Vec::new(),
+    }];
     let get =
         |path: &str| outcome(&rules, Some(Method::GET), &format!("https://api.example{path}"));
     for path in ["/repos/ours", "/repos/ours/a?b=%2f", "/x/../repos/ours/"] {

@@ -57,8 +57,12 @@ impl BrokerRequest {
             _ if FIXED_BY_A_RULE.contains(&request.reason.known()?) => Outcome::Refused,
             _ => return None,
         };
-        let site =
-            Site { hosts: host(request.name.as_ref()?)?, port, plain: plain.unwrap_or(false) };
+        let site = Site {
+            hosts: host(request.name.as_ref()?)?,
+            port,
+            plain: plain.unwrap_or(false),
+            any_protocol: false,
+        };
         Some(Self { profile: Name::new(line.profile()), outcome, site: site.to_string() })
     }
 }

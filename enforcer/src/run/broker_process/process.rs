@@ -46,7 +46,7 @@ pub fn serve(channel: Channel) -> Result<()> {
         (rules.networks.closed, rules.networks.nat64_prefixes);
     let records = Mutex::new(channel.try_clone()?);
     let (log, writer) = RequestLog::through(move |decision| {
-        let request = Request { decision, profile: None, workload: None };
+        let request = Request { decision, ..Request::default() };
         // The first byte lets the controller count denials without parsing the rest.
         let mut message = vec![u8::from(request.is_denial())];
         message.extend(serde_json::json!(request.decision).to_string().into_bytes());

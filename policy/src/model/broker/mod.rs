@@ -23,6 +23,7 @@ use super::define::{
 use super::shared;
 use crate::problem::{Problem, quote};
 use crate::syntax;
+use crate::upstream::Bypass;
 
 const TENANT_HEADER: &str = "start each tenant with a header such as `[tenants.agents]`";
 
@@ -32,8 +33,8 @@ table! {
     pub struct Config {
         /// The address and port to listen on.
         pub listen: SocketAddr = text(listen_address).or((Ipv4Addr::LOCALHOST, 3128).into());
-        /// A proxy to go through, as `http://[USER:PASSWORD@]HOST:PORT`.
-        pub upstream: Option<Url> = text(upstream).secret().optional();
+        pub upstream: Option<Url> = shared::upstream();
+        pub no_proxy: Vec<Bypass> = shared::no_proxy();
         /// A PEM file of authorities to trust beside the system's.
         pub ca_file: Option<PathBuf> = verbatim().optional();
         pub nat64_prefixes: Vec<Ipv6Net> = shared::nat64_prefixes();
@@ -61,6 +62,8 @@ table! {
         pub half_closed_seconds: NonZeroU32 = positive(30);
         /// How long a caller or a site may take none of the bytes that wait for it.
         pub stalled_seconds: NonZeroU32 = positive(300);
+        /// How long the open requests may go on after `SIGTERM`.
+        pub drain_seconds: u32 = number("from 0 to 4294967295").or(25);
         /// How many redirects `/fetch` follows. A tool follows none.
         pub redirects: u8 = number("from 0 to 255").or(0);
         /// The size of an answer as gzip.
@@ -125,11 +128,6 @@ fn any_name(name: &str) -> Result<String, Problem> {
 fn listen_address(text: &str) -> Result<SocketAddr, Problem> {
     let help = "write `ADDR:PORT`, such as `127.0.0.1:3128` or `[::1]:3128`";
     text.parse().map_err(|_| Problem::new("this is not an IP address with a port", help))
-}
-
-fn upstream(text: &str) -> Result<Url, Problem> {
-    let url = Url::parse(text).ok().filter(|url| url.scheme() == "http");
-    url.ok_or_else(|| Problem::new("`upstream` is not an http URL", "write `http://HOST:PORT`"))
 }
 
 /// A CIDR is taken as it is written, so that it opens no more than it did in release 0.1.0.

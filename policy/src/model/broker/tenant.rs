@@ -12,7 +12,7 @@ use super::{TENANT_HEADER, any_name, positive};
 use crate::model::define::{
     checked_table, default_from_keys, list, named, nested, table, text, verbatim,
 };
-use crate::model::shared::{self, HostRule};
+use crate::model::host_rule::{HostRule, deny_hosts, host_rule};
 use crate::problem::Problem;
 use crate::site::{Hosts, Site};
 
@@ -22,9 +22,11 @@ table! {
     pub struct Tenant {
         /// The file of its token, which has 16 characters or more. At most one tenant may have none.
         pub token_file: Option<PathBuf> = verbatim().optional();
-        pub allow_hosts: Vec<Site> = shared::allow_hosts();
-        /// The sites that are open only for some methods or paths.
-        pub allow: Vec<HostRule> = list(nested());
+        /// The sites that it may visit, such as `example.org` or `*.example.org`.
+        pub allow_hosts: Vec<Site> = list(text(str::parse));
+        /// The sites that are open only for some methods or paths, or at an internal address.
+        pub allow: Vec<HostRule> = list(host_rule());
+        pub deny_hosts: Vec<Hosts> = deny_hosts();
         /// For each origin, a secret that `/fetch` adds to its requests.
         pub credentials: Vec<(Site, Credential)> =
             named(origin, nested(), r#"write `credentials."api.example.com" = { file = "api.token" }`"#);
@@ -57,6 +59,10 @@ table! {
 pub(super) fn origin(text: &str) -> Result<Site, Problem> {
     let site: Site = text.parse()?;
     match site.hosts {
+        _ if site.any_protocol => {
+            let help = "put `https://` or `http://` before it";
+            Err(Problem::new(format!("{site} is not a web origin"), help))
+        }
         Hosts::Name(_) | Hosts::Address(_) => Ok(site),
         _ => Err(Problem::new(format!("{site} is more than one origin"), "name one host")),
     }

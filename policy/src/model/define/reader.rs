@@ -57,7 +57,8 @@ impl Reader {
         self.broken_lines.get(next).filter(|line| line.contains(&offset))
     }
 
-    /// Marks the text and numbers in `value` as possible secrets. Only a broker's file has any.
+    /// Marks the text and numbers in `value` as possible secrets. In a policy, only a URL's login
+    /// can be one, which [`crate::parse`] sees to.
     pub fn conceal(&mut self, value: &Value) {
         match value.get_ref() {
             _ if self.document == Document::Policy => {}

@@ -1,0 +1,162 @@
+//! The verdict on a name, and on the addresses that it leads to. The broker, `explain` and
+//! `report --against` all run it. It reads from top to bottom in order of precedence.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use enforcer_common::{Class, Destination, Facts, Reason, TCP};
+use url::Host;
+
+use super::HostPolicy;
+use crate::prefix::PrefixSet;
+use crate::site::{Wire, host_address};
+use crate::{Classifier, HostRule, Network, Problem, Profile, Table};
+
+/// A [`HostPolicy`], ready to give verdicts.
+pub struct HostJudge {
+    pub policy: HostPolicy,
+    classes: Classifier,
+    denied: PrefixSet,
+    /// The address rules, if there are any.
+    table: Option<Table>,
+}
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub enum HostVerdict<'a> {
+    /// By these rules, of which there is at least one.
+    Allowed(Vec<&'a HostRule>),
+    /// By an address rule, at this address. The workload could also connect there itself.
+    AddressRule(IpAddr),
+    /// Only because the profile is in learn or audit mode.
+    WouldDeny(Mismatch),
+    Denied(Mismatch),
+}
+
+/// Why no rule allows something.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Mismatch {
+    DenyHosts,
+    Name,
+    Address,
+    /// The host is allowed, but not for this protocol.
+    Wire(Wire),
+    Port,
+}
+
+impl HostJudge {
+    pub fn new(policy: HostPolicy) -> Result<Self, Problem> {
+        let classes = policy.classes();
+        let compile = || {
+            let (allow, deny) = (policy.allow.clone(), policy.deny.clone());
+            crate::compile(&classes, &Profile { allow, deny, ..Profile::new("broker") })
+        };
+        Ok(Self {
+            table: (!policy.allow.is_empty()).then(compile).transpose()?,
+            classes: Classifier::new(&classes),
+            denied: policy.deny.iter().copied().collect(),
+            policy,
+        })
+    }
+
+    /// Whether a name may be looked up.
+    pub fn lookup(&self, name: &str) -> HostVerdict<'_> {
+        let has_name = |rule: &&HostRule| rule.host.hosts.has_name(name);
+        let rules: Vec<_> = self.policy.rules.iter().filter(has_name).collect();
+        self.for_name(name, if rules.is_empty() { Err(Mismatch::Name) } else { Ok(rules) })
+    }
+
+    /// Whether a host may be connected to. `wire` is `None` until the client has sent something.
+    /// `own` is this machine's addresses.
+    pub fn connection(
+        &self,
+        (host, port): (&Host, u16),
+        wire: Option<Wire>,
+        own: &[IpAddr],
+    ) -> HostVerdict<'_> {
+        let addresses = match host {
+            Host::Domain(name) if name == "localhost" => {
+                vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
+            }
+            _ => Vec::from_iter(host_address(host)),
+        };
+        let is_open = |address: &IpAddr| self.has_address_rule((*address, port).into(), own);
+        if let Some(address) = addresses.into_iter().find(is_open) {
+            return HostVerdict::AddressRule(address);
+        }
+        let rules = matching_rules(&self.policy.rules, (host, port), wire);
+        match host {
+            Host::Domain(name) => self.for_name(name, rules),
+            _ => rules.map_or_else(HostVerdict::Denied, HostVerdict::Allowed),
+        }
+    }
+
+    fn for_name<'a>(
+        &self,
+        name: &str,
+        rules: Result<Vec<&'a HostRule>, Mismatch>,
+    ) -> HostVerdict<'a> {
+        match rules {
+            _ if self.policy.deny_hosts.iter().any(|denied| denied.has_name(name)) => {
+                HostVerdict::Denied(Mismatch::DenyHosts)
+            }
+            Ok(rules) => HostVerdict::Allowed(rules),
+            Err(mismatch) if self.policy.is_learning() => HostVerdict::WouldDeny(mismatch),
+            Err(mismatch) => HostVerdict::Denied(mismatch),
+        }
+    }
+
+    fn has_address_rule(&self, to: SocketAddr, own: &[IpAddr]) -> bool {
+        let judge = |table: &Table| table.judge(&Destination::of(to, TCP), Facts::default(), own);
+        // A rule may open metadata to the workload itself, but the broker never goes there.
+        self.table.as_ref().map(judge).is_some_and(|decision| {
+            decision.reason == Reason::ALLOW_RULE && decision.class != Class::METADATA
+        })
+    }
+
+    pub fn classify(&self, address: IpAddr, own: &[IpAddr]) -> Class {
+        self.classes.classify(address, own)
+    }
+
+    /// Whether a host may lead to an address, given the `networks` of its rules. The error is
+    /// `deny_rule` or `prohibited_class`.
+    pub fn address(
+        &self,
+        address: IpAddr,
+        networks: &[Network],
+        own: &[IpAddr],
+    ) -> Result<(), Reason> {
+        let (class, judged) = (self.classify(address, own), self.classes.judged_as(address));
+        let opens = |network: &Network| match network {
+            Network::Class(opened) => *opened == class,
+            Network::Net(net) => net.contains(&judged),
+        };
+        if [address, judged].iter().any(|form| self.denied.around((*form).into()).is_some()) {
+            Err(Reason::DENY_RULE)
+        } else if Network::NEVER.contains(&class) {
+            Err(Reason::PROHIBITED_CLASS)
+        } else if class == Class::PUBLIC || networks.iter().any(opens) {
+            Ok(())
+        } else {
+            Err(Reason::PROHIBITED_CLASS)
+        }
+    }
+}
+
+/// The rules that allow a connection, or the first thing that none of them has.
+pub fn matching_rules<'a>(
+    rules: &'a [HostRule],
+    (host, port): (&Host, u16),
+    wire: Option<Wire>,
+) -> Result<Vec<&'a HostRule>, Mismatch> {
+    let named: Vec<_> = rules.iter().filter(|rule| rule.host.hosts.has(host)).collect();
+    let fits =
+        |rule: &&HostRule| rule.host.port == port && wire.is_none_or(|wire| rule.host.takes(wire));
+    let found: Vec<_> = named.iter().copied().filter(fits).collect();
+    let wire = wire.unwrap_or(Wire::usual_on(port));
+    match host {
+        _ if !found.is_empty() => Ok(found),
+        Host::Domain(_) if named.is_empty() => Err(Mismatch::Name),
+        _ if named.is_empty() => Err(Mismatch::Address),
+        _ if named.iter().any(|rule| rule.host.wire() == wire) => Err(Mismatch::Port),
+        _ => Err(Mismatch::Wire(wire)),
+    }
+}

@@ -1,0 +1,56 @@
+//! The `[broker]` table of a policy, which holds for the brokers of all its profiles.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use enforcer_common::Class;
+use url::Url;
+
+use super::define::{default_from_keys, list, table, text};
+use super::shared;
+use crate::class::Classifier;
+use crate::problem::{Problem, quote};
+use crate::syntax;
+use crate::upstream::{Bypass, Upstream};
+
+table! {
+    /// Settings for the brokers that serve the profiles' host rules.
+    #[table(noun = "`[broker]` table", help = "start a `[broker]` table")]
+    pub struct BrokerSettings {
+        /// How other network namespaces reach this host: an IPv4 address, an IPv6 address, or one
+        /// of each. Left out, it is the source address of the default route.
+        pub address: Vec<IpAddr> = list(text(own_address));
+        /// The range from which each broker takes its port, for a host whose firewall must let
+        /// containers reach it. Left out, the kernel chooses.
+        pub ports: Option<RangeInclusive<u16>> = text(syntax::port_range).optional();
+        pub upstream: Option<Url> = shared::upstream();
+        pub no_proxy: Vec<Bypass> = shared::no_proxy();
+        /// The whole path of a PEM file of authorities that `/fetch` trusts beside the system's.
+        pub ca_file: Option<PathBuf> = text(absolute_path).optional();
+    }
+    not_keys {
+        /// Under `run`, what the caller's variables say. It applies if there is no `upstream`.
+        pub callers_proxy: Upstream,
+    }
+}
+
+default_from_keys!(BrokerSettings);
+
+fn own_address(text: &str) -> Result<IpAddr, Problem> {
+    let net = syntax::network(text)?;
+    let unfit = [Class::METADATA, Class::UNSPECIFIED, Class::LOOPBACK, Class::MULTICAST];
+    if net.prefix_len() < net.max_prefix_len()
+        || unfit.contains(&Classifier::default().around(net.into()))
+    {
+        let message = format!("a container cannot reach this host at {}", quote(text));
+        return Err(Problem::new(message, "write one address of this host, such as its bridge's"));
+    }
+    Ok(net.addr())
+}
+
+fn absolute_path(text: &str) -> Result<PathBuf, Problem> {
+    let help = "write the whole path, such as `/etc/enforcer/corp.pem`";
+    let problem = || Problem::new("the path does not start with `/`", help);
+    Some(PathBuf::from(text)).filter(|path| path.is_absolute()).ok_or_else(problem)
+}

@@ -1,0 +1,205 @@
+//! A host rule, and the keys that list host rules.
+
+use std::fmt;
+use std::str::FromStr;
+
+use enforcer_common::Class;
+use http::Method;
+use ipnet::IpNet;
+use schemars::json_schema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::Target;
+use super::define::{Format, Reader, TableAt, checked_table, items, list, table, text};
+use super::shared::{method, url_path};
+use crate::class::Classifier;
+use crate::problem::{Problem, one_of, quote};
+use crate::site::{Hosts, Site};
+use crate::syntax;
+
+table! {
+    /// Opens a site, for some methods or paths, or at an internal address.
+    #[table(noun = "rule", help = r#"write a rule such as `{ host = "api.example.com", methods = ["GET"] }`"#)]
+    #[derive(Deserialize, Serialize)]
+    #[serde(into = "StoredRule", try_from = "StoredRule")]
+    pub struct HostRule {
+        /// A site, as in `allow_hosts`.
+        pub host: Site = text(str::parse);
+        /// The methods that it opens. Left out, it opens all.
+        pub methods: Vec<Method> = list(text(method)).non_empty();
+        /// The paths that it opens, each with all that is below it. Left out, it opens all.
+        pub paths: Vec<String> = list(url_path()).non_empty();
+        /// The CIDRs or address classes that the name may resolve into, beside public addresses.
+        pub networks: Vec<Network> = list(text(str::parse));
+    }
+}
+
+/// Where a name may lead, beside public addresses.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Network {
+    Class(Class),
+    Net(IpNet),
+}
+
+impl Network {
+    /// What `--allow-internal-host` opens.
+    pub const PRIVATE_CLASSES: [Class; 4] =
+        [Class::PRIVATE, Class::UNIQUE_LOCAL, Class::CGNAT, Class::INTERNAL];
+    /// No rule lets a name lead to these.
+    pub const NEVER: [Class; 2] = [Class::METADATA, Class::UNSPECIFIED];
+}
+
+impl HostRule {
+    /// A site that may also be at an address of the private classes.
+    pub fn internal(host: Site) -> Self {
+        Self { networks: Network::PRIVATE_CLASSES.map(Network::Class).into(), ..host.into() }
+    }
+
+    /// Whether it allows every method and path.
+    pub fn is_whole(&self) -> bool {
+        self.methods.is_empty() && self.paths.is_empty()
+    }
+
+    /// Its `networks`, and its own address if the site is one.
+    pub fn opens(&self) -> impl Iterator<Item = Network> {
+        let own = match self.host.hosts {
+            Hosts::Address(address) => Some(Network::Net(address.to_canonical().into())),
+            _ => None,
+        };
+        self.networks.iter().copied().chain(own)
+    }
+}
+
+impl From<Site> for HostRule {
+    fn from(host: Site) -> Self {
+        Self { host, methods: Vec::new(), paths: Vec::new(), networks: Vec::new() }
+    }
+}
+
+/// A rule as a table.
+pub(super) fn host_rule() -> Format<HostRule> {
+    checked_table(check)
+}
+
+fn check(reader: &mut Reader, rule: &HostRule, at: &TableAt<HostRule>) {
+    if rule.host.any_protocol && !rule.is_whole() {
+        let help = "remove `methods` and `paths`, or write the site as `http://` or `https://`";
+        let message = format!("{} allows any protocol, which has no method or path", rule.host);
+        reader.error(at.span.clone(), Problem::new(message, help));
+    }
+    for (network, span) in rule.networks.iter().zip(&at.keys.networks.entries) {
+        if let Network::Net(net) = *network {
+            let translated = super::checks::translated(&reader.classes, net.into());
+            translated.into_iter().for_each(|problem| reader.error(span.clone(), problem));
+            let unaligned = super::checks::unaligned(net);
+            unaligned.into_iter().for_each(|problem| reader.warn(span.clone(), problem));
+        }
+    }
+}
+
+/// A profile's `allow_hosts`: the entries that are only a site, and those that are tables.
+pub(super) fn sites_and_rules() -> Format<(Vec<Site>, Vec<HostRule>)> {
+    let table = host_rule();
+    Format::new(
+        move |reader, value, _| {
+            let (mut sites, mut rules) = (Vec::new(), Vec::new());
+            for item in items(Some(value)) {
+                match item.get_ref().is_table() {
+                    true => rules.extend(table.read(reader, item)),
+                    false => sites.extend(reader.text(item, str::parse::<Site>)),
+                }
+            }
+            Some((sites, rules))
+        },
+        |generator| {
+            let (site, rule) = (json!({ "type": "string" }), host_rule().schema(generator));
+            let entries = json!({ "type": "array", "items": { "anyOf": [site, rule] } });
+            json_schema!({ "anyOf": [entries, site, rule] })
+        },
+    )
+    .or_else(Default::default)
+}
+
+pub(super) fn deny_hosts() -> Format<Vec<Hosts>> {
+    let description = "Names that no host rule opens, on any port: `NAME`, `*.NAME` or `.NAME`.";
+    list(text(denied_host)).schema_with(json!({ "description": description }))
+}
+
+fn denied_host(text: &str) -> Result<Hosts, Problem> {
+    match text.parse() {
+        Ok(Hosts::Address(_)) => Err(Problem::new(
+            format!("{} is an address, and `deny_hosts` takes names", quote(text)),
+            "put it in `deny`",
+        )),
+        Ok(Hosts::Public) | Err(_) => Err(Problem::new(
+            format!("{} is not a name to deny", quote(text)),
+            "write `NAME`, `*.NAME` or `.NAME`, with no scheme or port: it is denied on all",
+        )),
+        names => names,
+    }
+}
+
+impl FromStr for Network {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        let (network, class) = match Class::from_name(&text.to_ascii_lowercase()) {
+            Some(class) => (Self::Class(class), class),
+            None if text.contains(['.', ':']) => {
+                let net = syntax::network(text)?;
+                (Self::Net(net), Classifier::default().around(net.into()))
+            }
+            None => {
+                let classes = Self::PRIVATE_CLASSES.map(Class::name);
+                let help = format!("write a CIDR, or a class such as {}", one_of(classes));
+                return Err(Problem::new(format!("{} is not a network", quote(text)), help));
+            }
+        };
+        if Self::NEVER.contains(&class) {
+            let message = format!("no name may lead to an address of the class `{class}`");
+            return Err(Problem::new(message, "remove this entry"));
+        }
+        Ok(network)
+    }
+}
+
+impl fmt::Display for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Class(class) => class.fmt(f),
+            Self::Net(net) => Target::Net(*net).fmt(f),
+        }
+    }
+}
+
+/// A rule as it is pinned, and as it is sent to a broker.
+#[derive(Deserialize, Serialize)]
+struct StoredRule {
+    host: Site,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    methods: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    paths: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    networks: Vec<String>,
+}
+
+impl From<HostRule> for StoredRule {
+    fn from(HostRule { host, methods, paths, networks }: HostRule) -> Self {
+        let methods = methods.iter().map(ToString::to_string).collect();
+        Self { host, methods, paths, networks: networks.iter().map(ToString::to_string).collect() }
+    }
+}
+
+impl TryFrom<StoredRule> for HostRule {
+    type Error = Problem;
+
+    fn try_from(
+        StoredRule { host, methods, paths, networks }: StoredRule,
+    ) -> Result<Self, Problem> {
+        let methods = methods.iter().map(|text| method(text)).collect::<Result<_, _>>()?;
+        let networks = networks.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;
+        Ok(Self { host, methods, paths, networks })
+    }
+}
