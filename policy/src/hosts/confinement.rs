@@ -9,7 +9,9 @@ use enforcer_common::Class;
 use ipnet::IpNet;
 
 use super::HostPolicy;
-use crate::{Hosts, Network, Policy, Ports, Profile, Protocols, Record, Rule, Target, class};
+use crate::{
+    Classifier, Hosts, Network, Policy, Ports, Profile, Protocols, Record, Rule, Target, class,
+};
 
 /// What a broker's confinement depends on, beside the policy.
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
@@ -26,6 +28,7 @@ pub struct Surroundings {
 /// has kept an earlier version of its profile. The first one's classes and `deny` hold for all.
 pub fn confinement(name: &str, served: &[&HostPolicy], around: &Surroundings) -> Policy {
     let mut policy = served.first().map(|first| first.classes()).unwrap_or_default();
+    let classes = Classifier::new(&policy);
     let mut ports = BTreeMap::<Option<IpNet>, BTreeSet<u16>>::new();
     let mut profile = Profile { record: Record::Denied, ..Profile::new(name) };
     for hosts in served {
@@ -35,6 +38,8 @@ pub fn confinement(name: &str, served: &[&HostPolicy], around: &Surroundings) ->
         for rule in &hosts.rules {
             let is_name = !matches!(rule.host.hosts, Hosts::Address(_));
             let nets = rule.opens().flat_map(|network| pieces(network, hosts, around)).map(Some);
+            let nets =
+                nets.chain(public_behind_nat64(&rule.host.hosts, &classes, around).map(Some));
             for net in nets.chain((is_name && goes_direct).then_some(None)) {
                 ports.entry(net).or_default().insert(rule.host.port);
             }
@@ -66,6 +71,19 @@ fn tcp(to: Target, ports: Ports) -> Rule {
     Rule { to, ports, protocols: Protocols::Tcp, label: None }
 }
 
+/// The kernel judges a NAT64 address as the IPv4 address inside it.
+fn public_behind_nat64(
+    hosts: &Hosts,
+    classes: &Classifier,
+    around: &Surroundings,
+) -> Option<IpNet> {
+    let Hosts::Address(address) = *hosts else {
+        return None;
+    };
+    let inside = classes.behind_nat64(address.into())?.address();
+    (classes.classify(inside, &around.host) == Class::PUBLIC).then(|| inside.into())
+}
+
 fn is_never(net: IpNet) -> bool {
     let around = class::BLOCKS.iter().find(|(block, _)| block.contains(&net));
     around.is_some_and(|(_, class)| Network::NEVER.contains(class))
@@ -74,9 +92,14 @@ fn is_never(net: IpNet) -> bool {
 /// An address rule opens a prohibited block only if it lies inside it. So a network needs a rule for
 /// each block that it holds.
 fn pieces(network: Network, hosts: &HostPolicy, around: &Surroundings) -> Vec<IpNet> {
-    let internal = hosts.internal_networks.iter().map(|net| (*net, Class::INTERNAL));
+    let is_own = |net: &IpNet| around.host.iter().any(|address| IpNet::from(*address) == *net);
+    let internal = hosts.internal_networks.iter().filter(|net| !is_own(net));
+    let internal = internal.map(|net| (*net, Class::INTERNAL));
     let own = around.host.iter().map(|address| (IpNet::from(*address), Class::HOST));
-    let blocks = class::BLOCKS.iter().copied().chain(internal).chain(own);
+    // Inside a built-in block, an address has that block's class.
+    let in_public_space =
+        |(net, _): &(IpNet, Class)| !class::BLOCKS.iter().any(|(block, _)| block.contains(net));
+    let blocks = class::BLOCKS.iter().copied().chain(internal.chain(own).filter(in_public_space));
     let is_inside = |(block, class): &(IpNet, Class)| match network {
         Network::Class(opened) => opened == *class,
         Network::Net(net) => net.contains(block),

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use enforcer_common::Class;
 use url::Url;
 
-use super::define::{default_from_keys, list, table, text};
+use super::define::{Reader, Span, Value, default_from_keys, list, table, text};
 use super::shared;
 use crate::class::Classifier;
 use crate::problem::{Problem, quote};
@@ -20,7 +20,7 @@ table! {
     pub struct BrokerSettings {
         /// How other network namespaces reach this host: an IPv4 address, an IPv6 address, or one
         /// of each. Left out, it is the source address of the default route.
-        pub address: Vec<IpAddr> = list(text(own_address));
+        pub address: Vec<IpAddr> = list(text(own_address)).check(one_of_each_family);
         /// The range from which each broker takes its port, for a host whose firewall must let
         /// containers reach it. Left out, the kernel chooses.
         pub ports: Option<RangeInclusive<u16>> = text(syntax::port_range).optional();
@@ -47,6 +47,15 @@ fn own_address(text: &str) -> Result<IpAddr, Problem> {
         return Err(Problem::new(message, "write one address of this host, such as its bridge's"));
     }
     Ok(net.addr())
+}
+
+#[expect(clippy::ptr_arg, reason = "a check takes a reference to the key's own type")]
+fn one_of_each_family(reader: &mut Reader, addresses: &Vec<IpAddr>, value: &Value, _: &[Span]) {
+    let v4 = addresses.iter().filter(|address| address.is_ipv4()).count();
+    if v4.max(addresses.len() - v4) > 1 {
+        let help = "write an IPv4 address, an IPv6 address, or one of each";
+        reader.error(value.span(), Problem::new("two addresses are of the same family", help));
+    }
 }
 
 fn absolute_path(text: &str) -> Result<PathBuf, Problem> {

@@ -105,9 +105,18 @@ pub(super) fn sites_and_rules() -> Format<(Vec<Site>, Vec<HostRule>)> {
         move |reader, value, _| {
             let (mut sites, mut rules) = (Vec::new(), Vec::new());
             for item in items(Some(value)) {
-                match item.get_ref().is_table() {
-                    true => rules.extend(table.read(reader, item)),
-                    false => sites.extend(reader.text(item, str::parse::<Site>)),
+                let site = match item.get_ref().is_table() {
+                    true => table.read(reader, item).and_then(|rule| {
+                        rules.push(rule);
+                        rules.last().map(|rule| &rule.host)
+                    }),
+                    false => reader.text(item, str::parse).and_then(|site| {
+                        sites.push(site);
+                        sites.last()
+                    }),
+                };
+                if let Some(problem) = site.and_then(|site| misplaced(&reader.classes, site)) {
+                    reader.warn(item.span(), problem);
                 }
             }
             Some((sites, rules))
@@ -119,6 +128,19 @@ pub(super) fn sites_and_rules() -> Format<(Vec<Site>, Vec<HostRule>)> {
         },
     )
     .or_else(Default::default)
+}
+
+/// A site at an address that a rule cannot open. Release 0.1.0 accepted these, so they are no errors.
+fn misplaced(classes: &Classifier, site: &Site) -> Option<Problem> {
+    let Hosts::Address(address) = site.hosts else {
+        return None;
+    };
+    let class = classes.classify(address, &[]);
+    if Network::NEVER.contains(&class) {
+        let message = format!("a broker never goes to an address of the class `{class}`");
+        return Some(Problem::new(message, "remove this entry, which opens nothing"));
+    }
+    super::checks::translated(classes, address.into())
 }
 
 pub(super) fn deny_hosts() -> Format<Vec<Hosts>> {

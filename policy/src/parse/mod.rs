@@ -42,17 +42,34 @@ pub struct ParsedBrokerConfig {
 
 /// Reads and validates a policy.
 ///
-/// If the file has a URL with a login, as `upstream` may, errors and warnings show stars for it.
+/// Errors and warnings show stars for the value of `upstream`, and for the login of any URL.
 pub fn parse(bytes: &[u8]) -> Result<Parsed, Diagnostics> {
-    let has_login = |line: &[u8]| {
-        let before = line.iter().rposition(|byte| *byte == b'@').map_or(&[][..], |at| &line[..at]);
-        before.windows(3).any(|part| part == b"://")
-            || before.trim_ascii_start().starts_with(b"upstream")
+    let conceal = |found: Diagnostics| {
+        if found.is_empty() || bytes.len() > MAX_POLICY_BYTES {
+            return found;
+        }
+        let upstreams = Vec::from_iter(upstream_values(bytes));
+        let is_secret = !upstreams.is_empty() || bytes.split(|byte| *byte == b'\n').any(has_login);
+        if is_secret { found.concealing(upstreams) } else { found }
     };
-    let is_secret = bytes.contains(&b'@') && bytes.split(|byte| *byte == b'\n').any(has_login);
-    let conceal = |found: Diagnostics| if is_secret { found.concealing([]) } else { found };
     let Parsed { policy, warnings } = parse_policy(bytes).map_err(conceal)?;
     Ok(Parsed { policy, warnings: conceal(warnings) })
+}
+
+fn has_login(line: &[u8]) -> bool {
+    line.iter().rposition(|byte| *byte == b'@').is_some_and(|at| line[..at].contains(&b':'))
+}
+
+/// From each `upstream =` to the end of its line. A malformed URL can have a password anywhere.
+fn upstream_values(bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    const KEY: &[u8] = b"upstream";
+    let mut end = 0;
+    bytes.split_inclusive(|byte| *byte == b'\n').filter_map(move |line| {
+        end += line.len();
+        let key = line.windows(KEY.len()).position(|word| word == KEY)?;
+        let value = line[key + KEY.len()..].trim_ascii_start().strip_prefix(b"=")?;
+        Some(end - value.trim_ascii_start().len()..end)
+    })
 }
 
 fn parse_policy(bytes: &[u8]) -> Result<Parsed, Diagnostics> {

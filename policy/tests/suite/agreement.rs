@@ -14,7 +14,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use crate::valid;
 
 /// `PROPTEST_CASES` can raise the number of cases.
-fn runner(least: u32) -> TestRunner {
+pub fn runner(least: u32) -> TestRunner {
     let config = Config::default();
     let cases = config.cases.max(least);
     TestRunner::new(Config {
