@@ -12,7 +12,8 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use clap::{Args, FromArgMatches};
-use policy::{Classifier, Hosts, Policy, Ports, Target};
+use enforcer_common::{Reason, Verdict};
+use policy::{Classifier, Hosts, Network, Policy, Ports, Target};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -20,12 +21,20 @@ use serde_json::Value;
 use self::entry::main;
 use report::{Filter, Replay, Summary, Traffic};
 
-const POLICY: &str = "version = 1\nprofiles.run.allow = [{ to = 'public', ports = 443 }]";
+const POLICY: &str = "version = 1\nprofiles.run.allow = [{ to = 'public', ports = 443 }]\n\
+                      profiles.run.allow_hosts = ['.example.org']";
 
 static EVERYTHING: LazyLock<Filter> = LazyLock::new(|| {
     let matches = Filter::augment_args(clap::Command::new("report")).get_matches_from(["report"]);
     Filter::from_arg_matches(&matches).expect("no option is required")
 });
+
+/// A host that the log shows in use.
+struct Reached {
+    name: String,
+    port: Option<u16>,
+    address: Option<IpAddr>,
+}
 
 fn check(input: &[u8]) {
     let mut file = tempfile::tempfile().expect("a temporary file");
@@ -33,19 +42,32 @@ fn check(input: &[u8]) {
     let logs = [PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()))];
 
     let (mut summary, mut traffic) = (Summary::new(), Traffic::new());
-    let (mut attempts, mut addresses, mut hosts) = (0_u64, Vec::new(), Vec::new());
+    let (mut attempts, mut by_a_broker) = (0_u64, 0);
+    let (mut addresses, mut hosts) = (Vec::new(), Vec::new());
     let classes = Classifier::new(&Policy::default());
     let read = report::read(&logs, &EVERYTHING, |line| {
         summary.add(line);
         traffic.add(line);
-        if line.connection().is_some() {
+        if let Some((connection, _)) = line.connection() {
             attempts = attempts.saturating_add(line.count());
-            addresses
-                .extend(line.endpoint().map(|(to, _)| (classes.judged_as(to.ip()), to.port())));
+            let endpoint = line.endpoint().map(|(to, _)| (classes.judged_as(to.ip()), to.port()));
+            let is_direct = connection.reason != Reason::REDIRECTED && !line.is_route_check();
+            if let Some((address, port)) = endpoint.filter(|_| is_direct) {
+                addresses.push((address, port));
+                let name = connection.name.as_deref().unwrap_or_default().to_owned();
+                hosts.push(Reached { name, port: Some(port), address: Some(address) });
+            }
         } else if let Some(request) = line.request()
-            && request.verdict == enforcer_common::Verdict::ALLOW
+            && let Some(verdict) = request.verdict.known()
         {
-            hosts.push((request.name.clone().unwrap_or_default(), request.port));
+            by_a_broker += u64::from(!line.profile().is_empty());
+            hosts.extend((verdict != Verdict::DENY).then(|| Reached {
+                name: request.name.clone().unwrap_or_default(),
+                port: request.port,
+                address: request.address.map(|address| classes.judged_as(address)),
+            }));
+        } else {
+            by_a_broker += u64::from(line.lookup().is_some());
         }
     });
     let Ok(log) = read else {
@@ -67,7 +89,8 @@ fn check(input: &[u8]) {
     let policy = policy::parse(POLICY.as_bytes()).expect("a valid policy").policy;
     let mut replay = Replay::new(&policy).expect("a policy that compiles");
     let log = report::read(&logs, &EVERYTHING, |line| replay.add(line)).expect("the same log");
-    assert_eq!(sum(&printed(&replay.finish(log, 3)), &["replayed", "not_replayed"]), attempts);
+    let replayed = sum(&printed(&replay.finish(log, 3)), &["replayed", "not_replayed"]);
+    assert_eq!(replayed, attempts.saturating_add(by_a_broker));
 }
 
 fn sum(object: &Value, fields: &[&str]) -> u64 {
@@ -87,7 +110,7 @@ fn assert_printable(text: &str) {
     assert!(text.chars().all(|c| c == '\n' || linux::text::is_printable(c)), "{text:?}");
 }
 
-fn assert_no_wider(text: &str, addresses: &[(IpAddr, u16)], hosts: &[(String, Option<u16>)]) {
+fn assert_no_wider(text: &str, addresses: &[(IpAddr, u16)], hosts: &[Reached]) {
     for profile in policy::parse(text.as_bytes()).expect("a valid policy").policy.profiles {
         for endpoint in profile.brokers.iter().chain(&profile.resolvers) {
             assert!(addresses.contains(&(endpoint.ip(), endpoint.port())), "{text}");
@@ -100,16 +123,23 @@ fn assert_no_wider(text: &str, addresses: &[(IpAddr, u16)], hosts: &[(String, Op
             let mut ports = ranges.iter().cloned().flatten();
             assert!(ports.all(|port| addresses.contains(&(network.addr(), port))), "{text}");
         }
-        for site in &profile.allow_hosts {
-            let name = match &site.hosts {
-                Hosts::Name(name) => name.clone(),
-                Hosts::Address(IpAddr::V4(address)) => address.to_string(),
-                Hosts::Address(IpAddr::V6(address)) => format!("[{address}]"),
+        for rule in profile.all_host_rules() {
+            let has_host = |logged: &str| match &rule.host.hosts {
+                Hosts::Name(name) => name == logged,
+                Hosts::Address(address) => {
+                    let read = logged.trim_matches(['[', ']']).parse::<IpAddr>();
+                    read.is_ok_and(|read| read.to_canonical() == *address)
+                }
                 Hosts::Public | Hosts::Below(_) | Hosts::Within(_) => {
                     panic!("a host rule is open-ended:\n{text}")
                 }
             };
-            assert!(hosts.contains(&(name, Some(site.port))), "{text}");
+            let uses =
+                hosts.iter().filter(|to| to.port == Some(rule.host.port) && has_host(&to.name));
+            let reached: Vec<_> =
+                uses.map(|to| to.address.map(|at| Network::Net(at.into()))).collect();
+            assert!(!reached.is_empty(), "{text}");
+            assert!(rule.networks.iter().all(|net| reached.contains(&Some(*net))), "{text}");
         }
     }
 }

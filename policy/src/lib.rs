@@ -26,6 +26,7 @@ mod site;
 mod syntax;
 mod table;
 mod upstream;
+mod url_path;
 
 pub use cgroup::{CgroupPattern, Component};
 pub use class::Classifier;
@@ -49,3 +50,4 @@ pub use site::{Hosts, Site, Wire, address_host, host_address, host_name};
 pub use syntax::{BrokerError, ServicePort, parse_broker, parse_resolver};
 pub use table::{BlockEntry, GrantEntry, Table, rule_name};
 pub use upstream::{Bypass, Upstream, proxy_authority};
+pub use url_path::is_within;

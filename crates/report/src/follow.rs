@@ -12,7 +12,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use records::Body;
+use records::{Body, RequestReason};
 use serde_json::Value;
 
 use super::filter::Filter;
@@ -144,7 +144,9 @@ fn describe(line: &Line) -> Option<String> {
             let times =
                 (connection.count > 1).then(|| format!(", {} times", number(connection.count)));
             let times = times.unwrap_or_default();
-            format!("{verdict:<10} {target}: {reason}{class}{comm}{pid}{workload}{times}")
+            let note =
+                if line.is_route_check() { " (a route check, which sends nothing)" } else { "" };
+            format!("{verdict:<10} {target}: {reason}{class}{comm}{pid}{workload}{times}{note}")
         }
         Body::Request(request) => {
             let decision = &request.decision;
@@ -152,11 +154,27 @@ fn describe(line: &Line) -> Option<String> {
             let [method, name, reason] =
                 [&decision.method, subject(decision), &decision.reason].map(Name::new);
             let tenant = part(" for ", decision.tenant.as_deref().unwrap_or_default());
-            format!("{verdict:<10} {method} {name} at the broker: {reason}{tenant}{workload}")
+            let port = decision.port.map(|port| format!(":{port}")).unwrap_or_default();
+            let carries = part(", ", decision.carries.as_deref().unwrap_or_default());
+            let comm = part(" by ", line.comm());
+            let pid = request.caller.as_ref().map(|by| format!("[{}]", by.pid)).unwrap_or_default();
+            format!(
+                "{verdict:<10} {method} {name}{port} at the broker: \
+                 {reason}{carries}{comm}{pid}{tenant}{workload}"
+            )
+        }
+        Body::Dns(dns) if dns.is_denial() => {
+            let verdict = dns.verdict.as_ref()?.known()?;
+            let [name, query_type] = [&*dns.name, &dns.query_type].map(Name::new);
+            let reason = Name::optional(&dns.reason);
+            format!("{verdict:<10} look-up {query_type} {name} at the broker: {reason}{workload}")
         }
         Body::Dns(dns) => {
             let answers = dns.answers.iter().map(|answer| format!(" {}", answer.address));
-            format!("dns        {}:{}{workload}", Name::new(&dns.name), answers.collect::<String>())
+            let answers: String = answers.collect();
+            let failure = dns.reason.as_ref().filter(|why| **why != RequestReason::AllowRule);
+            let failure = part(" ", failure.map_or("", |why| why.as_str()));
+            format!("dns        {}:{answers}{failure}{workload}", Name::new(&dns.name))
         }
         Body::Rebinding(alarm) => {
             let [name, kind, class] = [&*alarm.name, &alarm.kind, &alarm.class].map(Name::new);

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
-use enforcer_common::Class;
+use enforcer_common::{Class, Reason};
 use hashlink::LruCache;
 use jiff::Timestamp;
-use records::{Body, Connection};
+use records::{Body, Caller, Connection, Decision};
 use serde::Serialize;
 
 use super::counters::{Counters, Listing, Row, fingerprint};
@@ -35,7 +35,7 @@ pub struct Timeline {
 struct Step {
     /// Absent for a public answer whose own record is not at hand.
     time: Option<Timestamp>,
-    /// `answer`, a kind of rebinding, or a verdict.
+    /// `answer`, a kind of rebinding, a verdict, or `redirected`.
     step: Name,
     address: IpAddr,
     class: Name,
@@ -50,21 +50,31 @@ struct Attempt {
     port: u16,
     comm: Name,
     pid: Option<u32>,
+    /// Whether the broker decided it, and not the kernel.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    at_broker: bool,
 }
 
 pub struct Incidents {
     /// When a workload last had a public address from a name.
     answered: LruCache<u64, Timestamp>,
+    /// The names that have raised an alarm in a workload.
+    alarmed: LruCache<u64, ()>,
     timelines: Counters<Incident, Timeline>,
 }
 
 impl Incidents {
     pub fn new() -> Self {
-        Self { answered: LruCache::new(MAX_ANSWERS), timelines: Counters::new(MAX_INCIDENTS) }
+        Self {
+            answered: LruCache::new(MAX_ANSWERS),
+            alarmed: LruCache::new(MAX_INCIDENTS),
+            timelines: Counters::new(MAX_INCIDENTS),
+        }
     }
 
     pub fn add(&mut self, line: &Line) {
         let answer = |name: &str, address: IpAddr| fingerprint((line.instance(), name, address));
+        let incident = |name: &str| fingerprint((line.instance(), name));
         let (time, count) = (Some(line.time), line.count());
         match &line.body {
             Some(Body::Dns(dns)) => {
@@ -73,6 +83,7 @@ impl Incidents {
                 }
             }
             Some(Body::Rebinding(alarm)) if let Some(address) = alarm.address => {
+                self.alarmed.insert(incident(&alarm.name), ());
                 let earlier = alarm.previous.map(|address| {
                     let time = self.answered.peek(&answer(&alarm.name, address)).copied();
                     let (step, class) = (Name::new("answer"), Name::new(Class::PUBLIC.name()));
@@ -83,11 +94,26 @@ impl Incidents {
                 let timeline = self.timeline(Name::new(&alarm.name), line);
                 earlier.into_iter().chain([now]).for_each(|step| timeline.add(step));
             }
-            Some(Body::Connection(connection))
-                if let (Some(true), Some(address)) = (connection.rebinding, connection.address) =>
+            Some(Body::Request(request))
+                if let Decision { name: Some(name), address: Some(address), .. } =
+                    &request.decision
+                    && let Some(caller) = &request.caller
+                    && self.alarmed.contains_key(&incident(name)) =>
             {
-                let (step, class) =
-                    (Name::new(&connection.verdict), Name::optional(&connection.class));
+                let Decision { verdict, class, .. } = &request.decision;
+                let (step, class) = (Name::new(verdict), Name::optional(class));
+                let attempt = Some(Attempt::of_request(&request.decision, caller));
+                let step = Step { time, step, address: *address, class, attempt, count };
+                self.timeline(Name::new(name), line).add(step);
+            }
+            Some(Body::Connection(connection))
+                if let (Some(true), Some(address)) = (connection.rebinding, connection.address)
+                    && !line.is_route_check() =>
+            {
+                let is_redirected = connection.reason == Reason::REDIRECTED;
+                let step =
+                    Name::new(if is_redirected { "redirected" } else { &connection.verdict });
+                let class = Name::optional(&connection.class);
                 let attempt = Some(Attempt::of(connection));
                 let timeline = self.timeline(Name::optional(&connection.name), line);
                 timeline.add(Step { time, step, address, class, attempt, count });
@@ -112,7 +138,14 @@ impl Incidents {
 impl Attempt {
     fn of(connection: &Connection) -> Self {
         let (protocol, comm) = (Name::new(&connection.protocol), Name::optional(&connection.comm));
-        Self { protocol, port: connection.port.unwrap_or(0), comm, pid: connection.pid }
+        let port = connection.port.unwrap_or(0);
+        Self { protocol, port, comm, pid: connection.pid, at_broker: false }
+    }
+
+    fn of_request(request: &Decision, caller: &Caller) -> Self {
+        let protocol = Name::new(request.carries.as_deref().unwrap_or("tcp"));
+        let (port, comm) = (request.port.unwrap_or(0), Name::new(&caller.comm));
+        Self { protocol, port, comm, pid: Some(caller.pid), at_broker: true }
     }
 }
 
@@ -156,12 +189,15 @@ impl fmt::Display for Listing<Incident, Timeline> {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { step, address, class, .. } = self;
-        let Some(Attempt { protocol, port, comm, pid }) = &self.attempt else {
+        let Some(Attempt { protocol, port, comm, pid, at_broker }) = &self.attempt else {
             let alarm = if step.verbatim() == Some("answer") { "" } else { ", an alarm: " };
             let kind = if alarm.is_empty() { &Name::default() } else { step };
             return write!(f, "resolved to {address} ({class}){alarm}{kind}");
         };
         let outcome = match step.verbatim() {
+            Some("redirected") => "sent to the broker",
+            Some("deny") if *at_broker => "refused by the broker",
+            Some("would_deny") if *at_broker => "LET THROUGH by audit or learn mode",
             Some("deny") => "denied",
             Some("would_deny") => "LET THROUGH by audit mode",
             _ => "allowed",

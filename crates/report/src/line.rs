@@ -5,10 +5,15 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::Deref;
 
 use enforcer_common::{Reason, TCP, UDP, Verdict};
-use records::{Body, Connection, Decision, Protocol, StoredRecord, WorkloadRef};
+use records::{Body, Carried, Connection, Decision, Dns, Protocol, StoredRecord, WorkloadRef};
 use serde::Serialize;
 
+use super::sites;
 use super::words::Name;
+
+/// The account that `run` gives its broker. Logs outlast releases, so this value must stay known here
+/// even if `run` changes its own.
+const RUN_BROKER_UID: u32 = 65_533;
 
 pub struct Line {
     record: StoredRecord,
@@ -78,6 +83,42 @@ impl Line {
         }
     }
 
+    /// The record and its verdict, if it is a look-up that a broker answered.
+    pub fn lookup(&self) -> Option<(&Dns, Verdict)> {
+        match &self.body {
+            Some(Body::Dns(dns)) => Some((dns, dns.verdict.as_ref()?.known()?)),
+            _ => None,
+        }
+    }
+
+    /// The name of the process behind the record, or empty.
+    pub fn comm(&self) -> &str {
+        match &self.body {
+            Some(Body::Connection(connection)) => connection.comm.as_deref().unwrap_or_default(),
+            Some(Body::Request(request)) => request.caller.as_ref().map_or("", |by| &by.comm),
+            _ => "",
+        }
+    }
+
+    /// Whether it is a UDP `connect` that sent nothing.
+    pub fn is_route_check(&self) -> bool {
+        self.connection().is_some_and(|(connection, _)| connection.route_check == Some(true))
+    }
+
+    /// Whether it is about a profile's own broker, or about a stranger's packet for one. No workload
+    /// of the profile did either.
+    pub fn is_about_a_broker(&self) -> bool {
+        self.profile().ends_with("/broker")
+            || self.connection().is_some_and(|(packet, _)| packet.reason == Reason::UNVOUCHED)
+    }
+
+    /// Whether it is a connection that the broker of a `run` made. In earlier releases, those had
+    /// the profile `run`.
+    pub fn has_broker_account(&self) -> bool {
+        let uid = self.connection().and_then(|(connection, _)| connection.uid);
+        uid == Some(RUN_BROKER_UID) && self.is_from_run()
+    }
+
     pub fn is_loss(&self) -> bool {
         matches!(self.body, Some(Body::Lost(_)))
     }
@@ -117,6 +158,9 @@ pub struct Target {
     name: Name,
     #[serde(skip_serializing_if = "Name::is_empty")]
     pub class: Name,
+    /// Whether the kernel sent the attempt to the profile's broker instead.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    redirected: bool,
 }
 
 impl Target {
@@ -128,7 +172,26 @@ impl Target {
             protocol: Name::new(&connection.protocol),
             name: Name::optional(&connection.name),
             class: Name::optional(&connection.class),
+            redirected: connection.reason == Reason::REDIRECTED,
         }
+    }
+
+    pub fn of_request(request: &Decision) -> Self {
+        let wire = sites::wire(request).map_or(Carried::Tcp, Carried::from);
+        Self {
+            port: request.port,
+            class: Name::optional(&request.class),
+            ..Self::named(wire.name(), subject(request))
+        }
+    }
+
+    pub fn of_lookup(dns: &Dns) -> Self {
+        Self::named("dns", &dns.name)
+    }
+
+    fn named(protocol: &str, name: &str) -> Self {
+        let (protocol, name, class) = (Name::new(protocol), Name::new(name), Name::default());
+        Self { address: None, port: None, protocol, name, class, redirected: false }
     }
 }
 
@@ -138,8 +201,13 @@ impl fmt::Display for Target {
         match (self.address, self.port) {
             (Some(ip), Some(port)) => write!(f, "{protocol} {}", SocketAddr::new(ip, port))?,
             (Some(ip), None) => write!(f, "{protocol} from {ip}")?,
-            (None, _) => write!(f, "{protocol} socket")?,
+            (None, _) if name.is_empty() => write!(f, "{protocol} socket")?,
+            (None, Some(port)) => return write!(f, "{protocol} {name}:{port}"),
+            (None, None) => return write!(f, "{protocol} {name}"),
         }
-        if name.is_empty() { Ok(()) } else { write!(f, " ({name})") }
+        if !name.is_empty() {
+            write!(f, " ({name})")?;
+        }
+        if self.redirected { f.write_str(" via the broker") } else { Ok(()) }
     }
 }

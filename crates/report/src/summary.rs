@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use enforcer_common::{Reason, Verdict};
 use jiff::Timestamp;
-use records::{Body, Connection, Decision, PolicyEvent};
+use records::{Body, Decision, Dns, PolicyEvent};
 use serde::Serialize;
 
 use super::completeness::Completeness;
@@ -55,9 +55,9 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub fn of(line: &Line, connection: &Connection, reason: &str) -> Self {
-        let (workload, comm) = (Name::new(line.workload()), Name::optional(&connection.comm));
-        Self { target: Target::of(connection), reason: Name::new(reason), workload, comm }
+    pub fn of(line: &Line, target: Target, reason: &str) -> Self {
+        let [reason, workload, comm] = [reason, line.workload(), line.comm()].map(Name::new);
+        Self { target, reason, workload, comm }
     }
 
     /// Each class is an owner of its own, so that a scan cannot hide one try at a metadata service.
@@ -85,6 +85,10 @@ pub struct BrokerRequest {
     pub name: Name,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
+    #[serde(skip_serializing_if = "Name::is_empty")]
+    pub carries: Name,
+    #[serde(skip_serializing_if = "Name::is_empty")]
+    pub comm: Name,
     pub tenant: Name,
     pub instance: Name,
     /// Filled in at the end, if the log has that instance's own records.
@@ -92,12 +96,34 @@ pub struct BrokerRequest {
     pub workload: Name,
 }
 
+/// A name that the broker refused to look up, or would have.
+#[derive(Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
+pub struct RefusedName {
+    pub verdict: &'static str,
+    pub reason: Name,
+    pub name: Name,
+    pub workload: Name,
+}
+
 /// The broker's decisions, which are apart from the kernel's.
 #[derive(Clone, Copy, Default, Serialize)]
-pub struct RequestTotals {
+pub struct BrokerTotals {
     pub allow: u64,
-    /// As `run --fail-on-deny` counts them, so without the challenges for a token.
+    /// As `run --fail-on-deny` counts them, so without the challenges for a token, or the look-ups
+    /// that a client makes by itself.
     pub deny: u64,
+    pub would_deny: u64,
+}
+
+impl BrokerTotals {
+    fn add(&mut self, verdict: Option<Verdict>, is_denial: bool) {
+        match verdict {
+            Some(Verdict::ALLOW) => self.allow += 1,
+            Some(Verdict::DENY) if is_denial => self.deny += 1,
+            Some(Verdict::WOULD_DENY) if is_denial => self.would_deny += 1,
+            _ => {}
+        }
+    }
 }
 
 pub struct Summary {
@@ -106,7 +132,10 @@ pub struct Summary {
     instances: HashMap<String, Name>,
     span: Option<(Timestamp, Timestamp)>,
     totals: Counts,
-    request_totals: RequestTotals,
+    route_checks: u64,
+    request_totals: BrokerTotals,
+    lookup_totals: BrokerTotals,
+    refused_names: Counters<RefusedName>,
     trend: Trend,
     events: Counters<Event>,
     incidents: Incidents,
@@ -123,13 +152,17 @@ pub struct Report {
     pub first: Option<Timestamp>,
     pub last: Option<Timestamp>,
     pub totals: Counts,
-    pub request_totals: RequestTotals,
+    /// The UDP connects among `totals` that sent nothing. The tables of attempts leave them out.
+    pub route_checks: u64,
+    pub request_totals: BrokerTotals,
+    pub lookup_totals: BrokerTotals,
     pub log: Completeness,
     pub events: Listing<Event>,
     pub rebindings: Listing<Incident, Timeline>,
     pub workloads: Listing<Workload, Counts>,
     pub destinations: Listing<Target, Counts>,
     pub requests: Listing<BrokerRequest>,
+    pub refused_names: Listing<RefusedName>,
     pub causes: Listing<Cause, Example>,
     pub denied: Listing<Attempt>,
     pub would_deny: Listing<Attempt>,
@@ -149,7 +182,10 @@ impl Summary {
             instances: HashMap::new(),
             span: None,
             totals: Counts::default(),
-            request_totals: RequestTotals::default(),
+            route_checks: 0,
+            request_totals: BrokerTotals::default(),
+            lookup_totals: BrokerTotals::default(),
+            refused_names: Counters::new(MANY),
             trend: Trend::new(),
             events: Counters::new(FEW),
             incidents: Incidents::new(),
@@ -168,10 +204,10 @@ impl Summary {
         match &line.body {
             Some(Body::Connection(_) | Body::Lost(_)) => self.add_decisions(line),
             Some(Body::Request(request)) => {
-                self.request_totals.allow += u64::from(request.decision.verdict == Verdict::ALLOW);
-                self.request_totals.deny += u64::from(request.is_denial());
+                self.request_totals.add(request.decision.verdict.known(), request.is_denial());
                 self.add_request(line, &request.decision);
             }
+            Some(Body::Dns(dns)) => self.add_lookup(line, dns),
             Some(Body::Policy(change)) if !ROUTINE.iter().any(|event| change.event == *event) => {
                 let event = Event {
                     event: Name::new(&change.event),
@@ -180,7 +216,7 @@ impl Summary {
                 };
                 self.events.add(change.event.as_str(), event, line);
             }
-            Some(Body::Policy(_) | Body::Dns(_) | Body::Rebinding(_)) | None => {}
+            Some(Body::Policy(_) | Body::Rebinding(_)) | None => {}
         }
     }
 
@@ -192,11 +228,26 @@ impl Summary {
             method: Name::new(&decision.method),
             name: Name::new(subject(decision)),
             port: decision.port,
+            carries: Name::optional(&decision.carries),
+            comm: Name::new(line.comm()),
             tenant: Name::optional(&decision.tenant),
             instance: Name::new(line.instance()),
             workload: Name::new(line.workload()),
         };
-        self.requests.add((&decision.tenant, verdict), request, line);
+        self.requests.add((&decision.tenant, line.workload(), verdict), request, line);
+    }
+
+    fn add_lookup(&mut self, line: &Line, dns: &Dns) {
+        let Some((_, verdict)) = line.lookup() else {
+            return;
+        };
+        self.lookup_totals.add(Some(verdict), dns.is_denial());
+        if dns.is_denial() {
+            let (name, workload) = (Name::new(&dns.name), Name::new(line.workload()));
+            let reason = Name::optional(&dns.reason);
+            let refused = RefusedName { verdict: verdict.name(), reason, name, workload };
+            self.refused_names.add((line.workload(), verdict), refused, line);
+        }
     }
 
     fn add_decisions(&mut self, line: &Line) {
@@ -212,6 +263,9 @@ impl Summary {
         let Some((connection, verdict)) = line.connection() else {
             return;
         };
+        if line.is_route_check() {
+            return self.route_checks = self.route_checks.saturating_add(line.count());
+        }
         if connection.reason == Reason::BROKER
             && line.instance().len() <= 64
             && self.instances.len() < MANY
@@ -227,7 +281,7 @@ impl Summary {
             Verdict::WOULD_DENY => &mut self.would_deny,
             _ => return,
         };
-        Attempt::of(line, connection, &connection.reason).count_in(denials, line);
+        Attempt::of(line, Target::of(connection), &connection.reason).count_in(denials, line);
         let (reason, class) = (Name::new(&connection.reason), Name::optional(&connection.class));
         let example = self.causes.add((), Cause { verdict: verdict.name(), reason, class }, line);
         if example.example_workload.is_empty() {
@@ -251,7 +305,10 @@ impl Summary {
             first: self.span.map(|(first, _)| first),
             last: self.span.map(|(_, last)| last),
             totals: self.totals,
+            route_checks: self.route_checks,
             request_totals: self.request_totals,
+            lookup_totals: self.lookup_totals,
+            refused_names: self.refused_names.top(top),
             log,
             events: self.events.top(top),
             rebindings: self.incidents.finish(top),

@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::{SignedDuration, Timestamp};
 
 use super::counters::{Listing, Row};
-use super::summary::{Attempt, Report, RequestTotals};
+use super::summary::{Attempt, BrokerTotals, Report};
 use super::trend::{Bucket, Counts, Series};
 use super::words::{amount, moment, number, section};
 
@@ -23,6 +23,7 @@ impl fmt::Display for Report {
             self.workloads(),
             self.destinations(),
             self.requests(),
+            self.refused_names(),
             self.causes(),
             attempts("Denied", &self.denied),
             attempts("Would deny: audit mode let these through", &self.would_deny),
@@ -48,18 +49,15 @@ impl Report {
         let records = amount(self.log.selected_records, "record");
         let length = duration(last.as_second() - first.as_second());
         let (first, last) = (moment(first), moment(last));
-        let requests = match self.request_totals {
-            RequestTotals { allow: 0, deny: 0 } => String::new(),
-            RequestTotals { allow, deny } => {
-                format!(
-                    "the broker allowed {}, and refused {}\n",
-                    amount(allow, "request"),
-                    number(deny)
-                )
-            }
+        let route_checks = match self.route_checks {
+            0 => String::new(),
+            count => format!(", counting {} that sent nothing", amount(count, "route check")),
         };
+        let requests = by_the_broker(self.request_totals, "request");
+        let lookups = by_the_broker(self.lookup_totals, "look-up");
         format!(
-            "{first} to {last} UTC ({length}), {records}\n{allow} allowed, {deny} denied{audit}\n{requests}"
+            "{first} to {last} UTC ({length}), {records}\n\
+             {allow} allowed, {deny} denied{audit}{route_checks}\n{requests}{lookups}"
         )
     }
 
@@ -69,6 +67,7 @@ impl Report {
             self.rebindings.warning("rebindings"),
             self.workloads.warning("workloads"),
             self.requests.warning("requests"),
+            self.refused_names.warning("refused names"),
             self.destinations.warning("destinations"),
             self.causes.warning("reasons"),
             self.denied.warning("distinct denials"),
@@ -118,11 +117,24 @@ impl Report {
         let rows = self.requests.rows.iter().map(|Row { key, count, .. }| {
             let port = key.port.map(|port| format!(":{port}")).unwrap_or_default();
             let who = if key.workload.is_empty() { &key.tenant } else { &key.workload };
-            let request = format!("{} {}{port}", key.method, key.name);
-            [number(*count), key.verdict.into(), request, key.reason.to_string(), who.to_string()]
+            let carries =
+                if key.carries.is_empty() { String::new() } else { format!(" ({})", key.carries) };
+            let request = format!("{} {}{port}{carries}", key.method, key.name);
+            let [reason, comm, who] = [&key.reason, &key.comm, who].map(ToString::to_string);
+            [number(*count), key.verdict.into(), request, reason, comm, who]
         });
-        let head = [">COUNT", "VERDICT", "REQUEST", "REASON", "WORKLOAD OR TENANT"];
+        let head = [">COUNT", "VERDICT", "REQUEST", "REASON", "PROCESS", "WORKLOAD OR TENANT"];
         section("Requests to the broker", head, rows, self.requests.unshown)
+    }
+
+    fn refused_names(&self) -> String {
+        let rows = self.refused_names.rows.iter().map(|Row { key, count, .. }| {
+            let [name, reason, workload] =
+                [&key.name, &key.reason, &key.workload].map(ToString::to_string);
+            [number(*count), key.verdict.into(), name, reason, workload]
+        });
+        let head = [">COUNT", "VERDICT", "NAME", "REASON", "WORKLOAD"];
+        section("Look-ups that the rules do not allow", head, rows, self.refused_names.unshown)
     }
 
     /// Shown only if the lists of denials are cut short. Otherwise it would only repeat them.
@@ -138,6 +150,16 @@ impl Report {
         let head = [">COUNT", "VERDICT", "REASON", "CLASS", "FOR EXAMPLE IN"];
         section("Denials by reason", head, rows, self.causes.unshown)
     }
+}
+
+/// A line of the heading, or nothing if the broker decided nothing of this kind.
+fn by_the_broker(BrokerTotals { allow, deny, would_deny }: BrokerTotals, noun: &str) -> String {
+    let learned = match (allow, deny, would_deny) {
+        (0, 0, 0) => return String::new(),
+        (.., 0) => String::new(),
+        _ => format!("; it let {} more through in audit or learn mode", number(would_deny)),
+    };
+    format!("the broker allowed {}, and refused {}{learned}\n", amount(allow, noun), number(deny))
 }
 
 pub fn attempts(title: &str, listing: &Listing<Attempt>) -> String {

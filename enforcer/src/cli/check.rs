@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use policy::{Mode, Parsed, Profile, Target, Workloads};
+use policy::{BrokerSettings, Bypass, HostRule, Mode, Parsed, Profile, Target, Wire, Workloads};
 
 use crate::control::policy_file::{self, DEFAULT_PATH, Trust};
 use linux::text::printable;
@@ -16,6 +16,8 @@ use loader::Compiled;
 
 /// The entries of a list that the summary shows.
 const MOST_LISTED: usize = 6;
+/// The widest that the column of sites grows.
+const SITE_COLUMN: usize = 40;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,6 +49,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (profiles, warnings) = (policy.profiles.len(), warnings.len());
     let (profiles, warnings) = (counted(profiles, "profile"), counted(warnings, "warning"));
     writeln!(stdout, "{name} is valid: {profiles}, {warnings}")?;
+    summarise_broker(&mut stdout, &policy.broker)?;
     for profile in &policy.profiles {
         summarise(&mut stdout, profile)?;
     }
@@ -57,7 +60,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn summarise(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
-    let mode = if profile.mode == Mode::Audit { " (audit mode: denies nothing)" } else { "" };
+    let mode = match profile.mode {
+        Mode::Enforce => "",
+        Mode::Audit => " (audit mode: denies nothing)",
+        Mode::Learn => " (learn mode: lets any public name through)",
+    };
     writeln!(out, "\nprofile {}{mode}", profile.name)?;
     let cgroups = match profile.workloads {
         Workloads::One => "cgroups",
@@ -74,7 +81,8 @@ fn summarise(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
     row(out, "resolvers", &profile.resolvers)?;
     row(out, "resolvers", &profile.resolver_services)?;
     row(out, "allow", &profile.allow)?;
-    row(out, "under run", &profile.allow_hosts)?;
+    host_rules(out, profile)?;
+    row(out, "deny hosts", &profile.deny_hosts)?;
     if let Some(files) = &profile.files {
         row(out, "files", ["confined, under run"])?;
         for (heading, paths) in
@@ -86,10 +94,65 @@ fn summarise(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
     row(out, "also", also.iter().filter(|(on, _)| *on).map(|(_, what)| what))?;
     row(out, "deny", profile.deny.iter().map(|net| Target::Net(*net)))?;
     let addresses = profile.brokers.len() + profile.resolvers.len() + profile.allow.len();
-    if addresses + profile.allow_hosts.len() + profile.services().count() == 0 {
+    if addresses + profile.services().count() == 0 && !profile.has_broker() {
         row(out, "allow", ["no destination outside the workload"])?;
     }
     Ok(())
+}
+
+/// Every host rule has a line, since its protocol may not be the one that its author had in mind.
+fn host_rules(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
+    let widths = profile.all_host_rules().map(|rule| rule.host.to_string().len());
+    let width = widths.filter(|width| *width <= SITE_COLUMN).max().unwrap_or(0);
+    profile.all_host_rules().enumerate().try_for_each(|(index, rule)| {
+        let line = format!("{:<width$}  {}", rule.host.to_string(), reading(&rule));
+        row(out, if index == 0 { "hosts" } else { "" }, [line])
+    })
+}
+
+/// What a host rule opens at its hosts.
+pub(super) fn reading(rule: &HostRule) -> String {
+    let protocol = match rule.host.wire() {
+        Wire::Tls => "TLS",
+        Wire::Http => "HTTP",
+        Wire::Tcp => "any protocol",
+    };
+    let lists = [
+        ("only", rule.methods.iter().map(ToString::to_string).collect()),
+        ("only below", rule.paths.clone()),
+        ("also at", rule.networks.iter().map(ToString::to_string).collect()),
+    ];
+    let limits = lists.iter().filter(|(_, list)| !list.is_empty());
+    let limits: String =
+        limits.map(|(lead, list)| format!(", {lead} {}", list.join(" or "))).collect();
+    format!("{protocol} on port {}{limits}", rule.host.port)
+}
+
+/// The `[broker]` table, if it sets anything. The login of `upstream` is never shown.
+fn summarise_broker(out: &mut impl Write, broker: &BrokerSettings) -> io::Result<()> {
+    if *broker == BrokerSettings::default() {
+        return Ok(());
+    }
+    let upstream = broker.upstream.iter().map(|proxy| {
+        let has_login = !proxy.username().is_empty() || proxy.password().is_some();
+        policy::proxy_authority(proxy) + if has_login { ", with a login" } else { "" }
+    });
+    let no_proxy = broker.no_proxy.iter().map(|bypass| match bypass {
+        Bypass::All => "*".to_owned(),
+        Bypass::Hosts(hosts, None) => hosts.to_string(),
+        Bypass::Hosts(hosts, Some(port)) => format!("{hosts}:{port}"),
+        Bypass::Net(net) => net.to_string(),
+    });
+    writeln!(out, "\neach profile's own broker")?;
+    row(out, "address", &broker.address)?;
+    row(
+        out,
+        "ports",
+        broker.ports.iter().map(|ports| format!("{}-{}", ports.start(), ports.end())),
+    )?;
+    row(out, "upstream", upstream)?;
+    row(out, "no proxy", no_proxy)?;
+    row(out, "ca file", broker.ca_file.iter().map(|path| path.display()))
 }
 
 /// Writes a heading and the first entries of its list, or nothing for an empty list.

@@ -60,7 +60,7 @@ fn audit_mode_denies_nothing() {
 #[test]
 fn an_unreadable_destination_is_a_usage_error() {
     for (destination, cause) in [
-        ("https://example.com/", "is a DNS name"),
+        ("https://example.com/", "has no host rules"),
         ("10.0.0.1", "no port"),
         ("::1", "no port"),
         ("10.0.0.1:99999", "invalid port"),

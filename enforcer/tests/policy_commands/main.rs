@@ -5,6 +5,7 @@
 mod broker_config;
 mod check;
 mod explain;
+mod names;
 mod samples;
 mod schemas;
 

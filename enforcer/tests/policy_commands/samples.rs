@@ -33,6 +33,14 @@ fn every_sample_policy_is_valid_without_warnings() {
 
 #[test]
 fn the_reference_shows_what_explain_prints() {
-    let (arguments, shown) = blocks("console\n$ enforcer explain ")[0].split_once('\n').unwrap();
-    assert_eq!(enforcer(&format!("explain {arguments}"), "").stdout, shown);
+    for block in blocks("console\n$ enforcer explain ") {
+        let (arguments, shown) = block.split_once('\n').unwrap();
+        assert_eq!(enforcer(&format!("explain {arguments}"), "").stdout, shown);
+    }
+}
+
+#[test]
+fn the_reference_shows_what_check_prints() {
+    let shown = blocks("console\n$ enforcer check examples/names.toml\n")[0];
+    assert_eq!(enforcer("check examples/names.toml", "").stdout, shown);
 }

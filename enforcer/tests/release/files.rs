@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{Call, listed, read, then_and_now};
 
@@ -29,10 +29,14 @@ fn objects(lines: &str) -> Value {
     lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).collect()
 }
 
-fn assert_same_json(transcript: &str) {
+/// `is_exempt` picks the objects of a call whose meaning has changed on purpose.
+fn assert_same_json(transcript: &str, is_exempt: impl Fn(&Call, &Value) -> bool) {
     for (then, now) in then_and_now(transcript) {
         let place = format!("`{}` at ", then.arguments);
-        assert_kept(&objects(&then.stdout), &objects(&now.stdout), &place);
+        let mut expected = objects(&then.stdout);
+        let exempt = expected.as_array_mut().unwrap().iter_mut().filter(|it| is_exempt(&then, it));
+        exempt.for_each(|object| *object = json!({}));
+        assert_kept(&expected, &objects(&now.stdout), &place);
     }
 }
 
@@ -44,6 +48,8 @@ fn check_passes_each_policy_and_lists_every_entry_that_it_did() {
         // The first line counts the warnings, of which there may be more.
         let mut words = now.stdout.split([' ', ',', '\n']);
         for line in then.stdout.lines().skip(1) {
+            // Host rules now work everywhere, so their heading has changed.
+            let line = line.strip_prefix("  under run").unwrap_or(line);
             for word in line.split([' ', ',']).filter(|word| !word.is_empty()) {
                 assert!(words.any(|it| it == word), "`{line}` is gone from:\n{}", now.stdout);
             }
@@ -53,12 +59,17 @@ fn check_passes_each_policy_and_lists_every_entry_that_it_did() {
 
 #[test]
 fn explain_gives_the_same_verdicts_on_each_policy() {
-    assert_same_json("explain");
+    // This address is a host rule. Only a proxy's client could reach it then, and any can now.
+    assert_same_json("explain", |call, answer| {
+        call.arguments.contains("--profile coder")
+            && (answer["address"] == "10.0.0.5" && answer["port"] == 443)
+            && answer["protocol"] == "tcp"
+    });
 }
 
 #[test]
 fn report_gives_the_same_figures_for_each_log() {
-    assert_same_json("report");
+    assert_same_json("report", |_, _| false);
 }
 
 #[test]

@@ -9,11 +9,15 @@ const SHOWN: &str = "]x=1\\u{1b}[2J\\u{9b}\\u{202e}\\u{7f}\\0\u{fffd}";
 fn desk() -> Desk {
     let fields = |keys: &[&str]| keys.iter().map(|&key| (key, NAME)).collect::<Value>();
     let site = || attempt("would_deny not_allowed public tcp 8.8.8.8:443");
+    let by_broker = |kind| json!({ "type": kind, "verdict": "would_deny", "profile": "agent" });
     let text = log([
         with(with(site(), json!({ "count": 2 })), fields(&["comm", "name", "workload"])),
         with(site(), fields(&["profile", "class", "reason", "protocol", "host", NAME])),
         with(json!({ "type": "policy" }), fields(&["event", "message", "workload"])),
         with(json!({ "type": "lost" }), fields(&["reason"])),
+        with(by_broker("request"), fields(&["name", "method", "carries", "class", "comm"])),
+        with(by_broker("dns"), fields(&["name", "query_type", "workload"])),
+        with(by_broker("dns"), fields(&["name", "reason"])),
     ]);
     let bytes: Vec<_> = text.bytes().map(|byte| if byte == b'@' { 0xff } else { byte }).collect();
     Desk::with(bytes).and("new", "version = 1\n[profiles.agent]")

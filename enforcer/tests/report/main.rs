@@ -6,6 +6,7 @@ mod caps;
 mod follow;
 mod hostile;
 mod incidents;
+mod names;
 mod numbering;
 mod reading;
 mod suggest;

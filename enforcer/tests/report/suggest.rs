@@ -3,7 +3,7 @@
 use super::*;
 
 /// The suggestion, which is also left on the desk as `policy` once `check` has passed it.
-fn suggested(records: impl IntoIterator<Item = Value>) -> (Desk, String) {
+pub fn suggested(records: impl IntoIterator<Item = Value>) -> (Desk, String) {
     let desk = Desk::with(log(records));
     let policy = desk.text("report --suggest");
     let desk = desk.and("policy", &policy);
@@ -11,7 +11,7 @@ fn suggested(records: impl IntoIterator<Item = Value>) -> (Desk, String) {
     (desk, policy)
 }
 
-fn opens(desk: &Desk, target: &str) -> bool {
+pub fn opens(desk: &Desk, target: &str) -> bool {
     desk.call(&format!("explain --policy policy {target}")).code == 0
 }
 
@@ -120,7 +120,7 @@ fn request(words: &str) -> Value {
     })
 }
 
-fn only_profile(policy: &str) -> policy::Profile {
+pub fn only_profile(policy: &str) -> policy::Profile {
     let profiles = policy::parse(policy.as_bytes()).unwrap().policy.profiles;
     <[_; 1]>::try_from(profiles).map(|[only]| only).unwrap()
 }

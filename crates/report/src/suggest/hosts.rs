@@ -1,107 +1,132 @@
-//! Turns the requests that a command made of its broker into `allow_hosts`.
+//! Gathers what workloads asked of their profile's broker, for `allow_hosts`.
 //!
-//! Each entry is one host, on one scheme and port. A name from the log is never read as a pattern.
+//! A site opens only if the log shows it allowed, or shows a public one let through for want of a
+//! rule. An internal address opens only for a site that was allowed to reach it.
 
-use std::collections::BTreeSet;
-use std::fmt::{self, Write};
 use std::net::IpAddr;
 
-use enforcer_common::Verdict;
-use policy::{Hosts, Site};
-use records::{RequestReason, Via};
-use toml_writer::ToTomlValue;
+use enforcer_common::{Class, Verdict};
+use policy::{Classifier, Network, Wire};
+use records::{Carried, Code, RequestReason};
+use url::Host;
 
-use super::write::MAX_COMMENTED;
-use crate::counters::Row;
 use crate::line::Line;
-use crate::words::{Name, amount};
+use crate::sites;
+use crate::words::Name;
 
 /// The refusals that another entry would have prevented.
-const FIXED_BY_A_RULE: [RequestReason; 4] = [
+const FIXED_BY_A_RULE: [RequestReason; 5] = [
     RequestReason::HostNotAllowed,
     RequestReason::PortNotAllowed,
     RequestReason::PlainHttp,
     RequestReason::Scheme,
+    RequestReason::IpLiteral,
 ];
 
 #[derive(Clone, Copy, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum Outcome {
     Allowed,
-    /// It was fetched from an unusual port, and a record has no scheme.
+    /// It was fetched from an unusual port, and its record has no scheme.
     SchemeUnknown,
+    /// It was a connection of no known protocol on which nothing came back, as when a browser
+    /// connects ahead of need.
+    Silent,
+    Internal,
+    DenyHosts,
     Refused,
 }
 
-#[derive(Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct BrokerRequest {
+#[derive(Clone, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct SiteUse {
     pub profile: Name,
     pub outcome: Outcome,
-    /// As `allow_hosts` takes it.
-    site: String,
+    pub host: Host,
+    pub port: u16,
+    pub carries: Carried,
+    /// The address that the name led to, unless it was public.
+    pub internal: Option<IpAddr>,
 }
 
-impl BrokerRequest {
-    /// `None` unless the record is of a request for a well-formed host.
-    pub fn of(line: &Line) -> Option<Self> {
+/// A name that the broker was asked to look up.
+#[derive(Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Lookup {
+    pub profile: Name,
+    /// `Allowed`, `Internal`, `DenyHosts` or `Refused`.
+    pub outcome: Outcome,
+    pub name: String,
+    /// For `Internal`, the first address that was closed.
+    pub internal: Option<IpAddr>,
+}
+
+/// An address in the form that `networks` takes, and its class. Only the record knows the site's own
+/// addresses, so an address is public if both the record and the built-in classes say so.
+fn placed(classes: &Classifier, address: IpAddr, recorded: Option<Class>) -> (IpAddr, Class) {
+    match classes.classify(address, &[]) {
+        Class::PUBLIC => (classes.judged_as(address), recorded.unwrap_or(Class::PUBLIC)),
+        class => (classes.judged_as(address), class),
+    }
+}
+
+/// How to list a refusal. `None` if no host rule would have prevented it.
+fn refusal(reason: RequestReason, internal: Option<IpAddr>) -> Option<Outcome> {
+    match reason {
+        RequestReason::DenyHosts => Some(Outcome::DenyHosts),
+        RequestReason::ProhibitedClass => internal.map(|_| Outcome::Internal),
+        _ => FIXED_BY_A_RULE.contains(&reason).then_some(Outcome::Refused),
+    }
+}
+
+impl SiteUse {
+    /// `None` unless the record is of a request that a host rule could allow.
+    pub fn of(line: &Line, classes: &Classifier) -> Option<Self> {
         let request = line.request()?;
-        let (verdict, port) = (request.verdict.known()?, request.port.filter(|&port| port != 0)?);
-        let plain = match (request.via.known()?, &*request.method, port) {
-            (Via::Proxy, "CONNECT", _) | (Via::Proxy | Via::Fetch, _, 443) => Some(false),
-            (Via::Proxy, ..) | (Via::Fetch, _, 80) => Some(true),
-            (Via::Fetch, ..) => None,
-            _ => return None,
+        let ((host, port), wire) = (sites::authority(request)?, sites::wire(request));
+        let recorded = request.class.as_ref().and_then(Code::known);
+        let literal = policy::host_address(&host);
+        let place = literal.or(request.address).map(|address| placed(classes, address, recorded));
+        if place.is_some_and(|(_, class)| Network::NEVER.contains(&class)) {
+            return None;
+        }
+        let internal = place.filter(|(_, class)| *class != Class::PUBLIC).map(|(at, _)| at);
+        let outcome = match (request.verdict.known()?, wire) {
+            (Verdict::DENY, _) => refusal(request.reason.known()?, internal)?,
+            (Verdict::WOULD_DENY, _) if internal.is_some() => Outcome::Internal,
+            (_, None) => Outcome::SchemeUnknown,
+            (_, Some(Wire::Tcp)) if request.bytes == 0 => Outcome::Silent,
+            _ => Outcome::Allowed,
         };
-        let outcome = match (verdict, plain) {
-            (Verdict::ALLOW, Some(_)) => Outcome::Allowed,
-            (Verdict::ALLOW, None) => Outcome::SchemeUnknown,
-            _ if FIXED_BY_A_RULE.contains(&request.reason.known()?) => Outcome::Refused,
-            _ => return None,
-        };
-        let site = Site {
-            hosts: host(request.name.as_ref()?)?,
+        Some(Self {
+            profile: Name::new(line.profile()),
+            outcome,
+            host,
             port,
-            plain: plain.unwrap_or(false),
-            any_protocol: false,
+            carries: wire.unwrap_or(Wire::Tls).into(),
+            // A rule for an address opens that address itself.
+            internal: internal.filter(|_| literal.is_none()),
+        })
+    }
+}
+
+impl Lookup {
+    /// `None` unless the record is of a well-formed name that a host rule could allow.
+    pub fn of(line: &Line, classes: &Classifier) -> Option<Self> {
+        let (dns, verdict) = line.lookup()?;
+        let reason = dns.reason.as_ref().and_then(Code::known);
+        let Some(Host::Domain(name)) = sites::host(&dns.name) else {
+            return None;
         };
-        Some(Self { profile: Name::new(line.profile()), outcome, site: site.to_string() })
+        let mut places = dns.answers.iter().map(|to| placed(classes, to.address, to.class.known()));
+        let closed = places.find(|(_, class)| *class != Class::PUBLIC);
+        let internal =
+            closed.filter(|(_, class)| !Network::NEVER.contains(class)).map(|(at, _)| at);
+        let outcome = match verdict {
+            Verdict::DENY => refusal(reason?, internal)?,
+            _ if dns.answers.is_empty() || reason == Some(RequestReason::Incidental) => {
+                return None;
+            }
+            _ => Outcome::Allowed,
+        };
+        let internal = internal.filter(|_| outcome == Outcome::Internal);
+        Some(Self { profile: Name::new(line.profile()), outcome, name, internal })
     }
-}
-
-/// Takes only the form in which the broker records a host.
-fn host(text: &str) -> Option<Hosts> {
-    let address = match text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-        Some(inside) => inside.parse().map(IpAddr::V6),
-        None => text.parse().map(IpAddr::V4),
-    };
-    let name = || policy::host_name(text).filter(|name| name == text).map(Hosts::Name);
-    address.ok().map(Hosts::Address).or_else(name)
-}
-
-/// `requests` are the busiest first.
-pub fn write(out: &mut String, requests: &[Row<BrokerRequest>]) -> fmt::Result {
-    let having = |outcome| requests.iter().filter(move |row| row.key.outcome == outcome);
-    let entry = |row: &Row<BrokerRequest>| {
-        format!("{}, # {}", row.key.site.to_toml_value(), amount(row.count, "request"))
-    };
-    let allowed: BTreeSet<_> = having(Outcome::Allowed).map(|row| &row.key.site).collect();
-    let mut lines: Vec<_> = having(Outcome::Allowed).map(entry).collect();
-    lines.sort_unstable();
-    for (outcome, why) in [
-        (Outcome::SchemeUnknown, "the log has no scheme; put `http://` first for plain HTTP"),
-        (Outcome::Refused, "the broker refused them"),
-    ] {
-        let closed: Vec<_> =
-            having(outcome).filter(|row| !allowed.contains(&row.key.site)).collect();
-        if !closed.is_empty() {
-            lines.push(format!("# Left closed, {why}:"));
-        }
-        lines.extend(closed.iter().take(MAX_COMMENTED).map(|row| format!("# {}", entry(row))));
-        if let more @ 1.. = closed.len().saturating_sub(MAX_COMMENTED) {
-            lines.push(format!("# and {}", amount(more as u64, "other site")));
-        }
-    }
-    if lines.is_empty() {
-        return Ok(());
-    }
-    writeln!(out, "allow_hosts = [\n    {}\n]", lines.join("\n    "))
 }

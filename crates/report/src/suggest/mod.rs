@@ -2,11 +2,13 @@
 //!
 //! It opens an address, port and protocol only if the log shows them allowed, or shows a public
 //! address let through by audit mode for want of a rule. Everything else that was tried is a
-//! comment. What a command reached through the broker of `run` becomes `allow_hosts`, and what that
-//! broker did itself is left out. The text is parsed and compiled before anyone sees it.
+//! comment. What a workload reached through its profile's broker becomes `allow_hosts`, and what
+//! that broker did itself is left out. The text is parsed and compiled before anyone sees it.
 
 mod cgroups;
+mod host_rules;
 mod hosts;
+mod proxy_ports;
 mod rules;
 mod runs;
 mod write;
@@ -18,7 +20,8 @@ use anyhow::{Result, anyhow, ensure};
 use enforcer_common::{Class, Reason, TCP, Verdict};
 use policy::{Classifier, Policy};
 
-use self::hosts::{BrokerRequest, Outcome};
+use self::hosts::{Lookup, SiteUse};
+use self::proxy_ports::{ProxyPorts, Scope};
 use self::runs::{MAX_RUNS, RunId, Runs};
 use super::completeness::Completeness;
 use super::counters::{Counters, Row};
@@ -53,6 +56,8 @@ struct Use {
     protocol: u8,
     /// The run, if it takes the rest of its records to tell the command's traffic from the broker's.
     pending: Option<RunId>,
+    /// Set if it could be the proxy port of the profile's own broker.
+    proxy_port: Option<Scope>,
 }
 
 #[derive(Default)]
@@ -76,7 +81,8 @@ struct RecordedProfile {
     outside_run: bool,
     activity: Activity,
     uses: Vec<Row<Use, Detail>>,
-    requests: Vec<Row<BrokerRequest>>,
+    requests: Vec<Row<SiteUse>>,
+    lookups: Vec<Row<Lookup>>,
     workloads: Vec<Name>,
 }
 
@@ -85,8 +91,10 @@ pub struct Traffic {
     profiles: BTreeMap<Name, RecordedProfile>,
     too_many_profiles: bool,
     runs: Runs,
+    proxy_ports: ProxyPorts,
     uses: Counters<Use, Detail>,
-    requests: Counters<BrokerRequest>,
+    requests: Counters<SiteUse>,
+    lookups: Counters<Lookup>,
     /// By profile and path.
     workloads: Counters<(Name, Name)>,
 }
@@ -109,15 +117,17 @@ impl Traffic {
             profiles: BTreeMap::new(),
             too_many_profiles: false,
             runs: Runs::default(),
+            proxy_ports: ProxyPorts::default(),
             uses: Counters::new(MAX_USES),
             requests: Counters::new(MAX_SITES),
+            lookups: Counters::new(MAX_SITES),
             workloads: Counters::new(MAX_WORKLOADS),
         }
     }
 
     pub fn add(&mut self, line: &Line) {
         // A workload that sent nothing needs its profile too, or nothing would cover it.
-        if line.profile().is_empty() {
+        if line.profile().is_empty() || line.is_about_a_broker() {
             return;
         }
         let profile = Name::new(line.profile());
@@ -126,17 +136,10 @@ impl Traffic {
         }
         let seen = self.profiles.entry(profile.clone()).or_default();
         let (run, activity) = if line.is_from_run() {
-            let Some((id, run)) = self.runs.note(line).filter(|_| !runs::is_brokers_own(line))
+            let Some((id, run)) = self.runs.note(line).filter(|_| !line.has_broker_account())
             else {
                 return;
             };
-            if let Some(request) = BrokerRequest::of(line) {
-                self.requests.add(
-                    (line.workload(), request.outcome == Outcome::Refused),
-                    request,
-                    line,
-                );
-            }
             (Some(id), &mut run.activity)
         } else {
             seen.outside_run = true;
@@ -145,7 +148,15 @@ impl Traffic {
             }
             (None, &mut seen.activity)
         };
-        let Some((connection, verdict)) = line.connection() else {
+        let proxy_port = self.proxy_ports.note(line);
+        if let Some(request) = SiteUse::of(line, &self.classes) {
+            self.requests.add((line.workload(), request.outcome), request, line);
+        }
+        if let Some(lookup) = Lookup::of(line, &self.classes) {
+            self.lookups.add((line.workload(), lookup.outcome), lookup, line);
+        }
+        let Some((connection, verdict)) = line.connection().filter(|_| !line.is_route_check())
+        else {
             return;
         };
         let Some(reason) = connection.reason.known() else {
@@ -167,6 +178,8 @@ impl Traffic {
             (Verdict::ALLOW, Reason::INBOUND) => return activity.inbound = true,
             (Verdict::ALLOW, Reason::OWN_LOOPBACK) => return activity.own_loopback = true,
             (_, Reason::QUARANTINE | Reason::NO_POLICY) => return,
+            // It never went to this address. The broker's record of it has the name.
+            (_, Reason::REDIRECTED) => return,
             // The C library connects to port 0 to sort addresses, and sends nothing.
             _ if target.port() == 0 => return,
             _ if class == Class::UNSPECIFIED => return give_up(),
@@ -180,9 +193,8 @@ impl Traffic {
             (Verdict::WOULD_DENY, Reason::NOT_ALLOWED) => Treatment::Open,
             _ => Treatment::Denied,
         };
-        let pending =
-            run.filter(|_| connection.uid.is_none() || runs::loopback_broker_port(line).is_some());
-        let key = Use { profile, treatment, target, protocol, pending };
+        let pending = run.filter(|_| connection.uid.is_none());
+        let key = Use { profile, treatment, target, protocol, pending, proxy_port };
         let detail = self.uses.add((line.workload(), treatment), key, line);
         detail.public = class == Class::PUBLIC;
         if detail.name.is_empty() {
@@ -207,10 +219,11 @@ impl Traffic {
              help: record some traffic first: enforcer run --audit --log FILE -- COMMAND"
         );
         let (uses, workloads) = (self.uses.top(usize::MAX), self.workloads.top(usize::MAX));
-        let requests = self.requests.top(usize::MAX);
+        let (requests, lookups) = (self.requests.top(usize::MAX), self.lookups.top(usize::MAX));
         let mut warnings = log.warnings();
         warnings.extend(uses.warning("destinations"));
         warnings.extend(requests.warning("sites"));
+        warnings.extend(lookups.warning("names"));
         if self.runs.capped {
             warnings.push(format!("only {} fit", amount(MAX_RUNS as u64, "run")));
         }
@@ -223,12 +236,18 @@ impl Traffic {
         if self.too_many_profiles {
             warnings.push(format!("only {} fit", amount(MAX_PROFILES as u64, "profile")));
         }
-        let is_needed = |key: &Use| key.pending.is_none_or(|run| self.runs.needs(run, key.target));
+        let is_needed = |key: &Use| {
+            key.pending.is_none_or(|run| self.runs.is_command(run))
+                && !key.proxy_port.is_some_and(|at| self.proxy_ports.is_own(at, key.target.port()))
+        };
         for row in uses.rows.into_iter().filter(|row| is_needed(&row.key)) {
             self.profiles.entry(row.key.profile.clone()).or_default().uses.push(row);
         }
         for row in requests.rows {
             self.profiles.entry(row.key.profile.clone()).or_default().requests.push(row);
+        }
+        for row in lookups.rows {
+            self.profiles.entry(row.key.profile.clone()).or_default().lookups.push(row);
         }
         for Row { key: (profile, workload), .. } in workloads.rows {
             self.profiles.entry(profile).or_default().workloads.push(workload);

@@ -1,11 +1,11 @@
-//! Tells the commands under `enforcer run` from the brokers that `run` started for them.
+//! Tells the commands under `enforcer run` from their brokers, in the logs of earlier releases.
 //!
-//! Such a broker has a cgroup like a run's, and shares its command's log. What it reached is its own
+//! There a broker has a cgroup and a profile like a run's, in its command's log. What it reached is its own
 //! doing, and must not be granted to the command. Records come in any order and not all of them
 //! name a process, so a run is judged only once the whole log has been read.
 
 use std::collections::HashMap;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 
 use enforcer_common::Reason;
 
@@ -15,9 +15,7 @@ use crate::line::Line;
 use crate::words::Name;
 
 pub const MAX_RUNS: usize = 32_768;
-/// The account and the profile that `run` gives its broker. Logs outlast releases, so these values
-/// must stay known here even if `run` changes its own.
-const BROKER_UID: u32 = 65_533;
+/// The profile that those releases gave the broker.
 const BROKER_PROFILE: &str = "run";
 
 #[derive(Clone, Copy, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -31,9 +29,6 @@ pub struct Run {
     /// Whether it did anything but answer callers on loopback. A broker that refused every request
     /// does nothing else.
     has_other_activity: bool,
-    made_requests: bool,
-    /// The highest port among its brokers on loopback. The bundled one's is from the ephemeral range.
-    loopback_broker_port: Option<u16>,
 }
 
 #[derive(Default)]
@@ -43,21 +38,11 @@ pub struct Runs {
     pub capped: bool,
 }
 
-pub fn is_brokers_own(line: &Line) -> bool {
-    let uid = line.connection().and_then(|(connection, _)| connection.uid);
-    uid == Some(BROKER_UID) && line.is_from_run()
-}
-
-/// The port, if the record could be of an attempt to reach the bundled broker.
-pub fn loopback_broker_port(line: &Line) -> Option<u16> {
-    loopback_port(line, Reason::BROKER)
-}
-
-/// The port of a connection with 127.0.0.1, if it was decided for this reason.
-fn loopback_port(line: &Line, reason: Reason) -> Option<u16> {
-    let (connection, _) = line.connection()?;
-    let target = connection.target()?;
-    (connection.reason == reason && target.ip() == Ipv4Addr::LOCALHOST).then_some(target.port())
+fn is_reply_on_loopback(line: &Line) -> bool {
+    line.connection().is_some_and(|(connection, _)| {
+        connection.reason == Reason::INBOUND
+            && connection.address == Some(Ipv4Addr::LOCALHOST.into())
+    })
 }
 
 impl Runs {
@@ -70,12 +55,9 @@ impl Runs {
         }
         let new = || Run { profile: Name::new(line.profile()), ..Run::default() };
         let run = self.runs.entry(id).or_insert_with(new);
-        let is_reply = loopback_port(line, Reason::INBOUND).is_some();
-        run.has_broker_account |= is_brokers_own(line);
-        run.has_other_activity |= !is_reply && !line.is_loss();
-        run.made_requests |= line.request().is_some();
-        self.has_requests |= run.made_requests;
-        run.loopback_broker_port = run.loopback_broker_port.max(loopback_broker_port(line));
+        run.has_broker_account |= line.has_broker_account();
+        run.has_other_activity |= !is_reply_on_loopback(line) && !line.is_loss();
+        self.has_requests |= line.request().is_some();
         Some((id, run))
     }
 
@@ -83,14 +65,8 @@ impl Runs {
         self.runs.values().filter(|run| !self.is_broker(run))
     }
 
-    /// Whether a run's use of a destination is one that its command would need again. The bundled
-    /// broker's port is not: the next run has another.
-    pub fn needs(&self, id: RunId, target: SocketAddr) -> bool {
-        self.runs.get(&id).is_some_and(|run| {
-            let port = run.loopback_broker_port.filter(|_| run.made_requests);
-            let bundled = port.map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
-            !self.is_broker(run) && bundled != Some(target)
-        })
+    pub fn is_command(&self, id: RunId) -> bool {
+        self.runs.get(&id).is_some_and(|run| !self.is_broker(run))
     }
 
     fn is_broker(&self, run: &Run) -> bool {

@@ -11,7 +11,7 @@ use enforcer_common::Class;
 use toml_writer::ToTomlValue;
 
 use super::rules::{self, Ports};
-use super::{RecordedProfile, Treatment, Use, cgroups, hosts};
+use super::{RecordedProfile, Treatment, Use, cgroups, host_rules};
 use crate::words::{Name, amount};
 
 /// From this many public addresses on, a list is unlikely to last.
@@ -37,7 +37,7 @@ pub fn policy(
         writeln!(body, "\n[profiles.{key}]")?;
         selection(&mut body, &name, seen, warnings)?;
         endpoints(&mut body, seen)?;
-        hosts::write(&mut body, &seen.requests)?;
+        host_rules::write(&mut body, seen)?;
         allow(&mut body, seen)?;
     }
     let warnings: String =
@@ -74,6 +74,19 @@ fn selection(
     if let Some(first) = found.unspellable.first() {
         let count = amount(found.unspellable.len() as u64, "workload");
         warnings.push(format!("{name} leaves out {count} that `cgroups` cannot spell, as {first}"));
+    }
+    let pods = found.unspellable.iter().filter_map(|name| name.verbatim()?.split_once('/'));
+    let namespaces: BTreeSet<_> = pods.map(|(namespace, _)| namespace).collect();
+    let selectors = namespaces.iter().filter(|namespace| !namespace.is_empty());
+    let selectors: Vec<_> = selectors
+        .map(|namespace| format!("{{ namespace = {} }}", namespace.to_toml_value()))
+        .collect();
+    if !selectors.is_empty() {
+        writeln!(
+            out,
+            "# A log has no labels. Add the pods' own, or this selects whole namespaces:"
+        )?;
+        writeln!(out, "# pods = [{}]", selectors.join(", "))?;
     }
     if found.paths.is_empty() {
         return Ok(());

@@ -1,18 +1,22 @@
-//! `--against`: judges the recorded attempts by another policy, with the kernel's own function.
+//! `--against`: judges the recorded attempts by another policy, as the kernel and a broker would.
 //!
 //! Everything about the recorded host comes from the log, never from the host that reads it.
+
+mod verdicts;
 
 use std::collections::HashMap;
 use std::fmt;
 
 use anyhow::Result;
-use enforcer_common::{Class, Destination, Facts, Reason, Verdict};
-use policy::{Classifier, Mode, Policy, Profile, Table};
+use enforcer_common::{Class, Reason, Verdict};
+use policy::Policy;
+use records::Body;
 use serde::Serialize;
 
 use super::completeness::Completeness;
 use super::counters::{Counters, Listing};
-use super::line::Line;
+use super::judge::Judge;
+use super::line::{Line, Target};
 use super::summary::Attempt;
 use super::view::attempts;
 use super::words::{Name, amount, number};
@@ -24,8 +28,8 @@ const MAX_MISSING: usize = 4096;
 const DIRECTIONS: [(&str, &str); 4] = [
     ("newly_denied", "Allowed before, and not now"),
     ("newly_allowed", "Not allowed before, and allowed now"),
-    ("newly_enforced", "Let through by audit mode before, and denied now"),
-    ("newly_audited", "Denied before, and let through by audit mode now"),
+    ("newly_enforced", "Let through by audit or learn mode before, and denied now"),
+    ("newly_audited", "Denied before, and let through by audit or learn mode now"),
 ];
 
 fn direction(before: Verdict, now: Verdict) -> Option<usize> {
@@ -54,8 +58,7 @@ struct Missing {
 }
 
 pub struct Replay<'a> {
-    classes: Classifier,
-    profiles: HashMap<&'a str, (&'a Profile, Table)>,
+    profiles: HashMap<&'a str, Judge<'a>>,
     totals: Totals,
     changes: [(u64, Counters<Attempt>); 4],
     missing: Counters<Missing>,
@@ -80,14 +83,23 @@ struct Change {
     attempts: Listing<Attempt>,
 }
 
+/// The verdict of a record that a profile decided. The standalone broker's requests have no profile.
+fn recorded(line: &Line) -> Option<(Verdict, Target)> {
+    match line.body.as_ref()? {
+        Body::Connection(connection) => Some((connection.verdict.known()?, Target::of(connection))),
+        Body::Request(request) if !line.profile().is_empty() => {
+            Some((request.decision.verdict.known()?, Target::of_request(&request.decision)))
+        }
+        _ => line.lookup().map(|(dns, verdict)| (verdict, Target::of_lookup(dns))),
+    }
+}
+
 impl<'a> Replay<'a> {
     pub fn new(policy: &'a Policy) -> Result<Self> {
-        let compile = |profile: &'a Profile| {
-            Ok((&*profile.name, (profile, policy::compile(policy, profile)?)))
-        };
+        let judges = policy.profiles.iter();
+        let judges = judges.map(|profile| Ok((&*profile.name, Judge::new(policy, profile)?)));
         Ok(Self {
-            classes: Classifier::new(policy),
-            profiles: policy.profiles.iter().map(compile).collect::<Result<_>>()?,
+            profiles: judges.collect::<Result<_>>()?,
             totals: Totals::default(),
             changes: std::array::from_fn(|_| (0, Counters::new(MAX_ROWS))),
             missing: Counters::new(MAX_MISSING),
@@ -95,45 +107,42 @@ impl<'a> Replay<'a> {
     }
 
     pub fn add(&mut self, line: &Line) {
-        let Some((connection, before)) = line.connection() else {
+        let Some((before, target)) = recorded(line) else {
             return;
         };
         let count = |total: &mut u64| *total = total.saturating_add(line.count());
-        let Some((profile, table)) = self.profiles.get(line.profile()) else {
-            self.missing.add((), Missing { profile: Name::new(line.profile()) }, line);
-            return count(&mut self.totals.not_replayed);
-        };
-        let (recorded, class) = (connection.reason.known(), connection.known_class());
-        let reason = match (recorded, line.endpoint()) {
-            // No rule can change these reasons, though the profile's mode can change the verdict.
-            (Some(fixed @ (Reason::QUARANTINE | Reason::SOCKET_TYPE | Reason::IP_OPTIONS)), _) => {
-                fixed
+        let is_old_broker =
+            line.has_broker_account() || line.is_from_run() && line.workload().ends_with("-broker");
+        let now = match (self.profiles.get(line.profile()), &line.body) {
+            // None of these is a workload's traffic, so no policy can break it.
+            _ if line.is_about_a_broker() || is_old_broker || line.is_route_check() => None,
+            (None, _) => {
+                self.missing.add((), Missing { profile: Name::new(line.profile()) }, line);
+                return count(&mut self.totals.not_replayed);
             }
-            (_, None) => Reason::SOCKET_TYPE,
-            (_, Some((target, protocol))) => {
-                let facts = Facts {
-                    quarantined: false,
-                    reply: profile.inbound && recorded == Some(Reason::INBOUND),
-                    own_listener: profile.own_loopback && recorded == Some(Reason::OWN_LOOPBACK),
-                };
-                let host =
-                    (class == Some(Class::HOST)).then(|| self.classes.judged_as(target.ip()));
-                table.judge(&Destination::of(target, protocol), facts, host.as_slice()).reason
+            (Some(judge), Some(Body::Connection(connection))) => {
+                let now = verdicts::connection(judge, line, connection);
+                if judge.profile.own_loopback
+                    && connection.known_class() == Some(Class::LOOPBACK)
+                    && now.reason == Reason::PROHIBITED_CLASS.name()
+                {
+                    count(&mut self.totals.uncertain);
+                }
+                Some(now)
             }
+            (Some(judge), Some(Body::Request(request))) => {
+                verdicts::request(judge, &request.decision, before)
+            }
+            (Some(judge), Some(Body::Dns(dns))) => verdicts::lookup(judge, dns, before),
+            _ => None,
         };
         count(&mut self.totals.replayed);
-        if profile.own_loopback
-            && class == Some(Class::LOOPBACK)
-            && reason == Reason::PROHIBITED_CLASS
-        {
-            count(&mut self.totals.uncertain);
-        }
-        match direction(before, Verdict::of(reason, profile.mode == Mode::Audit)) {
+        match now.and_then(|now| Some((direction(before, now.verdict)?, now.reason))) {
             None => count(&mut self.totals.unchanged),
-            Some(index) => {
+            Some((index, reason)) => {
                 let (total, counters) = &mut self.changes[index];
                 count(total);
-                Attempt::of(line, connection, reason.name()).count_in(counters, line);
+                Attempt::of(line, target, reason).count_in(counters, line);
             }
         }
     }

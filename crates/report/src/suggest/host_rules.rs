@@ -1,0 +1,174 @@
+//! Merges the uses of sites into `allow_hosts`.
+//!
+//! Each entry is one host, on one protocol and port, and its `networks` are single addresses.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Write};
+use std::net::IpAddr;
+
+use enforcer_common::TCP;
+use policy::{Hosts, Site, Wire};
+use records::Carried;
+use toml_writer::ToTomlValue;
+use url::Host;
+
+use super::hosts::Outcome;
+use super::write::MAX_COMMENTED;
+use super::{RecordedProfile, Treatment};
+use crate::words::amount;
+
+const HEADINGS: [(Outcome, &str); 5] = [
+    (Outcome::SchemeUnknown, "the log has no scheme; put `http://` first for plain HTTP"),
+    (Outcome::Silent, "they would open any protocol, and nothing came back on them"),
+    (Outcome::Internal, "they lead to internal addresses"),
+    (Outcome::DenyHosts, "the old policy had them in `deny_hosts`"),
+    (Outcome::Refused, "the broker refused them"),
+];
+
+type Key = (Host, u16, Carried);
+
+struct Entry {
+    networks: BTreeSet<IpAddr>,
+    count: u64,
+    /// What `count` counts.
+    noun: &'static str,
+}
+
+#[derive(Default)]
+struct Entries(BTreeMap<Key, Entry>);
+
+impl Entries {
+    fn add(&mut self, key: Key, networks: Option<IpAddr>, count: u64, noun: &'static str) {
+        let entry =
+            self.0.entry(key).or_insert(Entry { networks: BTreeSet::new(), count: 0, noun });
+        entry.networks.extend(networks);
+        entry.count = entry.count.saturating_add(count);
+    }
+
+    fn has_host(&self, host: &Host) -> bool {
+        let first = self.0.range((host.clone(), 0, Carried::ALL[0])..).next();
+        first.is_some_and(|((found, ..), _)| found == host)
+    }
+
+    fn has_port(&self, host: &Host, port: u16) -> bool {
+        Carried::ALL.iter().any(|carries| self.0.contains_key(&(host.clone(), port, *carries)))
+    }
+
+    fn covers(&self, key: &Key, entry: &Entry) -> bool {
+        let own = [key.2, Carried::Tcp].map(|carries| self.0.get(&(key.0.clone(), key.1, carries)));
+        own.into_iter().flatten().any(|open| open.networks.is_superset(&entry.networks))
+    }
+}
+
+pub fn write(out: &mut String, seen: &RecordedProfile) -> fmt::Result {
+    let mut lists = sort_requests(seen);
+    let mut open = lists.remove(&Outcome::Allowed).unwrap_or_default();
+    add_direct_connections(&mut open, lists.entry(Outcome::Refused).or_default(), seen);
+    let mut lines: Vec<_> =
+        open.0.iter().filter(|site| !is_subsumed(&open, site)).map(line).collect();
+    lines.sort_unstable();
+
+    let (mut unused, mut refused) = (Entries::default(), Entries::default());
+    for row in &seen.lookups {
+        let host = Host::Domain(row.key.name.clone());
+        if !open.has_host(&host) && !lists.values().any(|list| list.has_host(&host)) {
+            let list = if row.key.outcome == Outcome::Allowed { &mut unused } else { &mut refused };
+            list.add((host, 443, Carried::Tls), row.key.internal, row.count, "look-up");
+        }
+    }
+    let requested = HEADINGS.iter().filter_map(|(outcome, why)| Some((lists.get(outcome)?, *why)));
+    let looked_up = [
+        (&refused, "the broker refused to look them up; add any port but 443"),
+        (&unused, "they were looked up, and never connected to"),
+    ];
+    for (list, why) in requested.chain(looked_up) {
+        let mut closed: Vec<_> = list.0.iter().filter(|(key, to)| !open.covers(key, to)).collect();
+        closed.sort_by_key(|(_, entry)| Reverse(entry.count));
+        if !closed.is_empty() {
+            lines.push(format!("# Left closed, {why}:"));
+        }
+        lines.extend(closed.iter().take(MAX_COMMENTED).map(|site| format!("# {}", line(*site))));
+        if let more @ 1.. = closed.len().saturating_sub(MAX_COMMENTED) {
+            lines.push(format!("# and {}", amount(more as u64, "other site")));
+        }
+    }
+    if lines.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "allow_hosts = [\n    {}\n]", lines.join("\n    "))
+}
+
+/// The names that someone chose to deny, even if an older or newer policy in the log did not.
+fn vetoed(seen: &RecordedProfile) -> BTreeSet<Host> {
+    let requests = seen.requests.iter().filter(|row| row.key.outcome == Outcome::DenyHosts);
+    let lookups = seen.lookups.iter().filter(|row| row.key.outcome == Outcome::DenyHosts);
+    let lookups = lookups.map(|row| Host::Domain(row.key.name.clone()));
+    requests.map(|row| row.key.host.clone()).chain(lookups).collect()
+}
+
+fn sort_requests(seen: &RecordedProfile) -> BTreeMap<Outcome, Entries> {
+    let vetoed = vetoed(seen);
+    let allowed = seen.requests.iter().filter(|row| row.key.outcome == Outcome::Allowed);
+    let narrower = allowed.filter(|row| row.key.carries != Carried::Tcp);
+    let narrower: BTreeSet<_> = narrower.map(|row| (&row.key.host, row.key.port)).collect();
+    let mut lists = BTreeMap::<_, Entries>::new();
+    for row in &seen.requests {
+        let (host, port) = (&row.key.host, row.key.port);
+        let outcome = match row.key.outcome {
+            _ if vetoed.contains(host) => Outcome::DenyHosts,
+            Outcome::Silent if !narrower.contains(&(host, port)) => Outcome::Allowed,
+            outcome => outcome,
+        };
+        let key = (host.clone(), port, row.key.carries);
+        lists.entry(outcome).or_default().add(key, row.key.internal, row.count, "request");
+    }
+    for row in seen.lookups.iter().filter(|row| row.key.outcome == Outcome::DenyHosts) {
+        let (list, host) = (lists.entry(Outcome::DenyHosts).or_default(), &row.key.name);
+        if !list.has_host(&Host::Domain(host.clone())) {
+            list.add((Host::Domain(host.clone()), 443, Carried::Tls), None, row.count, "look-up");
+        }
+    }
+    lists
+}
+
+/// Adds the connections that left no request, to addresses that the broker gave. One that an address
+/// rule let out still needs a host rule, or its name could not be looked up.
+fn add_direct_connections(open: &mut Entries, refused: &mut Entries, seen: &RecordedProfile) {
+    let vetoed = vetoed(seen);
+    let answered = seen.lookups.iter().filter(|row| row.key.outcome == Outcome::Allowed);
+    let answered: BTreeSet<_> = answered.map(|row| &*row.key.name).collect();
+    let mut needed = Entries::default();
+    for row in seen.uses.iter().filter(|row| row.key.protocol == TCP) {
+        let Some(name) = row.value.name.verbatim().filter(|name| answered.contains(name)) else {
+            continue;
+        };
+        let (host, target) = (Host::Domain(name.into()), row.key.target);
+        let list = match row.key.treatment {
+            _ if vetoed.contains(&host) => continue,
+            Treatment::Open if !open.has_host(&host) => &mut needed,
+            Treatment::Denied if !refused.has_port(&host, target.port()) => &mut *refused,
+            _ => continue,
+        };
+        let key = (host, target.port(), Wire::usual_on(target.port()).into());
+        list.add(key, (!row.value.public).then_some(target.ip()), row.count, "attempt");
+    }
+    open.0.append(&mut needed.0);
+}
+
+/// Whether a `tcp://` entry opens all that this one does.
+fn is_subsumed(open: &Entries, ((host, port, carries), entry): &(&Key, &Entry)) -> bool {
+    *carries != Carried::Tcp && open.covers(&(host.clone(), *port, Carried::Tcp), entry)
+}
+
+fn line(((host, port, carries), entry): (&Key, &Entry)) -> String {
+    let hosts =
+        policy::host_address(host).map_or_else(|| Hosts::Name(host.to_string()), Hosts::Address);
+    let site = Site::new(hosts, *port, (*carries).into()).to_string().to_toml_value();
+    let networks: Vec<_> = entry.networks.iter().map(|address| format!("\"{address}\"")).collect();
+    let count = amount(entry.count, entry.noun);
+    match networks.is_empty() {
+        true => format!("{site}, # {count}"),
+        false => format!("{{ host = {site}, networks = [{}] }}, # {count}", networks.join(", ")),
+    }
+}

@@ -1,0 +1,111 @@
+//! `enforcer explain`: the verdict on each destination, and why. It sends nothing, and looks nothing up.
+//!
+//! An address is shown as the one that the kernel would be asked for, and a name as the one that the
+//! profile's broker would be asked for.
+
+mod answer;
+mod destination;
+mod reasons;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use enforcer_common::{TCP, UDP, Verdict};
+use policy::{Mode, Policy, Profile};
+use report::judge::Judge;
+
+use self::answer::Explainer;
+use self::destination::Asked;
+use crate::control::policy_file::{self, DEFAULT_PATH, Trust};
+use loader::Oracle;
+use tracing::{error, warn};
+
+/// The status for a destination that cannot be judged, as for one that cannot be read.
+const UNUSABLE: u8 = 2;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The policy file
+    #[arg(long, value_name = "FILE", default_value = DEFAULT_PATH)]
+    policy: PathBuf,
+    /// The profile to judge by; needed if the policy has more than one
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+    /// Judge UDP rather than TCP
+    #[arg(long)]
+    udp: bool,
+    /// The method of a request to an `http://` URL
+    #[arg(long, value_name = "METHOD", default_value = "GET")]
+    method: String,
+    /// Print one JSON object for each destination
+    #[arg(long)]
+    json: bool,
+    /// Ask the real kernel programs; needs root, and still sends nothing
+    #[arg(long)]
+    kernel: bool,
+    /// NAME, NAME:PORT, ADDR:PORT or a URL; IPv4 may be in decimal, hex, octal or short form
+    #[arg(value_name = "DEST", required = true, value_parser = Asked::parse)]
+    destinations: Vec<Asked>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let policy = policy_file::load(&args.policy, Trust::Any)?.policy;
+    let profile = choose(&policy, args.profile.as_deref())?;
+    if let Some(service) = profile.services().next() {
+        warn!("only the daemon resolves Services such as {service}; here they open nothing");
+    }
+    let name = args.destinations.iter().find(|asked| asked.target().is_none());
+    if let Some(Asked { host, .. }) = name.filter(|_| leaves_names_to_others(profile)) {
+        error!(
+            "`{host}` is a DNS name, and the profile {} has no host rules to judge it by\n\
+             help: add `allow_hosts`, or look it up with `getent ahosts` and explain each address",
+            profile.name
+        );
+        return Ok(UNUSABLE.into());
+    }
+    let (judge, own) = (Judge::new(&policy, profile)?, linux::host::addresses()?);
+    let explainer = Explainer {
+        oracle: args.kernel.then(|| Oracle::new(&judge.table, &own)).transpose()?,
+        judge,
+        own,
+        protocol: if args.udp { UDP } else { TCP },
+        method: args.method.to_ascii_uppercase(),
+    };
+
+    let mut out = io::stdout().lock();
+    let mut status = ExitCode::SUCCESS;
+    for asked in &args.destinations {
+        let answer = explainer.answer(asked)?;
+        if answer.verdict == Verdict::DENY {
+            status = ExitCode::FAILURE;
+        }
+        match args.json {
+            true => writeln!(out, "{}", serde_json::to_string(&answer)?)?,
+            false => writeln!(out, "{answer}")?,
+        }
+    }
+    Ok(status)
+}
+
+/// Whether a name's fate depends on its address, or on another proxy, and not on this policy alone.
+fn leaves_names_to_others(profile: &Profile) -> bool {
+    let ways_out = profile.allow.len() + profile.brokers.len() + profile.broker_services.len();
+    !profile.has_broker() && (ways_out > 0 || profile.mode == Mode::Audit)
+}
+
+fn choose<'a>(policy: &'a Policy, name: Option<&str>) -> Result<&'a Profile> {
+    match (name, policy.profiles.as_slice()) {
+        (Some(name), _) => Ok(policy.profile(name)?),
+        (None, [only]) => Ok(only),
+        (None, []) => bail!("the policy has no profiles\nhelp: add a `[profiles.NAME]` table"),
+        (None, several) => {
+            let names: Vec<_> = several.iter().map(|profile| profile.name.as_str()).collect();
+            bail!(
+                "the policy has several profiles\nhelp: give --profile one of {}",
+                names.join(", ")
+            )
+        }
+    }
+}
