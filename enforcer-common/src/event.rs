@@ -26,7 +26,9 @@ pub struct Event {
     pub pid: u32,
     pub uid: u32,
     pub verdict: Verdict,
-    pub padding: [u8; 3],
+    /// Non-zero for a denied UDP `connect` of the kind that sends nothing.
+    pub route_check: u8,
+    pub padding: [u8; 2],
     pub comm: [u8; 16],
 }
 
@@ -54,6 +56,13 @@ pub struct Capture {
     /// The packet's length. The entry is padded beyond it.
     pub length: u32,
     pub outgoing: u16,
-    /// Non-zero if the profile records what is allowed.
+    /// [`Self::RECORDED`], [`Self::BROKERED`] or zero.
     pub recorded: u16,
+}
+
+impl Capture {
+    /// The profile records what is allowed.
+    pub const RECORDED: u16 = 1;
+    /// The profile's own broker answers, and reports the look-up itself.
+    pub const BROKERED: u16 = 2;
 }

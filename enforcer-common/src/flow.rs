@@ -26,6 +26,10 @@ pub trait Flow {
     fn recent_broker(&self) -> Option<Destination>;
     /// Whether the local socket that would receive what is sent to `to` is this workload's.
     fn is_received_by(&self, to: &Destination, workload: u64) -> bool;
+    /// Whether `to` is the profile's own broker or, for that broker, a caller that has sent it a datagram.
+    fn is_other_end(&self, _to: &Destination) -> bool {
+        false
+    }
 }
 
 /// The workload behind an attempt.
@@ -173,6 +177,12 @@ impl InForce {
             reply: self.binding.has(Binding::INBOUND) && self.is_accepted(socket_state),
             own_listener: self.may_be_own(asked)
                 && (found_earlier || flow.is_received_by(asked, workload.id)),
+            own_broker: if self.binding.has(Binding::BROKER) {
+                self.is_accepted(socket_state)
+                    || !has_one_peer(asked.protocol, flow.state()) && flow.is_other_end(asked)
+            } else {
+                self.binding.has(Binding::HOST_RULES) && flow.is_other_end(asked)
+            },
         }
     }
 

@@ -10,6 +10,7 @@
 #![forbid(unsafe_code)]
 
 mod address;
+pub mod broker;
 mod codes;
 pub mod event;
 pub mod flow;

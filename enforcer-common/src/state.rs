@@ -9,7 +9,7 @@ use crate::table::TableId;
 use crate::{Address, Decision, Destination};
 
 /// The version of every pinned map's shape and meaning.
-pub const LAYOUT: u32 = 2;
+pub const LAYOUT: u32 = 3;
 
 /// The most cgroups that one profile is attached to.
 pub const MAX_ANCHORS: usize = 4096;
@@ -73,6 +73,12 @@ impl Binding {
     pub const INBOUND: u32 = 1 << 2;
     pub const AUDIT: u32 = 1 << 3;
     pub const RECORD_ALLOWED: u32 = 1 << 4;
+    /// The profile has a broker of its own, to which its DNS and its granted addresses lead.
+    pub const HOST_RULES: u32 = 1 << 5;
+    /// The anchor is such a broker.
+    pub const BROKER: u32 = 1 << 6;
+    /// Learn mode. It changes no verdict of the kernel, only what the gate answers.
+    pub const LEARN: u32 = 1 << 7;
 
     #[inline(always)]
     pub const fn has(&self, flag: u32) -> bool {
@@ -130,6 +136,9 @@ pub struct Backlog {
 pub struct Totals(pub [u64; 32]);
 
 impl Totals {
+    /// The index of how many of the denials were only route checks. No reason has this number.
+    pub const ROUTE_CHECKS: usize = 15;
+
     #[inline(always)]
     pub const fn index(reason: crate::Reason, verdict: crate::Verdict) -> usize {
         let softened = (verdict.0 >> 1) & 1;
@@ -165,6 +174,8 @@ impl SocketState {
     /// A connected UDP socket that has had another destination, for which it may hold a corked
     /// datagram.
     pub const RETARGETED: u32 = 1 << 4;
+    /// A socket that a profile's broker has bound. Only its callers may reach it.
+    pub const SERVING: u32 = 1 << 5;
 }
 
 /// One anchor's cached verdict on a socket. The `u32` generations are stale after any change of policy.
@@ -230,10 +241,12 @@ pub mod gate {
     use super::Address;
 
     pub const ADDRESS: Address = Address::v4(u32::from_ne_bytes([0, 69, 78, 70]));
-    /// Answered in either mode.
+    /// Answered in any mode.
     pub const COVERED: u16 = 1;
     /// Answered only in `enforce` mode.
     pub const ENFORCING: u16 = 2;
+    /// Answered in `enforce` and `learn` mode.
+    pub const ENFORCING_OR_LEARNING: u16 = 3;
     pub const ANSWER: i32 = 0x454e46;
 }
 

@@ -23,6 +23,8 @@ pub struct Facts {
     pub reply: bool,
     /// The destination is the workload's own loopback socket, and the profile has `own_loopback`.
     pub own_listener: bool,
+    /// This passes between a workload and its profile's own broker, in either direction.
+    pub own_broker: bool,
 }
 
 /// The reason for a verdict, and the rule behind it.
@@ -73,6 +75,8 @@ pub fn judge(tables: &impl Tables, asked: &Destination, facts: Facts) -> Decisio
 
     decision.reason = if facts.quarantined {
         Reason::QUARANTINE
+    } else if facts.own_broker {
+        Reason::BROKER
     } else if block.denied != 0 {
         decision.prefix = block.deny_prefix;
         Reason::DENY_RULE

@@ -1,14 +1,17 @@
 //! The verdict inside the system call, where a denial is an instant `EPERM` and has a process.
 
 use bytemuck::Zeroable;
+use enforcer_common::broker::lacks_a_rule;
 use enforcer_common::flow::ESTABLISHED;
 use enforcer_common::state::{Binding, CachedVerdict, SocketState, gate};
 use enforcer_common::{Address, Class, Decision, Destination, Facts, Reason, TCP, UDP, Verdict};
 
 use crate::context::{Call, NewSocket, Process};
+use crate::redirect::{self, Attempt};
+use crate::report::{Report, Reported};
 use crate::scope::Scope;
 use crate::subject::Subject;
-use crate::{capture, maps, report};
+use crate::{capture, maps, report, vouch};
 
 /// Only TCP, MPTCP and UDP sockets pass through the hooks that give verdicts.
 #[inline(always)]
@@ -30,34 +33,47 @@ pub fn create(socket: NewSocket) -> bool {
 /// binds an inner socket, whose creation no hook sees.
 #[inline(always)]
 pub fn bound(socket: NewSocket) {
-    if let Some(scope) = Scope::current()
-        && let Some(cached) = socket
-            .socket_state_or_create()
-            .and_then(|socket_state| scope.cached_verdict_mut(socket_state))
-    {
+    let (Some(scope), Some(socket_state)) = (Scope::current(), socket.socket_state_or_create())
+    else {
+        return;
+    };
+    if scope.binding.has(Binding::BROKER) {
+        socket_state.flags |= SocketState::SERVING;
+    }
+    if let Some(cached) = scope.cached_verdict_mut(socket_state) {
         cached.owner = scope.workload(Process).id;
     }
 }
 
+/// `rewrite` gives the call another destination.
 #[inline(always)]
-pub fn connect(call: Call, asked: &Destination) -> bool {
+pub fn connect(call: Call, asked: &Destination, rewrite: impl FnOnce(&Destination)) -> bool {
     let Some(scope) = Scope::current() else {
         return false;
     };
     if asked.protocol == UDP && asked.address.same(&gate::ADDRESS) {
-        let enforcing = !scope.binding.has(Binding::AUDIT);
-        if scope.is_ready() && (asked.port == gate::COVERED || enforcing) {
+        let too_lax = match asked.port {
+            gate::COVERED => 0,
+            gate::ENFORCING_OR_LEARNING => Binding::AUDIT,
+            _ => Binding::AUDIT | Binding::LEARN,
+        };
+        let has_its_broker = !scope.binding.has(Binding::HOST_RULES)
+            || maps::broker(scope.binding.profile).is_some_and(|at| maps::is_listening(at.cgroup));
+        if scope.is_ready() && !scope.binding.has(too_lax) && has_its_broker {
             call.set_low_water_mark(gate::ANSWER);
         }
         return false;
     }
-    let Some((workload, reason)) = decide(&scope, call, asked) else {
+    let mut attempt = Attempt { to: *asked, ..Attempt::zeroed() };
+    if !decide(&scope, call, (asked, Syscall::Connect), &mut attempt, rewrite) {
         return false;
-    };
+    }
+    let (workload, reason, to) = (attempt.workload, attempt.decision.reason, &attempt.to);
 
     let socket = call.socket();
     // Entries of `RECENT` carry no epoch, so only an anchor that is still in epoch zero uses them.
     if reason == Reason::BROKER
+        && attempt.is_brokered == 0
         && scope.epoch == 0
         && socket.socket_state().is_none()
         && maps::RECENT.insert(call.cookie(), asked, 0).is_ok()
@@ -70,9 +86,9 @@ pub fn connect(call: Call, asked: &Destination) -> bool {
         return true;
     };
     if asked.protocol == UDP {
-        flag_retargeting(socket_state, asked, socket.state() == ESTABLISHED);
+        flag_retargeting(socket_state, to, socket.state() == ESTABLISHED);
     }
-    socket_state.connected = *asked;
+    socket_state.connected = *to;
     if socket_state.flags & SocketState::RECONNECTED != 0 {
         socket_state.connected.protocol = 0;
     }
@@ -108,7 +124,7 @@ fn flag_retargeting(socket_state: &mut SocketState, asked: &Destination, connect
 }
 
 #[inline(always)]
-pub fn send(call: Call, asked: &Destination) -> bool {
+pub fn send(call: Call, asked: &Destination, rewrite: impl FnOnce(&Destination)) -> bool {
     let socket = call.socket();
     let connected = socket.state() == ESTABLISHED;
     // A connected socket comes here, with no address, when it sends an IP-level control message.
@@ -120,16 +136,18 @@ pub fn send(call: Call, asked: &Destination) -> bool {
     let Some(scope) = Scope::current() else {
         return false;
     };
-    let Some((workload, reason)) = decide(&scope, call, asked) else {
+    let mut attempt = Attempt { to: *asked, ..Attempt::zeroed() };
+    if !decide(&scope, call, (asked, Syscall::Send { connected }), &mut attempt, rewrite) {
         return false;
-    };
+    }
+    let (workload, reason) = (attempt.workload, attempt.decision.reason);
     let Some(socket_state) = socket.socket_state_or_create() else {
         return true;
     };
     if connected {
         socket_state.flags |= SocketState::RETARGETED;
     } else {
-        socket_state.sent = *asked;
+        socket_state.sent = attempt.to;
         capture::flag_dns_socket(socket_state, asked, reason, Process.pid());
     }
     if let Some(cached) = scope.cached_verdict_mut(socket_state) {
@@ -148,16 +166,38 @@ pub fn send(call: Call, asked: &Destination) -> bool {
     true
 }
 
-/// Judges and records an attempt. Returns its workload and reason if it may go ahead.
+#[derive(Clone, Copy, PartialEq)]
+enum Syscall {
+    Connect,
+    Send { connected: bool },
+}
+
+/// Judges and records an attempt, and fills in `attempt`. Returns whether it may go ahead.
 #[inline(always)]
-fn decide(scope: &Scope, call: Call, asked: &Destination) -> Option<(u64, Reason)> {
+fn decide(
+    scope: &Scope,
+    call: Call,
+    (asked, syscall): (&Destination, Syscall),
+    attempt: &mut Attempt,
+    rewrite: impl FnOnce(&Destination),
+) -> bool {
     let workload = scope.workload(Process);
     let facts = Facts {
         quarantined: workload.quarantined,
         reply: false,
         own_listener: scope.is_own(workload, call.socket(), asked),
+        own_broker: syscall == Syscall::Send { connected: false }
+            && scope.binding.has(Binding::BROKER)
+            && vouch::is_other_end(scope, asked),
     };
-    let decision = scope.judge(asked, facts);
+    (attempt.workload, attempt.decision) = (workload.id, scope.judge(asked, facts));
+    if scope.binding.has(Binding::HOST_RULES) {
+        redirect::to_broker(call, scope, attempt);
+        if attempt.is_brokered != 0 {
+            rewrite(&attempt.to);
+        }
+    }
+    let decision = &attempt.decision;
     let verdict = scope.verdict(decision.reason);
     // `verify` aims at an unspecified address, from a cgroup that it has registered.
     if decision.class == Class::UNSPECIFIED
@@ -167,7 +207,12 @@ fn decide(scope: &Scope, call: Call, asked: &Destination) -> Option<(u64, Reason
             answer.verdict = u64::from(verdict.0) + 1;
         }
     } else {
-        report::decision(scope, Process, workload.id, asked, &decision);
+        let is_route_check = syscall == Syscall::Connect
+            && asked.protocol == UDP
+            && lacks_a_rule(decision.reason)
+            && redirect::is_route_check(scope, asked);
+        let report = Report::new(scope, Process, workload.id, asked, decision);
+        Process.report(&report.of_route_check(is_route_check));
     }
-    (verdict != Verdict::DENY).then_some((workload.id, decision.reason))
+    verdict != Verdict::DENY
 }

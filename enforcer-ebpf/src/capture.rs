@@ -5,6 +5,7 @@
 use core::mem::MaybeUninit;
 
 use aya_ebpf::bindings::{__sk_buff, BPF_RB_NO_WAKEUP};
+use enforcer_common::broker::DNS_PORT;
 use enforcer_common::event::{Capture, RING_HEADER_BYTES};
 use enforcer_common::state::{Binding, Counters, SocketState};
 use enforcer_common::{Destination, Reason};
@@ -15,8 +16,6 @@ use crate::packet::Packet;
 use crate::report;
 use crate::scope::Scope;
 use crate::subject::Subject;
-
-const DNS_PORT: u16 = 53;
 
 #[repr(C)]
 struct Entry<const SIZE: usize> {
@@ -36,13 +35,15 @@ pub fn flag_dns_socket(socket_state: &mut SocketState, to: &Destination, reason:
 
 #[inline(always)]
 fn copy_out(packet: Packet, outgoing: bool) -> Option<()> {
-    let (scope, socket) = (Scope::current()?, packet.socket()?);
+    // A broker reports its look-ups itself, against the workload that they were for.
+    let scope = Scope::current().filter(|scope| !scope.binding.has(Binding::BROKER))?;
+    let socket = packet.socket()?;
     let workload = scope.workload(packet).id;
     let counters = maps::counters(workload, scope.anchor)?;
     let socket_state = socket.socket_state()?;
     let asked =
         if socket_state.sent.protocol != 0 { socket_state.sent } else { socket_state.connected };
-    let header = Capture {
+    let mut header = Capture {
         time: now(),
         anchor: scope.anchor,
         workload,
@@ -55,6 +56,10 @@ fn copy_out(packet: Packet, outgoing: bool) -> Option<()> {
         outgoing: outgoing.into(),
         recorded: scope.binding.has(Binding::RECORD_ALLOWED).into(),
     };
+    if let Some(redirect) = socket.redirect().filter(|found| found.endpoint.equals(&header.server))
+    {
+        (header.server, header.recorded) = (redirect.caller.asked, Capture::BROKERED);
+    }
     // A reservation has a constant size, so a packet takes the least of a few that holds it.
     let queued = match header.length {
         ..=256 => queue::<256>(packet, &header, counters),

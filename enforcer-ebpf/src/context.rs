@@ -7,15 +7,14 @@ use core::ffi::c_void;
 use aya_ebpf::bindings::{bpf_sock, bpf_sock_addr};
 use aya_ebpf::helpers::generated::{
     bpf_get_current_ancestor_cgroup_id, bpf_get_current_cgroup_id, bpf_get_current_comm,
-    bpf_get_socket_cookie, bpf_ktime_get_boot_ns, bpf_setsockopt,
+    bpf_get_netns_cookie, bpf_get_socket_cookie, bpf_ktime_get_boot_ns, bpf_setsockopt,
 };
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_uid_gid};
 use aya_ebpf::programs::{SockAddrContext, SockContext};
-use enforcer_common::event::Event;
 use enforcer_common::state::SocketState;
 use enforcer_common::{Address, Destination};
 
-use crate::field::{address, field, socket_field};
+use crate::field::{address, field, socket_field, store};
 use crate::maps;
 use crate::socket::{Socket, transport};
 use crate::subject::{Subject, child};
@@ -59,12 +58,12 @@ impl Process {
         unsafe { bpf_get_current_ancestor_cgroup_id(depth as i32) }
     }
 
+    /// Fills in the process's name, and gives its id and its user's.
     #[inline(always)]
-    pub fn add_process(self, event: &mut Event) {
-        event.pid = self.pid();
-        event.uid = bpf_get_current_uid_gid() as u32;
+    pub fn identify(self, comm: &mut [u8; 16]) -> (u32, u32) {
         // SAFETY: the size is that of the buffer.
-        unsafe { bpf_get_current_comm(event.comm.as_mut_ptr().cast(), event.comm.len() as u32) };
+        unsafe { bpf_get_current_comm(comm.as_mut_ptr().cast(), comm.len() as u32) };
+        (self.pid(), bpf_get_current_uid_gid() as u32)
     }
 }
 
@@ -74,7 +73,7 @@ pub fn now() -> u64 {
     unsafe { bpf_ktime_get_boot_ns() }
 }
 
-/// A `connect` or `sendmsg` call.
+/// A system call that takes or gives an address, such as `connect`.
 #[derive(Clone, Copy)]
 pub struct Call(*mut bpf_sock_addr);
 
@@ -82,6 +81,41 @@ impl Call {
     #[inline(always)]
     pub fn new(ctx: &SockAddrContext) -> Self {
         Self(ctx.sock_addr)
+    }
+
+    /// # Safety
+    ///
+    /// `context` is that of the running program.
+    #[inline(always)]
+    pub unsafe fn from_context(context: *mut bpf_sock_addr) -> Self {
+        Self(context)
+    }
+
+    #[inline(always)]
+    pub fn context(self) -> *mut bpf_sock_addr {
+        self.0
+    }
+
+    #[inline(always)]
+    pub fn set_destination_v4(self, to: &Destination) {
+        store!(self.0, bpf_sock_addr.user_ip4 + 0, to.address.0[3]);
+        store!(self.0, bpf_sock_addr.user_port + 0, to.port.to_be().into());
+    }
+
+    #[inline(always)]
+    pub fn set_destination_v6(self, to: &Destination) {
+        store!(self.0, bpf_sock_addr.user_ip6 + 0, to.address.0[0]);
+        store!(self.0, bpf_sock_addr.user_ip6 + 4, to.address.0[1]);
+        store!(self.0, bpf_sock_addr.user_ip6 + 8, to.address.0[2]);
+        store!(self.0, bpf_sock_addr.user_ip6 + 12, to.address.0[3]);
+        store!(self.0, bpf_sock_addr.user_port + 0, to.port.to_be().into());
+    }
+
+    /// The cookie of the socket's network namespace.
+    #[inline(always)]
+    pub fn namespace(self) -> u64 {
+        // SAFETY: the helper takes the context.
+        unsafe { bpf_get_netns_cookie(self.raw()) }
     }
 
     #[inline(always)]

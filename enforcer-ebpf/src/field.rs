@@ -1,4 +1,4 @@
-//! Reads the fields of contexts and sockets.
+//! Reads the fields of contexts and sockets, and writes those of a call's address.
 //!
 //! The verifier allows each only at its own size, and at a constant offset from the pointer. The
 //! compiler would merge similar loads into one with a computed address, even volatile ones, so
@@ -19,6 +19,23 @@ macro_rules! load {
             );
         }
         value
+    }};
+}
+
+/// Writes 32 bits.
+macro_rules! store {
+    ($pointer:expr, $struct:ident.$field:ident + $extra:literal, $value:expr) => {{
+        let (pointer, value): (*mut $struct, u32) = ($pointer, $value);
+        // SAFETY: the kernel gave this pointer to the program, and the verifier checks the access.
+        unsafe {
+            core::arch::asm!(
+                "*(u32 *)({pointer} + {offset}) = {value}",
+                value = in(reg) u64::from(value),
+                pointer = in(reg) pointer,
+                offset = const core::mem::offset_of!($struct, $field) + $extra,
+                options(nostack),
+            );
+        }
     }};
 }
 
@@ -59,4 +76,4 @@ macro_rules! address {
     };
 }
 
-pub(crate) use {address, field, load, pointer_field, socket_field};
+pub(crate) use {address, field, load, pointer_field, socket_field, store};

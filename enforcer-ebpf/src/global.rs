@@ -13,3 +13,10 @@ use bytemuck::Pod;
 pub fn unpadded<T: Pod>(value: &T) -> *const T {
     value
 }
+
+/// A program's result. The verifier knows nothing of what a global function returns, and demands 0 or
+/// 1 here, so the compiler must keep a last mask.
+#[inline(always)]
+pub fn result(passes: bool) -> i32 {
+    core::hint::black_box(i32::from(passes)) & 1
+}

@@ -10,24 +10,20 @@ use crate::maps::Table;
 
 #[inline(always)]
 pub fn judge(table: TableId, to: &Destination, facts: Facts) -> Decision {
-    let Facts { quarantined, reply, own_listener } = facts;
+    // A function takes five arguments at most.
+    let facts = u64::from(facts.quarantined)
+        | u64::from(facts.reply) << 1
+        | u64::from(facts.own_listener) << 2
+        | u64::from(facts.own_broker) << 3;
     // SAFETY: a reference is a valid pointer.
-    bytemuck::cast(unsafe {
-        judge_raw(table, unpadded(to), quarantined.into(), reply.into(), own_listener.into())
-    })
+    bytemuck::cast(unsafe { judge_raw(table, unpadded(to), facts) })
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-unsafe extern "C" fn judge_raw(
-    table: u64,
-    to: *const Destination,
-    quarantined: u64,
-    reply: u64,
-    own_listener: u64,
-) -> u64 {
-    let facts =
-        Facts { quarantined: quarantined != 0, reply: reply != 0, own_listener: own_listener != 0 };
+unsafe extern "C" fn judge_raw(table: u64, to: *const Destination, facts: u64) -> u64 {
+    let [quarantined, reply, own_listener, own_broker] = [1, 2, 4, 8].map(|bit| facts & bit != 0);
+    let facts = Facts { quarantined, reply, own_listener, own_broker };
     // SAFETY: the pointer is null or valid.
     bytemuck::cast(match unsafe { to.as_ref() } {
         Some(to) => enforcer_common::judge(&Table(table), to, facts),

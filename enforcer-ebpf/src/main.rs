@@ -16,10 +16,12 @@ mod global;
 mod judge;
 mod maps;
 mod packet;
+mod redirect;
 mod report;
 mod scope;
 mod socket;
 mod subject;
+mod vouch;
 
 use aya_ebpf::macros::{cgroup_skb, cgroup_sock, cgroup_sock_addr};
 use aya_ebpf::programs::{SkBuffContext, SockAddrContext, SockContext};
@@ -31,25 +33,61 @@ use crate::packet::Packet;
 #[cgroup_sock_addr(connect4)]
 fn connect4(ctx: SockAddrContext) -> i32 {
     let call = Call::new(&ctx);
-    attempt::connect(call, &call.destination_v4()).into()
+    attempt::connect(call, &call.destination_v4(), |to| call.set_destination_v4(to)).into()
 }
 
 #[cgroup_sock_addr(connect6)]
 fn connect6(ctx: SockAddrContext) -> i32 {
     let call = Call::new(&ctx);
-    attempt::connect(call, &call.destination_v6()).into()
+    attempt::connect(call, &call.destination_v6(), |to| call.set_destination_v6(to)).into()
 }
 
 #[cgroup_sock_addr(sendmsg4)]
 fn sendmsg4(ctx: SockAddrContext) -> i32 {
     let call = Call::new(&ctx);
-    attempt::send(call, &call.destination_v4()).into()
+    attempt::send(call, &call.destination_v4(), |to| call.set_destination_v4(to)).into()
 }
 
 #[cgroup_sock_addr(sendmsg6)]
 fn sendmsg6(ctx: SockAddrContext) -> i32 {
     let call = Call::new(&ctx);
-    attempt::send(call, &call.destination_v6()).into()
+    attempt::send(call, &call.destination_v6(), |to| call.set_destination_v6(to)).into()
+}
+
+#[cgroup_sock_addr(recvmsg4)]
+fn recvmsg4(ctx: SockAddrContext) -> i32 {
+    show_original_v4(Call::new(&ctx))
+}
+
+#[cgroup_sock_addr(recvmsg6)]
+fn recvmsg6(ctx: SockAddrContext) -> i32 {
+    show_original_v6(Call::new(&ctx))
+}
+
+#[cgroup_sock_addr(getpeername4)]
+fn getpeername4(ctx: SockAddrContext) -> i32 {
+    show_original_v4(Call::new(&ctx))
+}
+
+#[cgroup_sock_addr(getpeername6)]
+fn getpeername6(ctx: SockAddrContext) -> i32 {
+    show_original_v6(Call::new(&ctx))
+}
+
+#[inline(always)]
+fn show_original_v4(call: Call) -> i32 {
+    if let Some(asked) = redirect::original(call, &call.destination_v4()) {
+        call.set_destination_v4(&asked);
+    }
+    1
+}
+
+#[inline(always)]
+fn show_original_v6(call: Call) -> i32 {
+    if let Some(asked) = redirect::original(call, &call.destination_v6()) {
+        call.set_destination_v6(&asked);
+    }
+    1
 }
 
 #[cgroup_sock(sock_create)]
@@ -71,12 +109,13 @@ fn post_bind6(ctx: SockContext) -> i32 {
 
 #[cgroup_skb(egress)]
 fn egress(ctx: SkBuffContext) -> i32 {
-    backstop::outgoing(Packet::new(&ctx)).into()
+    let packet = Packet::new(&ctx);
+    global::result(backstop::outgoing(packet) && vouch::outgoing(packet))
 }
 
 #[cgroup_skb(ingress)]
 fn ingress(ctx: SkBuffContext) -> i32 {
-    backstop::incoming(Packet::new(&ctx)).into()
+    global::result(backstop::incoming(Packet::new(&ctx)))
 }
 
 /// Never attached. `BPF_PROG_TEST_RUN` calls it to get a verdict with no socket and no traffic.

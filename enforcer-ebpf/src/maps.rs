@@ -10,16 +10,20 @@ use core::intrinsics::{AtomicOrdering, atomic_xadd};
 use core::ptr;
 
 use aya_ebpf::bindings::bpf_map_type::{
-    BPF_MAP_TYPE_CGROUP_STORAGE_DEPRECATED, BPF_MAP_TYPE_SK_STORAGE,
+    BPF_MAP_TYPE_CGROUP_STORAGE_DEPRECATED, BPF_MAP_TYPE_SK_STORAGE, BPF_MAP_TYPE_SOCKHASH,
 };
 use aya_ebpf::bindings::{
     BPF_F_CLONE, BPF_F_NO_PREALLOC, BPF_NOEXIST, BPF_RB_CONS_POS, BPF_RB_PROD_POS,
     BPF_RB_RING_SIZE, BPF_SK_STORAGE_GET_F_CREATE,
 };
 use aya_ebpf::btf_maps::lpm_trie::Key;
-use aya_ebpf::btf_maps::{Array, HashMap, LpmTrie, LruHashMap, RingBuf};
-use aya_ebpf::helpers::generated::{bpf_get_local_storage, bpf_ringbuf_query, bpf_sk_storage_get};
+use aya_ebpf::btf_maps::{Array, HashMap, HashOfMaps, LpmTrie, LruHashMap, RingBuf};
+use aya_ebpf::helpers::generated::{
+    bpf_get_local_storage, bpf_map_lookup_elem, bpf_ringbuf_query, bpf_sk_release,
+    bpf_sk_storage_get,
+};
 use aya_ebpf::macros::btf_map;
+use enforcer_common::broker::{BrokerAddress, Caller, GrantedName, PacketKey, Redirect};
 use enforcer_common::event::{Capture, Event};
 use enforcer_common::state::{
     Anchor, Counters, MAX_PROFILES, MAX_WORKLOADS, ProofAnswer, Question, SocketState, Totals,
@@ -39,20 +43,25 @@ const SPARSE: usize = BPF_F_NO_PREALLOC as usize;
 const TRIE_ENTRIES: usize = POLICIES_HELD * MAX_POLICY_ENTRIES;
 const ENDPOINT_ENTRIES: usize = POLICIES_HELD * MAX_POLICY_ENDPOINTS;
 
-/// A storage map with a key or flags that aya's own types do not offer. Only its BTF is read.
+/// A map with a key, value or flags that aya's own types do not offer. Only its BTF is read.
 #[repr(C)]
-pub struct Storage<K, V, const TYPE: usize, const FLAGS: usize> {
+pub struct Storage<K, V, const TYPE: usize, const FLAGS: usize, const ENTRIES: usize = 0> {
     r#type: *const [i32; TYPE],
     key: *const K,
     value: *const V,
-    max_entries: *const [i32; 0],
+    max_entries: *const [i32; ENTRIES],
     map_flags: *const [i32; FLAGS],
 }
 
 // SAFETY: the pointers are never followed.
-unsafe impl<K, V, const TYPE: usize, const FLAGS: usize> Sync for Storage<K, V, TYPE, FLAGS> {}
+unsafe impl<K, V, const TYPE: usize, const FLAGS: usize, const ENTRIES: usize> Sync
+    for Storage<K, V, TYPE, FLAGS, ENTRIES>
+{
+}
 
-impl<K, V, const TYPE: usize, const FLAGS: usize> Storage<K, V, TYPE, FLAGS> {
+impl<K, V, const TYPE: usize, const FLAGS: usize, const ENTRIES: usize>
+    Storage<K, V, TYPE, FLAGS, ENTRIES>
+{
     const fn new() -> Self {
         Self {
             r#type: ptr::null(),
@@ -102,6 +111,31 @@ static TOTALS: HashMap<u32, Totals, { POLICIES_HELD * MAX_PROFILES }, SPARSE> = 
 /// An entry here costs a tenth of socket storage, which few such sockets turn out to need.
 #[btf_map]
 pub static RECENT: LruHashMap<u64, Destination, 8192> = LruHashMap::new();
+/// Each profile's own broker, by [`enforcer_common::state::Binding::profile`].
+#[btf_map]
+static BROKERS: HashMap<u32, BrokerAddress, MAX_PROFILES, SPARSE> = HashMap::new();
+/// This and the next two are by the broker's cgroup. The kernel removes a listener when it closes.
+#[btf_map]
+static LISTENERS: Storage<u64, u64, { BPF_MAP_TYPE_SOCKHASH as usize }, 0, MAX_PROFILES> =
+    Storage::new();
+/// Each broker has maps of its own, so that it cannot read or fill another's. User space sizes them.
+#[btf_map]
+static GRANTED: HashOfMaps<
+    u64,
+    HashMap<Destination, GrantedName, 1, SPARSE>,
+    MAX_PROFILES,
+    SPARSE,
+> = HashOfMaps::new();
+/// By the source of the packet, as it reached the broker.
+#[btf_map]
+static CALLERS: HashOfMaps<u64, LruHashMap<Destination, Caller, 1>, MAX_PROFILES, SPARSE> =
+    HashOfMaps::new();
+/// The packets between a workload's egress hook and its broker's ingress hook.
+#[btf_map]
+pub static IN_FLIGHT: LruHashMap<PacketKey, Caller, 4096> = LruHashMap::new();
+#[btf_map]
+static REDIRECTS: Storage<i32, Redirect, { BPF_MAP_TYPE_SK_STORAGE as usize }, SPARSE> =
+    Storage::new();
 /// The cgroups from which `verify` is making its attempts.
 #[btf_map]
 static PROOFS: HashMap<u64, ProofAnswer, 64, SPARSE> = HashMap::new();
@@ -147,13 +181,70 @@ pub fn control(slot: u32) -> Option<u32> {
 /// `socket` is a full socket, or the context of a `cgroup/sock` program.
 #[inline(always)]
 pub unsafe fn socket_state(socket: *mut c_void, create: bool) -> Option<&'static mut SocketState> {
+    // SAFETY: the caller vouches for the socket.
+    unsafe { socket_storage(&SOCKETS, socket, create) }
+}
+
+/// # Safety
+///
+/// As for [`socket_state`].
+#[inline(always)]
+pub unsafe fn redirect(socket: *mut c_void, create: bool) -> Option<&'static mut Redirect> {
+    // SAFETY: the caller vouches for the socket.
+    unsafe { socket_storage(&REDIRECTS, socket, create) }
+}
+
+#[inline(always)]
+unsafe fn socket_storage<V, const FLAGS: usize>(
+    map: &'static Storage<i32, V, { BPF_MAP_TYPE_SK_STORAGE as usize }, FLAGS>,
+    socket: *mut c_void,
+    create: bool,
+) -> Option<&'static mut V> {
     let flags = if create { BPF_SK_STORAGE_GET_F_CREATE.into() } else { 0 };
-    // SAFETY: the caller vouches for the socket, and the result is null or a `SocketState`.
+    // SAFETY: the caller vouches for the socket, and the result is null or a `V`.
+    unsafe { bpf_sk_storage_get(handle(map), socket, ptr::null_mut(), flags).cast::<V>().as_mut() }
+}
+
+#[inline(always)]
+pub fn broker(profile: u32) -> Option<&'static BrokerAddress> {
+    found(BROKERS.get_ptr_mut(profile)).map(|address| &*address)
+}
+
+/// Whether a broker's listener is still open, in any process.
+#[inline(always)]
+pub fn is_listening(broker: u64) -> bool {
+    // SAFETY: the key has the map's size. The result is null, or a reference that must be released.
     unsafe {
-        bpf_sk_storage_get(handle(&SOCKETS), socket, ptr::null_mut(), flags)
-            .cast::<SocketState>()
-            .as_mut()
+        let listener = bpf_map_lookup_elem(handle(&LISTENERS), (&raw const broker).cast());
+        if listener.is_null() {
+            return false;
+        }
+        bpf_sk_release(listener);
     }
+    true
+}
+
+#[inline(always)]
+pub fn is_granted(broker: u64, to: &Destination) -> bool {
+    // SAFETY: the value is never read.
+    unsafe { GRANTED.get_value_ptr_mut(&broker, to) }.is_some()
+}
+
+#[inline(always)]
+pub fn caller(broker: u64, source: &Destination) -> Option<&'static mut Caller> {
+    // SAFETY: the inner map stays until the program returns.
+    found(unsafe { CALLERS.get_value_ptr_mut(&broker, source) })
+}
+
+#[inline(always)]
+pub fn set_caller(broker: u64, source: &Destination, caller: &Caller) -> bool {
+    // SAFETY: the inner map stays until the program returns.
+    unsafe { CALLERS.get(&broker) }.is_some_and(|callers| callers.insert(source, caller, 0).is_ok())
+}
+
+#[inline(always)]
+pub fn in_flight(key: &PacketKey) -> Option<&'static mut Caller> {
+    found(IN_FLIGHT.get_ptr_mut(key))
 }
 
 #[inline(always)]

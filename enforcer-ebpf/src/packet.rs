@@ -24,6 +24,7 @@ const IPV4_WITHOUT_OPTIONS: u8 = 0x45;
 const HOP_BY_HOP: u8 = 0;
 const ROUTING: u8 = 43;
 const DESTINATION_OPTIONS: u8 = 60;
+const SYN: u8 = 0x02;
 const RST: u8 = 0x04;
 
 #[derive(Clone, Copy)]
@@ -163,6 +164,31 @@ impl Packet {
     pub fn source(self, protocol: u8) -> Destination {
         let address = if self.is_v4() { Address::v4(self.read(12)) } else { self.read(8) };
         Destination::new(address, u16::from_be(self.read(self.transport_offset())), protocol)
+    }
+
+    /// The index of the interface that an outgoing packet leaves by.
+    #[inline(always)]
+    pub fn interface(self) -> u32 {
+        field!(self.0, __sk_buff.ifindex)
+    }
+
+    #[inline(always)]
+    pub fn incoming_interface(self) -> u32 {
+        field!(self.0, __sk_buff.ingress_ifindex)
+    }
+
+    /// Bytes of a plain packet that NAT leaves alone, and that a stranger cannot guess. For a SYN
+    /// they are the sequence number and the timestamp, and for DNS the id and the start of the name.
+    #[inline(always)]
+    pub fn fingerprint(self, protocol: u8) -> [u32; 2] {
+        let (first, second) = if protocol == TCP { (4, 28) } else { (8, 20) };
+        [self.read(self.transport_offset() + first), self.read(self.transport_offset() + second)]
+    }
+
+    /// For a plain TCP packet.
+    #[inline(always)]
+    pub fn has_syn(self) -> bool {
+        self.read::<u8>(self.transport_offset() + 13) & SYN != 0
     }
 
     /// Whether a plain TCP packet is a reset that carries no data.

@@ -25,7 +25,7 @@ pub struct Report {
     cgroup: u64,
     destination: Destination,
     decision: Decision,
-    padding: u32,
+    route_check: u32,
 }
 
 /// A subject whose decisions can be reported. Only a process has a pid and a name to add.
@@ -54,7 +54,9 @@ impl Reported for Packet {
 unsafe extern "C" fn report_process_raw(report: *const Report) -> u64 {
     // SAFETY: the pointer is null or valid.
     unsafe { report.as_ref() }
-        .map(|report| deliver(report, |event| Process.add_process(event)))
+        .map(|report| {
+            deliver(report, |event| (event.pid, event.uid) = Process.identify(&mut event.comm))
+        })
         .is_some()
         .into()
 }
@@ -66,24 +68,34 @@ unsafe extern "C" fn report_packet_raw(report: *const Report) -> u64 {
     unsafe { report.as_ref() }.map(|report| deliver(report, |_| ())).is_some().into()
 }
 
+impl Report {
+    #[inline(always)]
+    pub fn new(
+        scope: &Scope,
+        subject: impl Subject,
+        workload: u64,
+        &destination: &Destination,
+        &decision: &Decision,
+    ) -> Self {
+        let (binding, anchor, cgroup) = (scope.binding, scope.anchor, subject.cgroup());
+        Self { binding, anchor, workload, cgroup, destination, decision, route_check: 0 }
+    }
+
+    #[inline(always)]
+    pub fn of_route_check(self, is_one: bool) -> Self {
+        Self { route_check: is_one.into(), ..self }
+    }
+}
+
 #[inline(always)]
 pub fn decision(
     scope: &Scope,
     subject: impl Reported,
     workload: u64,
-    &destination: &Destination,
-    &decision: &Decision,
+    destination: &Destination,
+    decision: &Decision,
 ) {
-    let (binding, anchor, cgroup) = (scope.binding, scope.anchor, subject.cgroup());
-    subject.report(&Report {
-        binding,
-        anchor,
-        workload,
-        cgroup,
-        destination,
-        decision,
-        padding: 0,
-    });
+    subject.report(&Report::new(scope, subject, workload, destination, decision));
 }
 
 /// `add_process` fills in the process, if there is one.
@@ -95,6 +107,9 @@ fn deliver(report: &Report, add_process: impl FnOnce(&mut Event)) {
         // Linux 6.1 cannot see that the index is in range, unless the compiler keeps a last mask.
         let index = core::hint::black_box(Totals::index(decision.reason, verdict));
         maps::add(&mut totals.0[index % totals.0.len()], 1);
+        if report.route_check != 0 {
+            maps::add(&mut totals.0[Totals::ROUTE_CHECKS], 1);
+        }
     }
     let Some(counters) = maps::counters(*workload, *anchor) else {
         return;
@@ -125,6 +140,7 @@ fn deliver(report: &Report, add_process: impl FnOnce(&mut Event)) {
         destination: *destination,
         decision: *decision,
         verdict,
+        route_check: report.route_check as u8,
         ..Event::zeroed()
     }));
     // The reader runs on a timer. Waking it would slow each connection by a fifth.

@@ -6,6 +6,7 @@ use core::ffi::c_void;
 
 use aya_ebpf::bindings::{BPF_F_CURRENT_NETNS, bpf_sock};
 use aya_ebpf::helpers::generated::{bpf_sk_lookup_tcp, bpf_sk_lookup_udp, bpf_sk_release};
+use enforcer_common::broker::Redirect;
 use enforcer_common::state::SocketState;
 use enforcer_common::{Address, Destination, TCP, UDP};
 
@@ -77,6 +78,25 @@ impl Socket {
     pub fn socket_state_or_create(self) -> Option<&'static mut SocketState> {
         // SAFETY: this is a full socket.
         unsafe { maps::socket_state(self.raw.cast(), true) }
+    }
+
+    #[inline(always)]
+    pub fn redirect(self) -> Option<&'static mut Redirect> {
+        // SAFETY: this is a full socket.
+        unsafe { maps::redirect(self.raw.cast(), false) }
+    }
+
+    #[inline(always)]
+    pub fn redirect_or_create(self) -> Option<&'static mut Redirect> {
+        // SAFETY: this is a full socket.
+        unsafe { maps::redirect(self.raw.cast(), true) }
+    }
+
+    /// Whether it is bound to an IPv6 address, other than the loopback one.
+    #[inline(always)]
+    pub fn has_chosen_source(self) -> bool {
+        let source = address!(self.raw, bpf_sock.src_ip6);
+        !(source.is_any() || source.is_v4() || source.is_loopback())
     }
 
     /// Whether the local socket that would receive what this one sends to `to` is this workload's.

@@ -44,10 +44,14 @@ fn check(input: &[u8]) {
     // The site is told this authority, so it must name the host that was judged.
     let sent = Url::parse(&format!("{}://{}", url.scheme(), target.authority()));
     let again = decide::decide(&whole, None, &sent.expect("a valid authority"));
-    assert_eq!(again.map(|again| (again.host, again.port)), Ok((target.host, target.port)));
+    assert_eq!(
+        again.map(|again| (again.ask.host, again.ask.port)),
+        Ok((target.ask.host, target.ask.port))
+    );
 
     let narrow = [HostRule { paths: vec!["/ours".into()], ..HostRule::from(site) }];
-    assert!(decide::decide(&narrow, None, &url).is_err(), "a tunnel would hide its paths");
+    let is_tunnel = url.scheme() == "https";
+    assert!(!is_tunnel || decide::decide(&narrow, None, &url).is_err(), "it would hide its paths");
     if decide::decide(&narrow, Some(&Method::GET), &url).is_ok() {
         let decoded = url.path().to_ascii_lowercase().replace("%25", "%");
         let decoded = decoded.replace("%2e", ".").replace("%2f", "/").replace("%5c", "/");
@@ -71,5 +75,5 @@ fn is_named(site: &Site, target: &Target) -> bool {
         (Hosts::Address(own), Host::Ipv6(address)) => own == address,
         _ => false,
     };
-    host_fits && (site.port, site.plain) == (target.port, target.plain)
+    host_fits && site.port == target.port && site.takes(target.wire)
 }

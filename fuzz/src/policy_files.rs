@@ -75,7 +75,7 @@ fn assert_compiled_faithfully(policy: &Policy, profile: &Profile) {
     let ranges = profile.allow.iter().flat_map(|rule| rule.ports.ranges());
     let ports = ranges.flat_map(|range| [*range.start(), range.end().wrapping_add(1)]);
     let ports: Vec<_> = ports.take(4).chain(endpoints().map(SocketAddr::port).take(2)).collect();
-    let facts = Facts { quarantined: false, reply: false, own_listener: false };
+    let facts = Facts::default();
     for address in addresses {
         for (&port, protocol) in ports.iter().flat_map(|port| [(port, TCP), (port, UDP)]) {
             let destination = Destination::of((address, port).into(), protocol);

@@ -45,6 +45,8 @@ pub fn evaluate(
 
     let (reason, rule) = if facts.quarantined {
         (Reason::QUARANTINE, None)
+    } else if facts.own_broker {
+        (Reason::BROKER, None)
     } else if let Some(net) = denial {
         (Reason::DENY_RULE, Some(spell(net)))
     } else if facts.reply {

@@ -73,6 +73,10 @@ impl Enricher {
         }
     }
 
+    pub fn origin(&mut self, source: Source) -> std::sync::Arc<records::Origin> {
+        self.names.origin(source)
+    }
+
     pub fn profile(&mut self, revision: u64) -> String {
         self.names.revision(revision).profile.clone()
     }
@@ -99,7 +103,7 @@ impl Enricher {
             port: target.map(|target| target.port()),
             rebinding: naming.as_ref().and_then(|naming| naming.rebinding.then_some(true)),
             name: naming.map(|naming| naming.name),
-            route_check: None,
+            route_check: (event.route_check != 0).then_some(true),
             count,
             origin: self.names.origin(event.into()),
             pid: has_process.then_some(event.pid),

@@ -25,6 +25,9 @@ pub struct State {
     /// The profile of each pattern that matches no cgroup.
     pub unmatched: Vec<String>,
     pub workloads: Vec<Census>,
+    /// Each profile that needs a broker, and whether it has one.
+    pub brokers: Vec<(String, bool)>,
+    pub broker_restarts: u64,
 }
 
 /// The workloads of one profile.

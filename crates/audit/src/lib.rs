@@ -11,6 +11,7 @@
 //! the rest runs in the process, from [`serve`].
 
 mod broker_log;
+mod brokered;
 mod budget;
 mod clock;
 pub mod controller;
@@ -31,7 +32,6 @@ mod sink_worker;
 
 pub use broker_log::RequestLog;
 pub use process::serve;
-pub use protocol::Caller;
 
 /// The role in `enforcer worker audit`.
 pub const ROLE: &str = "audit";

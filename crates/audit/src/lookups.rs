@@ -9,6 +9,7 @@ use enforcer_common::Class;
 use enforcer_common::event::Capture;
 use policy::{Classifier, Policy};
 
+use crate::brokered::{BrokerTotals, Resolved};
 use crate::dns::{Auditor, Counts, Finding, RebindingKind, Rules};
 use crate::protocol::{Controller, Question};
 use loader::{Captures, Revision};
@@ -16,7 +17,7 @@ use loader::{Captures, Revision};
 /// More than the ring buffer holds, so that a flood cannot make one call endless.
 const MAX_PACKETS: usize = 8192;
 
-/// The DNS audit's totals, for the metrics.
+/// The totals of the DNS audit and of the brokers, for the metrics.
 #[derive(Default)]
 pub struct DnsTotals(Mutex<Totals>);
 
@@ -26,6 +27,7 @@ pub struct Totals {
     /// Packets that found no room in the kernel's buffer.
     pub dropped: u64,
     pub rebindings: BTreeMap<(String, RebindingKind), u64>,
+    pub brokers: BrokerTotals,
 }
 
 impl DnsTotals {
@@ -66,6 +68,20 @@ impl Lookups {
 
     pub fn forget_host_addresses(&mut self) {
         self.host_addresses.take();
+    }
+
+    /// Audits addresses that a broker was given.
+    pub fn hear(
+        &mut self,
+        Resolved { mut capture, name, addresses, is_refused }: Resolved,
+    ) -> Vec<Finding> {
+        let site = self.sites.entry(capture.revision);
+        let site = site.or_insert_with(|| Site::read(&self.controller, capture.revision));
+        let is_expected = !is_refused || SiteNow { site, host_addresses: &[] }.is_internal(&name);
+        if !is_refused {
+            capture.recorded = Capture::BROKERED;
+        }
+        self.auditor.hear(&capture, &name.into(), &addresses, is_expected)
     }
 
     /// Audits every packet up to a time. An answer is queued before its process can read it, so

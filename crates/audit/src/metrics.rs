@@ -15,7 +15,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use records::RebindingKind;
+use records::{RebindingKind, RequestReason};
 
 use crate::health::{Census, State};
 use crate::lookups::DnsTotals;
@@ -141,10 +141,47 @@ impl Source {
         );
 
         self.dns(&mut page, census.keys().copied());
+        self.brokers(&mut page, state);
 
         let mut text = String::new();
         encode(&mut text, &page.0)?;
         Ok(text)
+    }
+
+    fn brokers(&self, page: &mut Page, state: &State) {
+        let mut totals = self.dns.lock().brokers.clone();
+        // Zeros, so that a first denial shows as an increase.
+        for (profile, _) in &state.brokers {
+            for (verdict, reason) in [
+                (Verdict::ALLOW, RequestReason::AllowRule),
+                (Verdict::DENY, RequestReason::HostNotAllowed),
+            ] {
+                totals.requests.entry((profile.clone(), verdict, reason)).or_default();
+                totals.lookups.entry((profile.clone(), verdict)).or_default();
+            }
+        }
+        let labels = |profile, verdict: Verdict| {
+            vec![("profile", profile), ("verdict", verdict.name().into())]
+        };
+        let requests = totals.requests.into_iter().map(|((profile, verdict, reason), count)| {
+            ([labels(profile, verdict), vec![("reason", reason.name().into())]].concat(), count)
+        });
+        page.counter("requests", "Connections and requests that a broker judged", requests);
+        let lookups = totals
+            .lookups
+            .into_iter()
+            .map(|((profile, verdict), count)| (labels(profile, verdict), count));
+        page.counter("lookups", "DNS queries that a broker judged", lookups);
+        let up = state
+            .brokers
+            .iter()
+            .map(|(profile, is_up)| (vec![("profile", profile.clone())], u64::from(*is_up)));
+        page.gauge("broker_up", "Whether a profile that needs a broker has one", up);
+        page.counter(
+            "broker_restarts",
+            "Brokers that ended, and were started again",
+            one(state.broker_restarts),
+        );
     }
 
     fn dns<'a>(&self, page: &mut Page, profiles: impl Iterator<Item = &'a str>) {

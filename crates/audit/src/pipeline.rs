@@ -5,11 +5,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use enforcer_common::event::Capture;
 use linux::instances::Instances;
 use loader::{Captures, Dropped, Events};
-use records::{Entry, Loss};
+use records::{Body, Entry, Loss};
 use tracing::warn;
 
+use crate::brokered::{self, Reported};
 use crate::budget::Budgets;
 use crate::clock::Clock;
 use crate::deduplicator::Deduplicator;
@@ -114,12 +116,14 @@ impl Pipeline {
             match finding {
                 Finding::Lookup(lookup) => {
                     let capture = &lookup.capture;
-                    if capture.recorded != 0
+                    if capture.recorded == Capture::RECORDED
                         && self.budgets.admit(capture.into(), capture.time, (0, 1))
                     {
                         entries.push(self.enricher.lookup(lookup, Clock::now()));
                     }
                 }
+                // What a broker lets through, its rules expect. It reports what it withholds.
+                Finding::Alarm(alarm) if alarm.answer.recorded == Capture::BROKERED => {}
                 Finding::Alarm(alarm) => {
                     let series = (self.enricher.profile(alarm.answer.revision), alarm.kind);
                     *self.dns_totals.lock().rebindings.entry(series).or_default() += 1;
@@ -129,6 +133,30 @@ impl Pipeline {
                 }
             }
         }
+    }
+
+    /// The records for one report of a profile's broker.
+    pub fn broker_report(&mut self, profile: &str, json: &str) -> Vec<Entry> {
+        let understood = brokered::understand(
+            (profile, json),
+            &mut self.enricher,
+            &mut self.dns_totals.lock().brokers,
+        );
+        let Some(Reported { entry, source, resolved }) = understood else {
+            warn!("the broker of the profile {profile} sent a record that cannot be believed");
+            return vec![Entry::lost(Loss::Sink, (0, 1), None)];
+        };
+        // A request has passed the broker's own limit, and always gets its record.
+        let is_admitted = |entry: &Entry| match (&entry.body, source) {
+            (Body::Dns(_), Some(source)) => {
+                self.budgets.admit(source, Clock::now().since_boot(), (0, 1))
+            }
+            _ => true,
+        };
+        let mut entries = Vec::from_iter(entry.into_iter().filter(is_admitted));
+        let findings = resolved.map(|resolved| self.lookups.hear(resolved)).unwrap_or_default();
+        self.describe(findings, &mut entries);
+        entries
     }
 
     pub fn send(&self, records: Vec<impl Into<Queued>>) {

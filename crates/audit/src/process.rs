@@ -9,13 +9,12 @@ use anyhow::{Context, Result, bail};
 use linux::instances::Instances;
 use linux::worker::{self, Access, Channel};
 use loader::{Captures, Events};
-use records::{Body, Decision, Entry, Loss, Request};
-use tracing::warn;
+use records::{Entry, Loss};
 
 use crate::pipeline::{Pipeline, TICK};
-use crate::protocol::{Caller, Controller, Message, Setup, SinkSetup};
+use crate::protocol::{Controller, Message, Setup, SinkSetup};
 use crate::queue::Queued;
-use crate::sink::{self, SinkKind};
+use crate::sink::{self};
 use crate::sink_worker::SinkHandle;
 use crate::{http, metrics};
 
@@ -24,8 +23,8 @@ const MAX_BATCH: usize = 256;
 
 struct Audit {
     pipeline: Pipeline,
-    caller: Option<Caller>,
-    instances: Instances,
+    /// How many messages have left no record since the last that did.
+    unrecorded: u64,
     /// Keeps the next daemon's audit from starting before this one is dead.
     _lock: OwnedFd,
 }
@@ -66,16 +65,14 @@ impl Audit {
 
         let mut sinks = Vec::new();
         for (sink, controller, progress) in opened {
-            let printing = setup.caller.as_ref().filter(|_| sink.kind() == SinkKind::Terminal);
-            let muted = printing.map(|caller| caller.broker_cgroup);
-            sinks.push(SinkHandle::start(sink, controller, progress, setup.given, muted)?);
+            sinks.push(SinkHandle::start(sink, controller, progress, setup.given)?);
         }
         let pipeline =
-            Pipeline::new(for_pipeline, (events, captures), instances.clone(), sinks, setup.budget);
+            Pipeline::new(for_pipeline, (events, captures), instances, sinks, setup.budget);
         if setup.has_metrics {
             http::serve(controller()?, metrics::Source::new(&pipeline))?;
         }
-        Ok(Self { pipeline, caller: setup.caller, instances, _lock: lock })
+        Ok(Self { pipeline, unrecorded: 0, _lock: lock })
     }
 
     /// Returns when the controller says to finish.
@@ -86,36 +83,30 @@ impl Audit {
             if matches!(first, Err(RecvTimeoutError::Disconnected)) {
                 bail!("the audit has lost its controller");
             }
+            let messages: Vec<_> =
+                first.into_iter().chain(inbox.try_iter()).take(MAX_BATCH).collect();
+            // The decisions that were made before these records come first.
+            self.pipeline.tick();
             let mut records = Vec::new();
-            for message in first.into_iter().chain(inbox.try_iter()).take(MAX_BATCH) {
+            for message in messages {
                 match message {
                     Message::Record(entry) => records.push(Queued { entry: *entry, messages: 1 }),
-                    Message::BrokerRecord(json) => records.push(self.request(&json)),
+                    Message::BrokerRecord(profile, json) => {
+                        self.unrecorded += 1;
+                        for entry in self.pipeline.broker_report(&profile, &json) {
+                            records.push(Queued {
+                                entry,
+                                messages: std::mem::take(&mut self.unrecorded),
+                            });
+                        }
+                    }
                     Message::Missed(count) => records.push(lost(count)),
                     Message::Finish => is_finishing = true,
                 }
             }
-            // The decisions that were made before these records come first.
-            self.pipeline.tick();
             self.pipeline.send(records);
         }
         Ok(())
-    }
-
-    /// Who made a request is the controller's word, and never the broker's.
-    fn request(&self, json: &str) -> Queued {
-        let (Ok(decision), Some(caller)) = (serde_json::from_str(json), &self.caller) else {
-            warn!("the broker sent a record that cannot be read");
-            return lost(1);
-        };
-        let request = Request {
-            decision: Decision { instance: Some(self.instances.of(caller.cgroup)), ..decision },
-            profile: Some(caller.profile.clone()),
-            workload: Some(caller.workload.clone()),
-            caller: None,
-        };
-        let entry = Entry::now(Body::Request(Box::new(request)));
-        Queued { entry: Entry { workload: caller.cgroup, ..entry }, messages: 1 }
     }
 }
 

@@ -26,7 +26,6 @@ pub struct Setup {
     /// Records a second for each workload. Zero lifts the limit.
     pub budget: u32,
     pub has_metrics: bool,
-    pub caller: Option<Caller>,
     /// What earlier audits were given. Each sink has written that, or must now declare it lost.
     pub given: Progress,
 }
@@ -59,16 +58,6 @@ impl LogShape {
     }
 }
 
-/// The command that a run's broker serves. The broker's decisions become its records.
-#[derive(Clone, Deserialize, Serialize)]
-pub struct Caller {
-    pub profile: String,
-    pub workload: String,
-    pub cgroup: u64,
-    /// The broker's own cgroup, whose denials are logged but not printed.
-    pub broker_cgroup: u64,
-}
-
 /// How much a sink has written or declared lost.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 pub struct Progress {
@@ -83,8 +72,8 @@ pub struct Progress {
 #[derive(Deserialize, Serialize)]
 pub enum Message {
     Record(Box<Entry>),
-    /// A record of the broker, as JSON that the controller has not parsed.
-    BrokerRecord(String),
+    /// A report of this profile's broker, as JSON that the controller has not parsed.
+    BrokerRecord(std::sync::Arc<str>, String),
     /// This many records found no room in the controller.
     Missed(u64),
     /// Deliver what is left, answer whether that worked, and end.

@@ -33,8 +33,6 @@ pub struct Gauges {
 pub struct SinkHandle {
     pub gauges: Arc<Gauges>,
     queue: Arc<Queue>,
-    /// A workload whose records this sink does not get.
-    muted: Option<u64>,
     thread: JoinHandle<bool>,
 }
 
@@ -56,7 +54,6 @@ impl SinkHandle {
         controller: Arc<Controller>,
         earlier: Option<Progress>,
         given: Progress,
-        muted: Option<u64>,
     ) -> Result<Self> {
         let kind = sink.kind();
         let found = sink.written_after(earlier.map_or(0, |progress| progress.seq));
@@ -80,12 +77,12 @@ impl SinkHandle {
             retry: FIRST_RETRY,
         };
         let thread = thread::Builder::new().name(kind.name().into()).spawn(|| worker.run())?;
-        Ok(Self { gauges, queue, muted, thread })
+        Ok(Self { gauges, queue, thread })
     }
 
     /// Never waits.
     pub fn push(&self, records: &[Arc<Queued>]) {
-        self.queue.push(records.iter().filter(|queued| Some(queued.entry.workload) != self.muted));
+        self.queue.push(records);
     }
 
     /// No record follows.

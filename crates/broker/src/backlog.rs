@@ -5,15 +5,16 @@
 
 use std::io;
 use std::num::NonZeroU32;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use governor::DefaultDirectRateLimiter;
-use records::Decision;
+use records::{BrokerEvent, BrokerReport};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::lock;
 use crate::quota::rate_limiter;
 use crate::refusal::{Refusal, unreachable};
 
@@ -24,15 +25,14 @@ const WAITING_RECORDS: usize = 1024;
 const RECORDED_REFUSALS_A_SECOND: NonZeroU32 = NonZeroU32::new(100).expect("not zero");
 const SUMMARY_INTERVAL: Duration = Duration::from_secs(1);
 
-type Waiting = (Decision, OwnedSemaphorePermit);
+type Waiting = (BrokerReport, OwnedSemaphorePermit);
 /// The latest refusal that was only counted, and the count.
-type Counted = Arc<Mutex<Option<(Decision, u64)>>>;
+type Counted = Arc<Mutex<Option<(BrokerReport, u64)>>>;
 
-/// Hands out the backlogs, and then becomes the thread that empties them.
+/// Hands out the backlogs, which a thread empties.
 pub struct Writer {
     sender: Sender<Waiting>,
-    records: Receiver<Waiting>,
-    counted: Vec<Counted>,
+    counted: Arc<Mutex<Vec<Counted>>>,
 }
 
 /// One tenant's share of the log's queue.
@@ -49,35 +49,17 @@ pub enum Slot {
     Counted(Counted),
 }
 
-fn lock(counted: &Counted) -> MutexGuard<'_, Option<(Decision, u64)>> {
-    counted.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Writer {
-    pub fn new() -> Self {
-        let (sender, records) = mpsc::channel();
-        Self { sender, records, counted: Vec::new() }
-    }
-
-    pub fn backlog(&mut self, open_requests: usize) -> Backlog {
-        let counted = Counted::default();
-        self.counted.push(Arc::clone(&counted));
-        Backlog {
-            sender: self.sender.clone(),
-            room: Semaphore::new(open_requests + WAITING_RECORDS).into(),
-            refusals: rate_limiter(RECORDED_REFUSALS_A_SECOND),
-            counted,
-        }
-    }
-
-    /// The thread drops `log` after the last record, once every backlog and slot has gone.
-    pub fn start(self, log: impl Fn(Decision) + Send + 'static) -> io::Result<()> {
-        let Self { records, counted, .. } = self;
+    /// The thread drops `log` after the last record, once this and every backlog and slot has gone.
+    pub fn start(log: impl Fn(BrokerReport) + Send + 'static) -> io::Result<Self> {
+        let (sender, records) = mpsc::channel::<Waiting>();
+        let writer = Self { sender, counted: Arc::default() };
+        let counted = Arc::clone(&writer.counted);
         let write = move || {
             let mut summarized = Instant::now();
             loop {
                 match records.recv_timeout(SUMMARY_INTERVAL) {
-                    Ok((decision, _room)) => log(decision),
+                    Ok((report, _room)) => log(report),
                     Err(RecvTimeoutError::Timeout) => {}
                     Err(RecvTimeoutError::Disconnected) => return summarize(&counted, &log),
                 }
@@ -87,14 +69,37 @@ impl Writer {
                 }
             }
         };
-        thread::Builder::new().name("records".into()).spawn(write).map(drop)
+        thread::Builder::new().name("records".into()).spawn(write).map(|_| writer)
+    }
+
+    pub fn backlog(&self, open_requests: usize) -> Backlog {
+        let counted = Counted::default();
+        lock(&self.counted).push(Arc::clone(&counted));
+        Backlog {
+            sender: self.sender.clone(),
+            room: Semaphore::new(open_requests + WAITING_RECORDS).into(),
+            refusals: rate_limiter(RECORDED_REFUSALS_A_SECOND),
+            counted,
+        }
     }
 }
 
-fn summarize(counted: &[Counted], log: &impl Fn(Decision)) {
-    for (latest, count) in counted.iter().filter_map(|counted| lock(counted).take()) {
-        let message = format!("{count} requests were refused like this one, and share this record");
-        log(Decision { message: Some(message), ..latest });
+fn summarize(all: &Mutex<Vec<Counted>>, log: &impl Fn(BrokerReport)) {
+    let mut summaries = Vec::new();
+    lock(all).retain(|counted| {
+        let is_in_use = Arc::strong_count(counted) > 1;
+        summaries.extend(lock(counted).take());
+        is_in_use
+    });
+    for (mut latest, count) in summaries {
+        let (message, what) = match &mut latest.event {
+            BrokerEvent::Request(decision) => (&mut decision.message, "requests"),
+            BrokerEvent::Lookup(lookup) => (&mut lookup.message, "requests and look-ups"),
+            BrokerEvent::Lost(_) => continue,
+        };
+        *message =
+            Some(format!("{count} {what} were refused like this one, and share this record"));
+        log(latest);
     }
 }
 
@@ -115,14 +120,14 @@ impl Backlog {
 }
 
 impl Slot {
-    pub fn fill(self, decision: Decision) {
+    pub fn fill(self, report: BrokerReport) {
         match self {
             // The thread outlasts every sender.
-            Self::Recorded(sender, room) => drop(sender.send((decision, room))),
+            Self::Recorded(sender, room) => drop(sender.send((report, room))),
             Self::Counted(counted) => {
                 let mut counted = lock(&counted);
                 let earlier = counted.take().map_or(0, |(_, count)| count);
-                *counted = Some((decision, earlier + 1));
+                *counted = Some((report, earlier + 1));
             }
         }
     }

@@ -10,11 +10,10 @@ use records::Via;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::config::Config;
 use crate::fetch::FetchCall;
 use crate::files::{FileTool, Intent};
 use crate::message::{REQUEST_TIMEOUT, json_response};
-use crate::outbound::{OutboundRequest, Resources};
+use crate::outbound::OutboundRequest;
 use crate::quota::Turn;
 use crate::record::{Entry, clipped};
 use crate::refusal::{Reason, ReasonExt, Refusal};
@@ -32,7 +31,6 @@ pub fn route(path: &str) -> Option<Via> {
 }
 
 pub struct Call<'a> {
-    pub config: &'a Config,
     pub tenant: &'a ActiveTenant,
     pub turn: &'a Turn,
     pub entry: &'a mut Entry,
@@ -90,8 +88,7 @@ impl Call<'_> {
 
     async fn send(&mut self, outbound: OutboundRequest<'_>) -> Result<Value, Refusal> {
         self.entry.decision.method = clipped(outbound.method.as_str());
-        let ActiveTenant { dialer, backlog, quota, .. } = self.tenant;
-        outbound.run(Resources { dialer, backlog, quota }, &self.config.limits, self.entry).await
+        outbound.run(self.tenant, self.entry).await
     }
 
     async fn file(
@@ -101,7 +98,7 @@ impl Call<'_> {
     ) -> Result<Value, Refusal> {
         self.entry.decision.method =
             if tool.intent == Intent::Read { "READ" } else { "WRITE" }.into();
-        let (call, most) = (tool.call(arguments)?, self.config.limits.bytes);
+        let (call, most) = (tool.call(arguments)?, self.tenant.dialer.rules.limits.bytes);
         self.entry.decision.path = Some(clipped(&call.path));
         // From here it is done even if the caller leaves, and then it must not be recorded as denied.
         self.entry.allow();
@@ -115,7 +112,9 @@ impl Call<'_> {
     async fn clean(self, answer: Bytes) -> Result<Response<String>, Refusal> {
         let absent =
             || Reason::BadRequest.because("the broker's configuration has no [redact] table");
-        self.config
+        self.tenant
+            .dialer
+            .rules
             .sanitizer
             .as_ref()
             .ok_or_else(absent)?

@@ -2,11 +2,10 @@
 //! I/O, and the checks are written in their order of precedence.
 
 use std::net::IpAddr;
+use std::ops::Deref;
 
-use enforcer_common::Class;
 use hyper::Method;
-use ipnet::IpNet;
-use policy::{Classifier, HostRule, Hosts};
+use policy::{HostRule, HostVerdict, Hosts, Mismatch, Network, Wire};
 use url::{Host, Url};
 
 use crate::refusal::{Reason, ReasonExt, Refusal};
@@ -15,20 +14,67 @@ const MAX_URL_BYTES: usize = 8192;
 /// `CONNECT` would give the caller a tunnel, and `TRACE` would echo the headers that the broker adds.
 pub const NEVER_SENT: [Method; 2] = [Method::CONNECT, Method::TRACE];
 
-/// Where a request may go. Only [`decide`] makes one.
+/// What a caller wants.
+#[derive(Clone, Debug)]
+pub struct Ask {
+    pub host: Host,
+    pub port: u16,
+    pub wire: Wire,
+    /// The method and the path, which a tunnel does not show.
+    pub request: Option<(Method, String)>,
+}
+
+/// Where a request may go. Only [`permit`] makes one.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Target {
-    pub host: Host,
-    pub port: u16,
-    pub plain: bool,
+    pub ask: Ask,
+    /// Where its host may lead, beside public addresses.
+    pub networks: Vec<Network>,
+    /// The address, if the rule itself settles that.
+    pub address: Option<IpAddr>,
+    /// Whether a rule names just this host.
+    pub is_named: bool,
+    /// Whether every method and path is allowed there.
+    pub is_whole: bool,
+    /// Whether the kernel would let the caller connect there itself.
+    pub is_open_anyway: bool,
+    /// Why it would be refused, but for learn or audit mode.
+    pub would_deny: Option<Refusal>,
 }
 
-impl Target {
+impl Deref for Target {
+    type Target = Ask;
+
+    fn deref(&self) -> &Ask {
+        &self.ask
+    }
+}
+
+impl Ask {
+    /// `method` is `None` for a tunnel.
+    pub fn of(url: &Url, method: Option<&Method>) -> Result<Self, Refusal> {
+        let (wire, host, port) = match (url.scheme(), url.host(), url.port_or_known_default()) {
+            ("http", Some(host), Some(port)) => (Wire::Http, host, port),
+            ("https", Some(host), Some(port)) => (Wire::Tls, host, port),
+            _ => return Err(Reason::Scheme.because("the URL is neither https nor http")),
+        };
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err(Reason::Userinfo.because("the URL has a user or password"));
+        }
+        let malformed = || Reason::BadRequest.because("the host is not a valid name");
+        let host = match host {
+            Host::Domain(name) => Host::Domain(policy::host_name(name).ok_or_else(malformed)?),
+            address => address.to_owned(),
+        };
+        let request = method.map(|method| (method.clone(), url.path().to_owned()));
+        Ok(Self { host, port, wire, request })
+    }
+
     /// The host and port, as written in a `Host` header.
     pub fn authority(&self) -> String {
-        match (self.plain, self.port) {
-            (true, 80) | (false, 443) => self.host.to_string(),
+        match (self.wire, self.port) {
+            (Wire::Http, 80) | (Wire::Tls, 443) => self.host.to_string(),
             (_, port) => format!("{}:{port}", self.host),
         }
     }
@@ -46,99 +92,96 @@ pub fn parse(text: &str, base: Option<&Url>) -> Result<Url, Refusal> {
     Ok(url)
 }
 
-/// `method` is `None` for a tunnel, in which the broker sees no method or path.
+/// Judges a URL by these rules alone.
 pub fn decide(rules: &[HostRule], method: Option<&Method>, url: &Url) -> Result<Target, Refusal> {
-    let (plain, host, port) = match (url.scheme(), url.host(), url.port_or_known_default()) {
-        (scheme @ ("http" | "https"), Some(host), Some(port)) => (scheme == "http", host, port),
-        _ => return Err(Reason::Scheme.because("the URL is neither https nor http")),
-    };
-    if !url.username().is_empty() || url.password().is_some() {
-        return Err(Reason::Userinfo.because("the URL has a user or password"));
-    }
-    let (host, unknown) = match host {
-        Host::Domain(name) => {
-            let malformed = || Reason::BadRequest.because("the host is not a valid name");
-            (Host::Domain(policy::host_name(name).ok_or_else(malformed)?), Reason::HostNotAllowed)
-        }
-        address => (address.to_owned(), Reason::IpLiteral),
-    };
+    let ask = Ask::of(url, method)?;
+    let found = policy::matching_rules(rules, (&ask.host, ask.port), Some(ask.wire));
+    permit(ask, found.map_or_else(HostVerdict::Denied, HostVerdict::Allowed), false)
+}
 
-    let mut rules: Vec<_> = rules.iter().collect();
+/// Narrows the verdict on a host by the method and the path.
+pub fn permit(ask: Ask, verdict: HostVerdict<'_>, is_learning: bool) -> Result<Target, Refusal> {
+    let mut target = Target {
+        networks: Vec::new(),
+        address: None,
+        is_named: false,
+        is_whole: true,
+        is_open_anyway: false,
+        would_deny: None,
+        ask,
+    };
+    if target.request.as_ref().is_some_and(|(method, _)| NEVER_SENT.contains(method))
+        && !matches!(verdict, HostVerdict::Denied(_))
+    {
+        return Err(no_rule(Reason::MethodNotAllowed, "this method at ", &target.host));
+    }
+    match verdict {
+        HostVerdict::Denied(mismatch) => return Err(refusal(mismatch, &target.host)),
+        HostVerdict::WouldDeny(mismatch) => {
+            target.would_deny = Some(refusal(mismatch, &target.host))
+        }
+        HostVerdict::AddressRule(address) => {
+            (target.address, target.is_open_anyway) = (Some(address), true);
+            target.networks.push(Network::Net(address.into()));
+        }
+        HostVerdict::Allowed(rules) => match narrow(rules, &target) {
+            Ok(rules) => {
+                target.networks.extend(rules.iter().flat_map(|rule| rule.opens()));
+                target.is_named = names_one_host(&rules);
+                target.is_whole = rules.iter().any(|rule| rule.is_whole());
+            }
+            Err(refusal) if is_learning => target.would_deny = Some(refusal),
+            Err(refusal) => return Err(refusal),
+        },
+    }
+    Ok(target)
+}
+
+fn narrow<'a>(mut rules: Vec<&'a HostRule>, ask: &Ask) -> Result<Vec<&'a HostRule>, Refusal> {
     let mut keep = |fits: &dyn Fn(&HostRule) -> bool, reason: Reason, what: &str| {
         rules.retain(|rule| fits(rule));
-        if rules.is_empty() {
-            Err(reason.because(format!("no rule allows {what}{host}")))
-        } else {
-            Ok(())
+        if rules.is_empty() { Err(no_rule(reason, what, &ask.host)) } else { Ok(()) }
+    };
+    match &ask.request {
+        Some((method, path)) => {
+            let fits = |rule: &HostRule| rule.methods.is_empty() || rule.methods.contains(method);
+            keep(&fits, Reason::MethodNotAllowed, "this method at ")?;
+            keep(
+                &|rule| policy::is_within(path, &rule.paths),
+                Reason::PathNotAllowed,
+                "this path at ",
+            )?;
         }
+        // Each request in such a tunnel is judged by itself.
+        None if ask.wire == Wire::Http => {}
+        None => {
+            let what = "every method and path, as a tunnel needs, at ";
+            keep(&HostRule::is_whole, Reason::TunnelNotAllowed, what)?;
+        }
+    }
+    Ok(rules)
+}
+
+pub fn names_one_host(rules: &[&HostRule]) -> bool {
+    rules.iter().any(|rule| matches!(rule.host.hosts, Hosts::Name(_)))
+}
+
+pub fn refusal(mismatch: Mismatch, host: &Host) -> Refusal {
+    let what = match mismatch {
+        Mismatch::DenyHosts => {
+            return Reason::DenyHosts.because(format!("`deny_hosts` has {host}"));
+        }
+        Mismatch::Name | Mismatch::Address => "",
+        Mismatch::Wire(Wire::Http) => "plain HTTP to ",
+        Mismatch::Wire(Wire::Tls) => "HTTPS to ",
+        Mismatch::Wire(Wire::Tcp) => "this protocol to ",
+        Mismatch::Port => "this port of ",
     };
-    keep(&|rule| names(&rule.host.hosts, &host), unknown, "")?;
-    let (reason, what) =
-        if plain { (Reason::PlainHttp, "plain HTTP to ") } else { (Reason::Scheme, "HTTPS to ") };
-    keep(&|rule| rule.host.plain == plain, reason, what)?;
-    keep(&|rule| rule.host.port == port, Reason::PortNotAllowed, "this port of ")?;
-    if let Some(method) = method {
-        let is_usual = !NEVER_SENT.contains(method);
-        let fits = |rule: &HostRule| {
-            is_usual && (rule.methods.is_empty() || rule.methods.contains(method))
-        };
-        keep(&fits, Reason::MethodNotAllowed, "this method at ")?;
-        keep(&|rule| is_within(url.path(), &rule.paths), Reason::PathNotAllowed, "this path at ")?;
-    } else {
-        keep(
-            &HostRule::is_whole,
-            Reason::TunnelNotAllowed,
-            "every method and path, as a tunnel needs, at ",
-        )?;
-    }
-    Ok(Target { host, port, plain })
+    no_rule(mismatch.into(), what, host)
 }
 
-fn names(hosts: &Hosts, host: &Host) -> bool {
-    match host {
-        Host::Domain(name) => hosts.has_name(name),
-        Host::Ipv4(address) => *hosts == Hosts::Address((*address).into()),
-        Host::Ipv6(address) => *hosts == Hosts::Address((*address).into()),
-    }
-}
-
-/// Whether `path` is at or below one of `prefixes`. The URL parser has resolved `..`, but some servers
-/// find more after decoding, or before a `;`, so a path that could hide one matches no prefix.
-pub fn is_within(path: &str, prefixes: &[String]) -> bool {
-    let lower = path.to_ascii_lowercase();
-    let is_plain = !["%2f", "%5c", "%2e", "%25", ";"].iter().any(|odd| lower.contains(odd));
-    let is_below = |prefix: &String| {
-        let rest = path.strip_prefix(prefix.trim_end_matches('/'));
-        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-    };
-    prefixes.is_empty() || is_plain && prefixes.iter().any(is_below)
-}
-
-/// The addresses that a name may lead to.
-pub struct Addresses {
-    pub classes: Classifier,
-    /// This host's own.
-    pub host: Vec<IpAddr>,
-    /// The exceptions of `allow_networks`.
-    pub opened: Vec<IpNet>,
-}
-
-impl Addresses {
-    /// One prohibited address refuses them all, and is given with the refusal.
-    pub fn check(&self, addresses: &[IpAddr]) -> Result<(), (IpAddr, Refusal)> {
-        addresses.iter().try_for_each(|&address| {
-            let class = self.classes.classify(address, &self.host);
-            let opened =
-                self.opened.iter().any(|net| net.contains(&self.classes.judged_as(address)));
-            let never = [Class::METADATA, Class::UNSPECIFIED].contains(&class);
-            if class == Class::PUBLIC || opened && !never {
-                return Ok(());
-            }
-            // The address stays out of the answer, or an agent could map the network by it.
-            let message = format!("the host leads to an address of the class {class}");
-            Err((address, Reason::ProhibitedClass.because(message)))
-        })
-    }
+fn no_rule(reason: Reason, what: &str, host: &Host) -> Refusal {
+    reason.because(format!("no rule allows {what}{host}"))
 }
 
 #[cfg(test)]

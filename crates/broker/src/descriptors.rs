@@ -1,14 +1,15 @@
 //! Shares out the process's file descriptors, so that no tenant can use up those of another.
 
 use anyhow::{Result, ensure};
+use rustix::process::{Resource, getrlimit};
 
 const MAX_WAITING_CONNECTIONS: usize = 4096;
 /// For the listener, the log, the runtime, and connections that are about to be closed.
 const RESERVED: usize = 128;
 /// One to the caller and one to the site.
 const PER_REQUEST: usize = 2;
-/// While a name is looked up or its addresses are tried: two questions, each to two servers and sent
-/// three times, and their connections over TCP.
+/// While a name is looked up or its addresses are tried: two questions, each to three servers, and
+/// their connections over TCP.
 const PER_DIAL: usize = 16;
 
 #[derive(Debug, PartialEq)]
@@ -24,6 +25,11 @@ pub struct Share {
     pub concurrency: usize,
     /// How many of those requests may be looking up or connecting. The rest wait.
     pub dials: usize,
+}
+
+/// How many files this process may have open.
+pub fn limit() -> usize {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 30) as usize
 }
 
 /// `concurrencies` is what each tenant is configured to have.

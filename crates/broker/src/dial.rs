@@ -1,23 +1,24 @@
 //! Reaches a site: looks its name up once, checks every address, and connects to one of those.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
-use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hickory_resolver::TokioResolver;
-use hickory_resolver::config::LookupIpStrategy;
+use enforcer_common::Class;
+use hickory_proto::rr::RecordType;
 use http_body_util::{BodyExt, Empty};
 use hyper::body::Incoming;
 use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
-use hyper::{Request, Response};
+use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use percent_encoding::percent_decode_str;
-use policy::Classifier;
 use policy::broker::{Limits, seconds};
+use policy::{Classifier, HostJudge, Network, Wire, host_address, proxy_authority};
 use rustix::net::sockopt;
 use rustls::crypto::ring;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -25,17 +26,23 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
-use url::{Host, Position, Url};
+use url::Url;
 
-use crate::decide::{Addresses, Target};
+use crate::answers::Sanitizer;
+use crate::decide::{self, Ask, Target};
+use crate::lock;
 use crate::message::Body;
 use crate::paced::Paced;
-use crate::record::Entry;
+use crate::record::{Entry, Permitted};
 use crate::refusal::{Reason, ReasonExt, Refusal, unreachable};
+use crate::resolver::{Failure, Lookup, Resolver};
+use crate::task::AbortOnDrop;
 
+/// Behind an upstream proxy there may be no DNS at all, so a look-up gets only this long.
+pub const UPSTREAM_LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long one address has before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
 /// How long a connection may be silent before the kernel starts to probe it.
@@ -47,25 +54,44 @@ const MAX_HEAD_BYTES: usize = 128 << 10;
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-/// Looks up and connects to sites for one tenant.
-pub struct Dialer {
-    settings: Arc<Settings>,
-    /// Each tenant has its own, since slow names could fill a resolver's few connections.
-    /// A broker that has an upstream, or only addresses to visit, can do without one.
-    resolver: Result<TokioResolver, String>,
-    /// See [`crate::descriptors`].
-    dials: Semaphore,
+static SYSTEM_ROOTS: LazyLock<Vec<CertificateDer<'static>>> =
+    LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
+
+/// Reads the system's authorities now, for a process that will be unable to later.
+pub fn load_system_roots() {
+    LazyLock::force(&SYSTEM_ROOTS);
 }
 
-/// What all tenants' dialers have in common.
-pub struct Settings {
-    addresses: RwLock<Addresses>,
-    upstream: Option<Url>,
+/// Judges, looks up and connects to sites for one request.
+pub struct Dialer {
+    pub rules: Arc<Rules>,
+    pub machine: Arc<Machine>,
+    /// The tenant's own. See [`crate::descriptors`].
+    pub dials: Arc<Semaphore>,
+}
+
+/// A tenant's or a profile's rules, at one revision.
+pub struct Rules {
+    pub hosts: HostJudge,
+    pub limits: Limits,
+    pub sanitizer: Option<Arc<Sanitizer>>,
+    /// Whether a site that is an internal address needs no `networks`, as in a policy.
+    pub opens_own_addresses: bool,
+    /// Where every name may lead, as with `allow_networks`.
+    opened: Vec<Network>,
     own_roots: Vec<CertificateDer<'static>>,
     /// Made on first use, since a proxy that only tunnels needs no certificates.
     tls: OnceLock<Result<TlsConnector, rustls::Error>>,
-    connect_timeout: Duration,
-    stalled_timeout: Duration,
+}
+
+/// What the broker knows of its host.
+pub struct Machine {
+    pub resolver: Resolver,
+    pub own: Mutex<Arc<[IpAddr]>>,
+    /// The addresses of upstream proxies, where a controller has looked them up.
+    pub proxies: Mutex<BTreeMap<String, Vec<SocketAddr>>>,
+    /// From [`crate::Broker::class_setter`].
+    pub later_classes: Mutex<Option<Classifier>>,
 }
 
 /// Kept in a response's extensions. Dropping it closes the connection, whatever is still unsent.
@@ -74,155 +100,28 @@ pub struct SiteConnection {
     _task: Arc<AbortOnDrop>,
 }
 
-struct AbortOnDrop(AbortHandle);
-
-impl Drop for AbortOnDrop {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
-
-impl Settings {
+impl Rules {
     pub fn new(
-        addresses: Addresses,
-        upstream: Option<Url>,
+        hosts: HostJudge,
+        opened: Vec<Network>,
         own_roots: Vec<CertificateDer<'static>>,
-        limits: &Limits,
+        limits: Limits,
     ) -> Self {
         Self {
-            addresses: addresses.into(),
-            upstream,
+            hosts,
+            limits,
+            sanitizer: None,
+            opens_own_addresses: true,
+            opened,
             own_roots,
             tls: OnceLock::new(),
-            connect_timeout: seconds(limits.connect_seconds),
-            stalled_timeout: seconds(limits.stalled_seconds),
         }
-    }
-
-    /// Takes effect from the next connection on.
-    pub fn set_classes(&self, classes: Classifier) {
-        self.addresses.write().unwrap_or_else(PoisonError::into_inner).classes = classes;
-    }
-
-    fn check(&self, found: &[IpAddr]) -> Result<(), (IpAddr, Refusal)> {
-        self.addresses.read().unwrap_or_else(PoisonError::into_inner).check(found)
-    }
-}
-
-impl Dialer {
-    pub fn new(settings: Arc<Settings>, dials: usize) -> Self {
-        let resolver = TokioResolver::builder_tokio().and_then(|mut builder| {
-            builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
-            // Without this, a server that gives no SOA is asked for a missing AAAA record on every request.
-            builder.options_mut().negative_min_ttl = Some(Duration::from_secs(1));
-            builder.build()
-        });
-        let resolver = resolver.map_err(|error| format!("cannot use /etc/resolv.conf: {error}"));
-        Self { settings, resolver, dials: Semaphore::new(dials) }
-    }
-
-    /// A stream to the site, or for plain HTTP to the upstream proxy.
-    pub async fn open(
-        &self,
-        target: &Target,
-        entry: &mut Entry,
-    ) -> Result<Box<dyn Stream>, Refusal> {
-        entry.allow();
-        let opened = timeout(self.settings.connect_timeout, async {
-            let _dial = self.dials.acquire().await.map_err(unreachable)?;
-            // Behind an upstream, names are that proxy's to look up and to check.
-            let unresolved =
-                self.settings.upstream.is_some() && matches!(target.host, Host::Domain(_));
-            let found = if unresolved { Vec::new() } else { self.look_up(&target.host).await? };
-            self.settings.check(&found).map_err(|(address, refusal)| {
-                entry.decision.address = Some(address);
-                refusal
-            })?;
-            if let Some(upstream) = &self.settings.upstream {
-                return self.through(upstream, target).await;
-            }
-            let stream = connect(&found, target.port, self.settings.stalled_timeout).await?;
-            entry.decision.address = stream.peer_addr().ok().map(|peer| peer.ip().to_canonical());
-            Ok(Box::new(stream) as Box<dyn Stream>)
-        });
-        opened.await.map_err(|_| Reason::Timeout.because("connecting took too long"))?
-    }
-
-    /// Sends one request on a connection of its own, which ends when the answer is dropped.
-    pub async fn send(
-        &self,
-        target: &Target,
-        url: &Url,
-        mut request: Request<Body>,
-        entry: &mut Entry,
-    ) -> Result<Response<Incoming>, Refusal> {
-        let (authority, mut uri) = (target.authority(), url[Position::BeforePath..].to_owned());
-        if let Some(upstream) = self.settings.upstream.as_ref().filter(|_| target.plain) {
-            uri = format!("http://{authority}{uri}");
-            request.headers_mut().extend(authorization(upstream));
-        }
-        *request.uri_mut() = uri.parse().map_err(|error| Reason::BadRequest.because(error))?;
-        request.headers_mut().insert(HOST, authority.try_into().map_err(unreachable)?);
-
-        let mut stream = self.open(target, entry).await?;
-        if !target.plain {
-            let name = target.host.to_string().trim_matches(['[', ']']).to_owned();
-            let handshake =
-                self.tls()?.connect(ServerName::try_from(name).map_err(unreachable)?, stream);
-            let done = timeout(self.settings.connect_timeout, handshake).await;
-            let done =
-                done.map_err(|_| Reason::Timeout.because("the TLS handshake took too long"))?;
-            stream = Box::new(done.context("TLS failed").map_err(unreachable)?);
-        }
-        exchange(stream, request).await.map_err(unreachable)
-    }
-
-    async fn look_up(&self, host: &Host) -> Result<Vec<IpAddr>, Refusal> {
-        match host {
-            Host::Ipv4(address) => Ok(vec![(*address).into()]),
-            Host::Ipv6(address) => Ok(vec![(*address).into()]),
-            Host::Domain(name) => {
-                let resolver =
-                    self.resolver.as_ref().map_err(|error| Reason::Unreachable.because(error))?;
-                // The trailing dot keeps the resolver from appending a search domain.
-                let found = resolver.lookup_ip(format!("{name}.")).await;
-                let unknown = |_| Reason::Unreachable.because(format!("cannot look up {name}"));
-                Ok(found.map_err(unknown)?.iter().collect())
-            }
-        }
-    }
-
-    async fn through(&self, upstream: &Url, target: &Target) -> Result<Box<dyn Stream>, Refusal> {
-        let host = upstream.host().context("the upstream has no host").map_err(unreachable)?;
-        let found = self.look_up(&host.to_owned()).await?;
-        let stream =
-            connect(&found, upstream.port().unwrap_or(80), self.settings.stalled_timeout).await?;
-        if target.plain {
-            return Ok(Box::new(stream));
-        }
-        let tunnel = async {
-            let authority = format!("{}:{}", target.host, target.port);
-            let request = Request::connect(&authority).header(HOST, &authority);
-            let mut request = request.body(Empty::new().map_err(|never| match never {}).boxed())?;
-            request.headers_mut().extend(authorization(upstream));
-            let mut answer = exchange(Box::new(stream), request).await?;
-            anyhow::ensure!(
-                answer.status().is_success(),
-                "the upstream proxy said {}",
-                answer.status()
-            );
-            Ok(TokioIo::new(hyper::upgrade::on(&mut answer).await?))
-        };
-        Ok(Box::new(tunnel.await.map_err(unreachable)?))
     }
 
     fn tls(&self) -> Result<&TlsConnector, Refusal> {
         let make = || {
             let mut roots = RootCertStore::empty();
-            let system = rustls_native_certs::load_native_certs().certs;
-            roots.add_parsable_certificates(
-                system.into_iter().chain(self.settings.own_roots.clone()),
-            );
+            roots.add_parsable_certificates(SYSTEM_ROOTS.iter().chain(&self.own_roots).cloned());
             #[expect(
                 deprecated,
                 reason = "it lacks post-quantum key exchange, but is far lighter to build"
@@ -231,17 +130,236 @@ impl Dialer {
             let builder = builder.with_safe_default_protocol_versions()?;
             Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()).into())
         };
-        self.settings.tls.get_or_init(make).as_ref().map_err(|error| unreachable(error.clone()))
+        self.tls.get_or_init(make).as_ref().map_err(|error| unreachable(error.clone()))
     }
 }
 
+impl Machine {
+    pub fn new(resolver: Resolver, own: Vec<IpAddr>) -> Self {
+        Self {
+            resolver,
+            own: Mutex::new(own.into()),
+            proxies: Mutex::default(),
+            later_classes: Mutex::default(),
+        }
+    }
+
+    pub fn own_addresses(&self) -> Arc<[IpAddr]> {
+        Arc::clone(&lock(&self.own))
+    }
+}
+
+impl Dialer {
+    pub fn decide(&self, ask: Ask) -> Result<Target, Refusal> {
+        let hosts = &self.rules.hosts;
+        let verdict =
+            hosts.connection((&ask.host, ask.port), Some(ask.wire), &self.machine.own_addresses());
+        decide::permit(ask, verdict, hosts.policy.is_learning())
+    }
+
+    /// For a request that is under way.
+    pub fn still_allows(&self, (ask, address): Permitted) -> Result<(), Refusal> {
+        let networks = self.networks(&self.decide(ask)?);
+        self.check(address.as_slice(), &networks).map_err(|(_, refusal)| refusal)
+    }
+
+    fn networks(&self, target: &Target) -> Vec<Network> {
+        let own = host_address(&target.host).map(|address| Network::Net(address.into()));
+        let counts = |network: &Network| self.rules.opens_own_addresses || Some(*network) != own;
+        target.networks.iter().copied().filter(counts).collect()
+    }
+
+    pub fn classify(&self, address: IpAddr) -> Class {
+        self.rules.hosts.classify(address, &self.machine.own_addresses())
+    }
+
+    /// One prohibited address refuses them all, and is given with the refusal.
+    pub fn check(
+        &self,
+        addresses: &[IpAddr],
+        networks: &[Network],
+    ) -> Result<(), (IpAddr, Refusal)> {
+        let (own, networks) =
+            (self.machine.own_addresses(), [networks, &self.rules.opened].concat());
+        let later = lock(&self.machine.later_classes).clone();
+        addresses.iter().try_for_each(|&address| {
+            let class = later
+                .as_ref()
+                .map_or_else(|| self.classify(address), |classes| classes.classify(address, &own));
+            // The address stays out of the answer, or an agent could map the network by it.
+            let refusal = match self.rules.hosts.address(address, &networks, &own) {
+                Ok(()) if class != Class::INTERNAL || self.classify(address) == class => {
+                    return Ok(());
+                }
+                Err(enforcer_common::Reason::DENY_RULE) => Reason::DenyRule
+                    .because("the host leads to an address that the policy's `deny` has"),
+                _ => Reason::ProhibitedClass
+                    .because(format!("the host leads to an address of the class {class}")),
+            };
+            Err((address, refusal))
+        })
+    }
+
+    fn upstream(&self, target: &Target, is_request: bool) -> Option<&Url> {
+        let upstream = &self.rules.hosts.policy.upstream;
+        upstream
+            .route(&target.host, target.port, is_request && target.wire == Wire::Http)
+            .filter(|_| !target.is_open_anyway)
+    }
+
+    /// A stream to the site, or for a plain request to the upstream proxy. `asked` is tried first, if
+    /// the name still has that address.
+    pub async fn open(
+        &self,
+        target: &Target,
+        asked: Option<IpAddr>,
+        entry: &mut Entry,
+    ) -> Result<Box<dyn Stream>, Refusal> {
+        entry.permit(target);
+        let limits = &self.rules.limits;
+        let opened = timeout(seconds(limits.connect_seconds), async {
+            let _dial = self.dials.acquire().await.map_err(unreachable)?;
+            let upstream = self.upstream(target, target.request.is_some());
+            let found = self.addresses(target, upstream.is_some()).await?;
+            let mut note = |address: IpAddr| {
+                entry.decision.address = Some(address.to_canonical());
+                entry.decision.class = Some(self.classify(address).into());
+                entry.permit(target);
+            };
+            if let Err((address, refusal)) = self.check(&found, &self.networks(target)) {
+                note(address);
+                return Err(refusal);
+            }
+            if let Some(upstream) = upstream {
+                return self.through(upstream, target).await;
+            }
+            let first = asked.filter(|asked| found.contains(asked));
+            let stream =
+                connect(first, &found, target.port, seconds(limits.stalled_seconds)).await?;
+            stream.peer_addr().into_iter().for_each(|peer| note(peer.ip()));
+            Ok(Box::new(stream) as Box<dyn Stream>)
+        });
+        opened.await.map_err(|_| Reason::Timeout.because("connecting took too long"))?
+    }
+
+    /// Sends one request on a connection of its own, which ends when the answer is dropped.
+    /// `path` has the query too, and `asked` is as for [`Self::open`].
+    pub async fn send(
+        &self,
+        target: &Target,
+        (path, asked): (&str, Option<IpAddr>),
+        mut request: Request<Body>,
+        entry: &mut Entry,
+    ) -> Result<Response<Incoming>, Refusal> {
+        let (authority, mut uri) = (target.authority(), path.to_owned());
+        let upstream = self.upstream(target, true).filter(|_| target.wire == Wire::Http);
+        if let Some(upstream) = upstream {
+            uri = format!("http://{authority}{uri}");
+            request.headers_mut().extend(authorization(upstream));
+        }
+        *request.uri_mut() = uri.parse().map_err(|error| Reason::BadRequest.because(error))?;
+        request.headers_mut().insert(HOST, authority.try_into().map_err(unreachable)?);
+        let mut stream = self.open(target, asked, entry).await?;
+        if target.wire == Wire::Tls {
+            let name = target.host.to_string().trim_matches(['[', ']']).to_owned();
+            let handshake =
+                self.rules.tls()?.connect(ServerName::try_from(name).map_err(unreachable)?, stream);
+            let done = timeout(seconds(self.rules.limits.connect_seconds), handshake).await;
+            let done =
+                done.map_err(|_| Reason::Timeout.because("the TLS handshake took too long"))?;
+            stream = Box::new(done.context("TLS failed").map_err(unreachable)?);
+        }
+        let response = exchange(stream, request).await.map_err(unreachable)?;
+        match upstream.filter(|_| response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED) {
+            Some(upstream) => Err(refused_by(upstream, response.status())),
+            None => Ok(response),
+        }
+    }
+
+    /// Behind an upstream, a name that cannot be looked up here is left to that proxy.
+    async fn addresses(&self, target: &Target, is_proxied: bool) -> Result<Vec<IpAddr>, Refusal> {
+        if let Some(address) = target.address.or(host_address(&target.host)) {
+            return Ok(vec![address]);
+        }
+        let (name, resolver) = (target.host.to_string(), &self.machine.resolver);
+        let found = resolver.addresses(Lookup { name: &name, may_search: target.is_named });
+        match is_proxied {
+            true => Ok(resolver
+                .within(UPSTREAM_LOOKUP_TIMEOUT, &name, RecordType::A, found)
+                .await
+                .unwrap_or_default()),
+            false => found.await.map_err(|failure| lookup_failure(&name, &failure)),
+        }
+    }
+
+    async fn through(&self, upstream: &Url, target: &Target) -> Result<Box<dyn Stream>, Refusal> {
+        let at = proxy_authority(upstream);
+        let about_the_proxy = |refusal: Refusal| {
+            refusal.reason.because(format!("the upstream proxy {at}: {}", refusal.message))
+        };
+        let host =
+            upstream.host().context("the upstream has no host").map_err(unreachable)?.to_owned();
+        let known = lock(&self.machine.proxies).get(&at).cloned();
+        let found = match (known, host_address(&host)) {
+            (Some(known), _) => known.iter().map(SocketAddr::ip).collect(),
+            (_, Some(address)) => vec![address],
+            _ => {
+                let name = host.to_string();
+                let found =
+                    self.machine.resolver.addresses(Lookup { name: &name, may_search: true });
+                found.await.map_err(|failure| about_the_proxy(lookup_failure(&name, &failure)))?
+            }
+        };
+        let stalled = seconds(self.rules.limits.stalled_seconds);
+        let stream = connect(None, &found, upstream.port().unwrap_or(80), stalled)
+            .await
+            .map_err(about_the_proxy)?;
+        if target.wire == Wire::Http && target.request.is_some() {
+            return Ok(Box::new(stream));
+        }
+        let authority = format!("{}:{}", target.host, target.port);
+        let request = Request::connect(&authority).header(HOST, &authority);
+        let mut request = request
+            .body(Empty::new().map_err(|never| match never {}).boxed())
+            .map_err(unreachable)?;
+        request.headers_mut().extend(authorization(upstream));
+        let mut answer = exchange(Box::new(stream), request)
+            .await
+            .map_err(unreachable)
+            .map_err(about_the_proxy)?;
+        if !answer.status().is_success() {
+            return Err(refused_by(upstream, answer.status()));
+        }
+        Ok(Box::new(TokioIo::new(hyper::upgrade::on(&mut answer).await.map_err(unreachable)?)))
+    }
+}
+
+fn refused_by(upstream: &Url, status: StatusCode) -> Refusal {
+    let at = proxy_authority(upstream);
+    Reason::UpstreamRefused.because(format!("the upstream proxy said {status}, at {at}"))
+}
+
+pub fn lookup_failure(name: &str, failure: &Failure) -> Refusal {
+    let reason = if matches!(failure, Failure::Denied(_)) {
+        Reason::KernelDenied
+    } else {
+        Reason::Unreachable
+    };
+    reason.because(format!("cannot look up {name}: {failure}"))
+}
+
 /// The first of the addresses to answer. The families take turns, since a host may lack one.
-async fn connect(addresses: &[IpAddr], port: u16, stalled: Duration) -> Result<TcpStream, Refusal> {
-    let (v4, v6): (Vec<_>, Vec<_>) = addresses.iter().partition(|address| address.is_ipv4());
-    let turns = (0..MOST_TRIED).flat_map(|turn| [v4.get(turn), v6.get(turn)]);
-    let mut waiting =
-        Vec::<IpAddr>::from_iter(turns.flatten().copied().take(MOST_TRIED)).into_iter();
-    let (mut attempts, mut failure) = (JoinSet::new(), anyhow!("the name has no address"));
+async fn connect(
+    first: Option<IpAddr>,
+    addresses: &[IpAddr],
+    port: u16,
+    stalled: Duration,
+) -> Result<TcpStream, Refusal> {
+    let others = addresses.iter().copied().filter(|address| Some(*address) != first);
+    let (v4, v6): (Vec<_>, Vec<_>) = others.partition(|address| address.is_ipv4());
+    let turns = (0..MOST_TRIED).flat_map(|turn| [v4.get(turn), v6.get(turn)]).flatten().copied();
+    let mut waiting = Vec::from_iter(first.into_iter().chain(turns).take(MOST_TRIED)).into_iter();
+    let (mut attempts, mut failure) = (JoinSet::new(), None::<io::Error>);
     loop {
         if let Some(address) = waiting.next() {
             attempts.spawn(TcpStream::connect((address, port)));
@@ -250,11 +368,24 @@ async fn connect(addresses: &[IpAddr], port: u16, stalled: Duration) -> Result<T
             Ok(Some(Ok(Ok(stream)))) => {
                 return tune(&stream, stalled).map(|()| stream).map_err(unreachable);
             }
-            Ok(Some(Ok(Err(error)))) => failure = anyhow!(error).context("cannot connect"),
-            Ok(None) => return Err(unreachable(failure)),
-            Ok(Some(Err(_))) | Err(_) => {}
+            // That the host lacks one family says less than what the other met.
+            Ok(Some(Ok(Err(error))))
+                if failure.is_none() || error.kind() != io::ErrorKind::NetworkUnreachable =>
+            {
+                failure = Some(error);
+            }
+            Ok(None) => break,
+            _ => {}
         }
     }
+    Err(match failure {
+        Some(error) if error.raw_os_error() == Some(rustix::io::Errno::PERM.raw_os_error()) => {
+            Reason::KernelDenied
+                .because(format!("the kernel's policy denies the broker port {port} there"))
+        }
+        Some(error) => unreachable(anyhow!(error).context("cannot connect")),
+        None => Reason::Unreachable.because("the name has no address"),
+    })
 }
 
 /// No delay for small writes, and an end to a connection whose peer has vanished, or has taken
@@ -269,7 +400,7 @@ pub fn tune(socket: impl AsFd, stalled: Duration) -> io::Result<()> {
 
 async fn exchange(stream: Box<dyn Stream>, request: Request<Body>) -> Result<Response<Incoming>> {
     let mut builder = hyper::client::conn::http1::Builder::new();
-    builder.max_header_size(MAX_HEAD_BYTES).max_buf_size(MAX_HEAD_BYTES);
+    builder.preserve_header_case(true).max_header_size(MAX_HEAD_BYTES).max_buf_size(MAX_HEAD_BYTES);
     let handshake = builder.handshake(TokioIo::new(Paced::new(stream)));
     let (mut sender, connection) = handshake.await?;
     let task = AbortOnDrop(tokio::spawn(connection.with_upgrades()).abort_handle());

@@ -59,7 +59,7 @@ impl FetchCall {
             .map(|(_, credential)| credential);
         let Self { body, strip_html, .. } = self;
         Ok(OutboundRequest {
-            rules: &tenant.rules,
+            rules: None,
             method,
             url,
             headers,

@@ -1,4 +1,4 @@
-//! The application layer: an HTTP proxy, a fetch service, named tools and a redactor.
+//! The application layer: DNS, tunnels, an HTTP proxy, a fetch service, named tools and a redactor.
 //!
 //! Nothing that enforces depends on this crate. It parses hostile bytes, so it is meant to run
 //! unprivileged and confined by the kernel.
@@ -10,6 +10,7 @@ mod backlog;
 mod body;
 mod calls;
 mod config;
+mod conversation;
 mod credential;
 mod decide;
 mod descriptors;
@@ -19,21 +20,35 @@ mod files;
 mod forward;
 mod half_closed;
 mod message;
+mod opening;
 mod outbound;
 mod paced;
+mod patient;
+mod profile;
 mod quota;
 mod record;
 mod refusal;
+mod resolver;
 mod runtime;
 mod server;
+mod splice;
+mod standalone;
 mod strip;
+mod task;
 mod tenants;
 mod tools;
 mod tunnel;
 mod waiting;
 
 pub use config::{Config, MAX_CONFIG_BYTES};
+pub use dial::load_system_roots;
+pub use profile::{Kernel, Order, ProfileBroker, ProfileHandle, State};
 pub use record::{Decision, Log};
-pub use runtime::run;
-pub use server::Broker;
+pub use runtime::{run, run_reloading};
+pub use standalone::Broker;
 pub use strip::strip_standard_input;
+
+/// A panic ends the process, so no lock is ever found poisoned.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

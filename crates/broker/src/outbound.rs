@@ -7,15 +7,14 @@ use hyper::{Method, Request, StatusCode};
 use policy::HostRule;
 use policy::broker::{Limits, seconds};
 use serde_json::{Value, json};
-use url::Url;
+use url::{Position, Url};
 
-use crate::backlog::Backlog;
 use crate::credential::Credential;
-use crate::dial::Dialer;
+use crate::decide::Ask;
 use crate::message::{Body, full};
-use crate::quota::Quota;
 use crate::record::Entry;
 use crate::refusal::{Reason, ReasonExt, Refusal};
+use crate::tenants::ActiveTenant;
 use crate::{body, decide, strip};
 
 const SHOWN_HEADERS: [&str; 6] =
@@ -25,7 +24,8 @@ const NOTICE: &str =
 
 /// A request that the broker is to make.
 pub struct OutboundRequest<'a> {
-    pub rules: &'a [HostRule],
+    /// A tool's own rule. Otherwise the tenant's apply.
+    pub rules: Option<&'a [HostRule]>,
     pub method: Method,
     pub url: Url,
     pub headers: HeaderMap,
@@ -37,21 +37,10 @@ pub struct OutboundRequest<'a> {
     pub may_follow: bool,
 }
 
-/// The tenant's resources that a request uses.
-pub struct Resources<'a> {
-    pub dialer: &'a Dialer,
-    pub backlog: &'a Backlog,
-    pub quota: &'a Quota,
-}
-
 impl OutboundRequest<'_> {
     /// Each hop gets a decision and a record of its own. On return, `entry` is the last hop's.
-    pub async fn run(
-        self,
-        tenant: Resources<'_>,
-        limits: &Limits,
-        entry: &mut Entry,
-    ) -> Result<Value, Refusal> {
+    pub async fn run(self, tenant: &ActiveTenant, entry: &mut Entry) -> Result<Value, Refusal> {
+        let limits = &tenant.dialer.rules.limits;
         let limit = seconds(limits.total_seconds);
         let outcome = tokio::time::timeout(limit, self.hops(tenant, limits, entry)).await;
         outcome.map_err(|_| {
@@ -61,7 +50,7 @@ impl OutboundRequest<'_> {
 
     async fn hops(
         mut self,
-        tenant: Resources<'_>,
+        tenant: &ActiveTenant,
         limits: &Limits,
         entry: &mut Entry,
     ) -> Result<Value, Refusal> {
@@ -78,8 +67,12 @@ impl OutboundRequest<'_> {
                 );
             }
             visited.push((self.method.clone(), self.url.clone()));
-            let target = decide::decide(self.rules, Some(&self.method), &self.url)?;
-            let response = tenant.dialer.send(&target, &self.url, self.request(), entry).await?;
+            let target = match self.rules {
+                Some(own) => decide::decide(own, Some(&self.method), &self.url)?,
+                None => tenant.dialer.decide(Ask::of(&self.url, Some(&self.method))?)?,
+            };
+            let path = &self.url[Position::BeforePath..];
+            let response = tenant.dialer.send(&target, (path, None), self.request(), entry).await?;
             let status = response.status();
             let location =
                 response.headers().get(header::LOCATION).and_then(|value| value.to_str().ok());
@@ -107,7 +100,7 @@ impl OutboundRequest<'_> {
             && (kind.contains("html") || kind.contains("svg") || text.trim_start().starts_with('<'))
         {
             // Escaping and closing tags can make a page longer.
-            text = strip::strip(text, tenant.quota, limits.bytes.saturating_mul(2)).await?;
+            text = strip::strip(text, &tenant.quota, limits.bytes.saturating_mul(2)).await?;
         }
         entry.answered(status);
         Ok(json!({

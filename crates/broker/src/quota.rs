@@ -13,9 +13,15 @@ use crate::waiting::Admitted;
 const CALLS_AT_ONCE: usize = 16;
 /// Each page is stripped by a process that can keep a processor busy.
 const PAGES_AT_ONCE: usize = 2;
+/// A client asks for both families, and under each of its search domains.
+const LOOKUPS_FOR_A_REQUEST: NonZeroU32 = NonZeroU32::new(10).expect("not zero");
+const LOOKUPS_AT_ONCE: usize = 1024;
 
 pub struct Quota {
     pub rate: DefaultDirectRateLimiter,
+    lookup_rate: DefaultDirectRateLimiter,
+    lookups: Arc<Semaphore>,
+    concurrency: usize,
     places: Arc<Semaphore>,
     turns: Arc<Semaphore>,
     pages: Arc<Semaphore>,
@@ -25,6 +31,9 @@ impl Quota {
     pub fn new(concurrency: usize, requests_per_second: NonZeroU32) -> Self {
         Self {
             rate: rate_limiter(requests_per_second),
+            lookup_rate: rate_limiter(requests_per_second.saturating_mul(LOOKUPS_FOR_A_REQUEST)),
+            lookups: Semaphore::new(LOOKUPS_AT_ONCE).into(),
+            concurrency,
             places: Semaphore::new(concurrency).into(),
             turns: Semaphore::new(CALLS_AT_ONCE).into(),
             pages: Semaphore::new(PAGES_AT_ONCE).into(),
@@ -35,6 +44,18 @@ impl Quota {
     pub fn place(&self) -> Result<OwnedSemaphorePermit, Refusal> {
         let place = Arc::clone(&self.places).try_acquire_owned();
         place.map_err(|_| Reason::ConcurrencyLimit.because("too many requests are open"))
+    }
+
+    /// The same for a DNS query.
+    pub fn lookup(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        let too_fast = |_| Reason::RateLimit.because("too many look-ups in the last second");
+        self.lookup_rate.check().map_err(too_fast)?;
+        let place = Arc::clone(&self.lookups).try_acquire_owned();
+        place.map_err(|_| Reason::ConcurrencyLimit.because("too many look-ups are under way"))
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.places.available_permits() == self.concurrency
     }
 
     /// Waits until the tenant may work on one more call.

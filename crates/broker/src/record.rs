@@ -1,14 +1,19 @@
 //! Builds the record of each request. The record is written when the request ends, however it ends.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use enforcer_common::Verdict;
 pub use records::Decision;
-use records::Via;
-use url::Url;
+use records::{BrokerEvent, BrokerReport, CallerIds, Carried, Via};
+use tokio::sync::{oneshot, watch};
+use url::{Host, Url};
 
 use crate::backlog::Slot;
+use crate::decide::{Ask, Target};
 use crate::refusal::{Reason, ReasonExt, Refusal};
+use crate::task::AbortOnDrop;
+use crate::tenants::Identity;
 
 const MAX_TEXT_BYTES: usize = 512;
 
@@ -25,6 +30,21 @@ pub struct Entry {
     pub is_signed: bool,
     /// The record's place in the log's queue. No work may be done for a request that has none yet.
     pub slot: Option<Slot>,
+    pub lease: Option<Lease>,
+    caller: Option<CallerIds>,
+    /// Why it would have been refused, but for learn or audit mode.
+    would_deny: Option<Refusal>,
+}
+
+/// What a request was allowed, and the address that it reached.
+pub type Permitted = (Ask, Option<IpAddr>);
+
+/// Ties a request to the task that ends it if its rule goes.
+pub struct Lease {
+    pub permitted: watch::Sender<Option<Permitted>>,
+    /// Why the task ended it.
+    pub cause: oneshot::Receiver<Refusal>,
+    pub _task: AbortOnDrop,
 }
 
 /// Cuts an agent's text to the length that a record allows.
@@ -41,13 +61,34 @@ impl Entry {
             method: clipped(method),
             ..Decision::default()
         };
-        Self { via, decision, is_signed: false, slot: None }
+        Self {
+            via,
+            decision,
+            is_signed: false,
+            slot: None,
+            lease: None,
+            caller: None,
+            would_deny: None,
+        }
+    }
+
+    pub fn name_caller(&mut self, identity: &Identity) {
+        match identity {
+            Identity::Token { instance, .. } => self.decision.instance.clone_from(instance),
+            Identity::Kernel(caller) => self.caller = Some(caller.into()),
+        }
+    }
+
+    pub fn aim_at(&mut self, host: &Host, port: u16) {
+        (self.decision.name, self.decision.port) = (Some(host.to_string()), Some(port));
     }
 
     pub fn aim(&mut self, url: &Url) {
         self.decision.name = url.host_str().map(|host| clipped(host.trim_end_matches('.')));
         self.decision.port = url.port_or_known_default();
         self.decision.path = (self.decision.method != "CONNECT").then(|| clipped(url.path()));
+        let carries = if url.scheme() == "http" { Carried::Http } else { Carried::Tls };
+        self.decision.carries = Some(carries.into());
     }
 
     /// Notes that the rules allow the request, even if it fails later.
@@ -55,11 +96,40 @@ impl Entry {
         self.decision.verdict = Verdict::ALLOW.into();
     }
 
+    /// As [`Self::allow`], for a site. Call it again once the address is known.
+    pub fn permit(&mut self, target: &Target) {
+        self.would_deny.clone_from(&target.would_deny);
+        let verdict = if self.would_deny.is_some() { Verdict::WOULD_DENY } else { Verdict::ALLOW };
+        self.decision.verdict = verdict.into();
+        self.decision.carries = Some(Carried::from(target.wire).into());
+        // A tool has a rule of its own.
+        if let Some(lease) = self.lease.as_ref().filter(|_| self.via != Via::Tool) {
+            lease.permitted.send_replace(Some((target.ask.clone(), self.decision.address)));
+        }
+    }
+
     pub fn answered(&mut self, status: u16) {
-        (self.decision.reason, self.decision.status) = (Reason::AllowRule.into(), Some(status));
+        let (reason, message) =
+            self.would_deny.clone().map(|why| (why.reason, why.message)).unzip();
+        (self.decision.reason, self.decision.message) =
+            (reason.unwrap_or(Reason::AllowRule).into(), message);
+        self.decision.status = Some(status);
+    }
+
+    pub fn is_refused(&self) -> bool {
+        self.decision.status.is_some_and(|status| status != 200)
+            || self.decision.verdict == Verdict::DENY
+    }
+
+    /// Leaves no record.
+    pub fn discard(mut self) {
+        self.slot = None;
     }
 
     pub fn refuse(&mut self, Refusal { reason, message }: &Refusal) {
+        if *reason == Reason::Cancelled && self.decision.status.is_some() {
+            return;
+        }
         if reason.is_denial() {
             self.decision.verdict = Verdict::DENY.into();
         }
@@ -74,14 +144,20 @@ impl Entry {
         (next.decision.tenant, next.decision.instance, next.decision.tool) =
             (tenant, instance, tool);
         (next.is_signed, next.slot) = (self.is_signed, Some(slot));
+        (next.lease, next.caller) = (self.lease.take(), self.caller.clone());
         *self = next;
     }
 }
 
 impl Drop for Entry {
     fn drop(&mut self) {
+        if let Some(Ok(cause)) = self.lease.as_mut().map(|lease| lease.cause.try_recv()) {
+            (self.decision.reason, self.decision.message) =
+                (cause.reason.into(), Some(cause.message));
+        }
         if let Some(slot) = self.slot.take() {
-            slot.fill(std::mem::take(&mut self.decision));
+            let event = BrokerEvent::Request(std::mem::take(&mut self.decision).into());
+            slot.fill(BrokerReport::now(self.caller.take(), event));
         }
     }
 }

@@ -36,6 +36,7 @@ impl ReasonExt for Reason {
                 | Self::NotFound
                 | Self::FileError
                 | Self::Unreachable
+                | Self::UpstreamRefused
                 | Self::Timeout
                 | Self::Cancelled
         )
@@ -50,7 +51,7 @@ impl ReasonExt for Reason {
             Self::Binary => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::FileError => StatusCode::INTERNAL_SERVER_ERROR,
             Self::RateLimit | Self::ConcurrencyLimit => StatusCode::TOO_MANY_REQUESTS,
-            Self::Unreachable | Self::Cancelled => StatusCode::BAD_GATEWAY,
+            Self::Unreachable | Self::Cancelled | Self::UpstreamRefused => StatusCode::BAD_GATEWAY,
             Self::Timeout => StatusCode::GATEWAY_TIMEOUT,
             _ => StatusCode::FORBIDDEN,
         }

@@ -1,246 +1,250 @@
-//! Accepts connections, and sends each request to the proxy or to a route of our own.
+//! Accepts connections, admits each request, and ends those whose rule has gone.
 
-use std::convert::Infallible;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
-use hyper::body::{Bytes, Incoming};
-use hyper::ext::ReasonPhrase;
-use hyper::header::{self, HeaderValue};
-use hyper::http::uri::Authority;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper::{Method, Request, Response, StatusCode};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use policy::Classifier;
-use policy::broker::seconds;
+use enforcer_common::TCP;
+use enforcer_common::broker::{Caller, DNS_PORT};
+use hyper::header::HeaderValue;
 use records::Via;
-use rustix::process::{Resource, getrlimit};
-use serde_json::json;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 
-use crate::backlog::{self, Backlog};
-use crate::calls::{self, Call};
-use crate::config::Config;
-use crate::dial::{self, Dialer};
-use crate::message::{Body, REQUEST_TIMEOUT, full, json_response};
-use crate::quota::{Place, Quota, Turn};
-use crate::record::{Entry, Log};
+use crate::backlog::Backlog;
+use crate::conversation::{Conversation, Role};
+use crate::profile::{Profile, dns};
+use crate::quota::Place;
+use crate::record::{Entry, Lease};
 use crate::refusal::{Reason, ReasonExt, Refusal};
-use crate::tenants::ActiveTenant;
-use crate::tunnel::Tunnel;
+use crate::task::AbortOnDrop;
+use crate::tenants::{ActiveTenant, Identity, Tenants};
+use crate::tunnel::{Ending, Tunnel};
 use crate::waiting::{Connection, WaitingList};
-use crate::{descriptors, forward, tenants, tunnel};
 
-const MAX_HEAD_BYTES: usize = 64 << 10;
-
-pub struct Broker {
-    /// Its tenants have moved to `tenants`.
-    config: Config,
-    dialling: Arc<dial::Settings>,
-    tenants: Vec<ActiveTenant>,
-    /// For the records of callers that have no valid token.
+pub struct Server {
+    pub callers: Callers,
+    /// For the records of callers that are not known.
     strangers: Backlog,
     waiting: Arc<WaitingList>,
-    warnings: Vec<String>,
+    /// Marked when the rules or the quarantines have changed.
+    pub changes: watch::Sender<()>,
+    /// True once it takes no new work. Each open connection holds a receiver.
+    draining: watch::Sender<bool>,
 }
 
-enum Outcome {
-    Tunnel(Tunnel),
-    Forwarded(Response<Incoming>),
-    Answer(Response<String>, Turn),
+/// How callers are told apart.
+pub enum Callers {
+    ByToken(Tenants),
+    ByKernel(Arc<Profile>),
 }
 
-/// An answer counts against its tenant until the last of it has been sent.
-struct Unsent {
-    text: String,
-    _held: Option<(Turn, Place)>,
+/// An accepted connection. The broker has not drained until the last clone has gone.
+#[derive(Clone)]
+pub struct Client {
+    pub connection: Arc<Connection>,
+    pub draining: watch::Receiver<bool>,
+    /// `None` while each request must show its own token.
+    pub identity: Option<Identity>,
 }
 
-impl AsRef<[u8]> for Unsent {
-    fn as_ref(&self) -> &[u8] {
-        self.text.as_bytes()
-    }
-}
-
-impl Broker {
-    /// `host` is this machine's own addresses. Call it inside the runtime.
-    pub fn new(mut config: Config, host: Vec<IpAddr>, log: Log) -> Result<Self> {
-        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 30) as usize;
-        let wanted: Vec<_> = config.tenants.iter().map(|tenant| tenant.concurrency).collect();
-        let shares = descriptors::share_out(limit, &wanted)?;
-        let dialling = Arc::new(config.dial_settings(host));
-        let (mut writer, mut warnings) = (backlog::Writer::new(), config.warnings());
-        let mut tenants = Vec::new();
-        for (settings, share) in config.tenants.drain(..).zip(shares.tenants) {
-            if share.concurrency < settings.concurrency {
-                warnings.push(format!(
-                    "the tenant {:?} gets a concurrency of {} and not {}, since the limit of open \
-                     files is {limit}\nhelp: raise the hard limit, with `ulimit -Hn` or `LimitNOFILE=`",
-                    settings.name, share.concurrency, settings.concurrency
-                ));
-            }
-            tenants.push(ActiveTenant {
-                quota: Quota::new(share.concurrency, settings.requests_per_second),
-                dialer: Dialer::new(Arc::clone(&dialling), share.dials),
-                backlog: writer.backlog(share.concurrency),
-                settings,
-            });
-        }
-        let (strangers, waiting) =
-            (writer.backlog(0), WaitingList::new(shares.waiting_connections));
-        writer.start(move |decision| log(decision))?;
-        Ok(Self { config, dialling, tenants, strangers, waiting, warnings })
+impl Server {
+    pub fn new(callers: Callers, strangers: Backlog, waiting_connections: usize) -> Arc<Self> {
+        let (waiting, (changes, draining)) =
+            (WaitingList::new(waiting_connections), Default::default());
+        Arc::new(Self { callers, strangers, waiting, changes, draining })
     }
 
-    /// A function that replaces the address classes while the broker serves.
-    pub fn class_setter(&self) -> impl Fn(Classifier) + Send + use<> {
-        let dialling = Arc::clone(&self.dialling);
-        move |classes| dialling.set_classes(classes)
+    /// Takes no new connection, and closes each open one after its request.
+    pub fn drain(&self) {
+        self.draining.send_replace(true);
     }
 
-    /// Those of [`Config::warnings`], and the settings that this process has too few files for.
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
+    /// Returns at [`Self::drain`]. Until the receiver is dropped, the broker has not drained.
+    pub fn draining(&self) -> watch::Receiver<bool> {
+        self.draining.subscribe()
     }
 
-    pub async fn serve(self, listener: TcpListener) -> Infallible {
-        let broker = Arc::new(self);
-        let _ = dial::tune(&listener, seconds(broker.config.limits.stalled_seconds));
+    pub fn is_draining(&self) -> bool {
+        *self.draining.borrow()
+    }
+
+    pub async fn drained(&self) {
+        self.draining.closed().await;
+    }
+
+    /// Returns at [`Self::drain`].
+    pub async fn serve(self: &Arc<Self>, listener: TcpListener) {
+        let mut draining = self.draining();
         loop {
-            let Ok((stream, _)) = listener.accept().await else {
+            let accepted = tokio::select! {
+                biased;
+                _ = draining.wait_for(|is_draining| *is_draining) => return,
+                accepted = listener.accept() => accepted,
+            };
+            let Ok((stream, source)) = accepted else {
                 // Out of descriptors, most likely, until a connection ends.
                 tokio::time::sleep(Duration::from_millis(50)).await;
                 continue;
             };
-            tokio::spawn(Arc::clone(&broker).converse(stream, broker.waiting.accept()));
+            let caller = match &self.callers {
+                Callers::ByToken(_) => Ok(None),
+                Callers::ByKernel(profile) => profile.caller(source, TCP).map(Some),
+            };
+            match caller {
+                Ok(caller) => {
+                    let (connection, identity) =
+                        (self.waiting.accept(), caller.map(Identity::Kernel));
+                    let client = Client { connection, draining: draining.clone(), identity };
+                    tokio::spawn(Arc::clone(self).attend(stream, client, caller));
+                }
+                Err(refusal) => self.turn_away(&mut Entry::new(Via::Redirect, "CONNECT"), &refusal),
+            }
             // The connection that made room for this one should close before the next is accepted.
             tokio::task::yield_now().await;
         }
     }
 
-    async fn converse(self: Arc<Self>, stream: TcpStream, connection: Arc<Connection>) {
-        let Ok(own) = stream.local_addr() else { return };
-        let service = service_fn(|request| self.answer(request, &connection, own.port()));
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new())
-            .header_read_timeout(REQUEST_TIMEOUT)
-            .max_header_size(MAX_HEAD_BYTES)
-            .max_buf_size(MAX_HEAD_BYTES);
-        tokio::select! {
-            // A caller that leaves ends this, and with it whatever was being done for it.
-            _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades() => {}
-            () = connection.evicted() => {}
-        }
-    }
-
-    async fn answer(
-        &self,
-        request: Request<Incoming>,
-        connection: &Arc<Connection>,
-        own_port: u16,
-    ) -> Result<Response<Body>, Infallible> {
-        let route = calls::route(request.uri().path());
-        // A client that has its proxy variables set sends even a call of ours through the proxy, and
-        // may know us by any name.
-        let is_ours = |to: &Authority| route.is_some() && to.port_u16() == Some(own_port);
-        let is_call =
-            request.method() != Method::CONNECT && request.uri().authority().is_none_or(is_ours);
-        let via = if is_call { route.unwrap_or(Via::Fetch) } else { Via::Proxy };
-        let mut entry = Entry::new(via, request.method().as_str());
-        entry.is_signed = via == Via::Redact;
-        let (mut response, held) =
-            match self.attempt(request, connection, is_call, &mut entry).await {
-                Ok((Outcome::Tunnel(tunnel), place)) => {
-                    tokio::spawn(tunnel.run(
-                        entry,
-                        place,
-                        seconds(self.config.limits.half_closed_seconds),
-                    ));
-                    return Ok(Response::new(full("")));
+    async fn attend(self: Arc<Self>, stream: TcpStream, client: Client, caller: Option<Caller>) {
+        let connection = Arc::clone(&client.connection);
+        let work = async {
+            match (&self.callers, caller.filter(|caller| !caller.has(Caller::DIRECT))) {
+                (Callers::ByKernel(profile), Some(caller)) if caller.asked.port == DNS_PORT => {
+                    dns::serve_stream(profile, stream, &caller).await;
                 }
-                Ok((Outcome::Forwarded(response), place)) => {
-                    return Ok(forward::relay(response, entry, place));
+                (Callers::ByKernel(profile), Some(caller)) => {
+                    self.redirected(profile, stream, client, &caller).await;
                 }
-                Ok((Outcome::Answer(response, turn), place)) => (response, Some((turn, place))),
-                Err(refusal) => {
-                    entry.refuse(&refusal);
-                    (refuse(&refusal, is_call), None)
+                _ => {
+                    let Ok(own) = stream.local_addr() else { return };
+                    let role = Role::Proxy { own_port: own.port() };
+                    let conversation = Conversation { server: Arc::clone(&self), client, role };
+                    conversation.hold(Vec::new(), Box::new(stream)).await;
                 }
-            };
-        if let Some(sanitizer) = self.config.sanitizer.as_ref().filter(|_| entry.is_signed) {
-            sanitizer.sign(&mut response, &mut entry);
-        }
-        Ok(response.map(|text| full(Bytes::from_owner(Unsent { text, _held: held }))))
-    }
-
-    async fn attempt(
-        &self,
-        request: Request<Incoming>,
-        connection: &Arc<Connection>,
-        is_call: bool,
-        entry: &mut Entry,
-    ) -> Result<(Outcome, Place), Refusal> {
-        let headers = request.headers();
-        let token = headers.get(header::AUTHORIZATION).filter(|_| is_call);
-        let tenant = self.admit(token.or(headers.get(header::PROXY_AUTHORIZATION)), entry).await?;
-        let place = Place::new(tenant.quota.place()?, connection.admit());
-        let outcome = if request.method() == Method::CONNECT {
-            Outcome::Tunnel(tunnel::open(tenant, request, entry).await?)
-        } else if is_call {
-            let turn = tenant.quota.turn().await?;
-            let call = Call { config: &self.config, tenant, turn: &turn, entry };
-            Outcome::Answer(call.answer(request).await?, turn)
-        } else {
-            Outcome::Forwarded(forward::send(tenant, request, entry).await?)
+            }
         };
-        Ok((outcome, place))
+        // Dropping the work ends whatever was being done for the client.
+        connection.unless_evicted(work).await;
     }
 
-    /// Finds the caller's tenant and checks its rate. Either way, the entry gets its slot in the log.
-    async fn admit(
-        &self,
+    async fn redirected(
+        self: &Arc<Self>,
+        profile: &Profile,
+        mut stream: TcpStream,
+        client: Client,
+        caller: &Caller,
+    ) {
+        let (asked, mut entry) =
+            (caller.asked.socket_address(), Entry::new(Via::Redirect, "CONNECT"));
+        let hosts = profile.grants.hosts(asked);
+        entry.aim_at(&hosts[0], asked.port());
+        let (tenant, place) = match self.admit(&client, None, &mut entry).await {
+            Ok(admitted) => admitted,
+            Err(refusal) => return entry.refuse(&refusal),
+        };
+        let Some(tunnel) = Tunnel::redirected(&tenant.dialer, hosts, asked) else { return };
+        let role = Role::inside(&tunnel);
+        match tunnel.run(&tenant.dialer, &mut stream, &mut entry).await {
+            Ending::Http(first) => {
+                // Each request gets a record and a place of its own.
+                entry.discard();
+                drop(place);
+                let conversation = Conversation { server: Arc::clone(self), client, role };
+                conversation.hold(first, Box::new(stream)).await;
+            }
+            // A reset tells a client that its connection failed, where a close would look like an end.
+            Ending::Closed if entry.is_refused() && entry.decision.bytes == 0 => {
+                let is_tls = entry.decision.carries == Some(records::Carried::Tls.into());
+                let _ = rustix::net::sockopt::set_socket_linger(
+                    &stream,
+                    (!is_tls).then_some(Duration::ZERO),
+                );
+            }
+            Ending::Closed => {}
+        }
+    }
+
+    /// Finds the caller's tenant, and checks its limits. Either way, the entry gets its slot in the log.
+    pub async fn admit(
+        self: &Arc<Self>,
+        client: &Client,
         token: Option<&HeaderValue>,
         entry: &mut Entry,
-    ) -> Result<&ActiveTenant, Refusal> {
-        let (backlog, refusal) = match tenants::identify(&self.tenants, token, entry) {
-            Ok(tenant) if tenant.quota.rate.check().is_ok() => {
-                entry.slot = Some(tenant.backlog.reserve().await?);
-                return Ok(tenant);
+    ) -> Result<(ActiveTenant, Place), Refusal> {
+        let identity = match (&client.identity, &self.callers) {
+            (None, Callers::ByToken(tenants)) => tenants.identify(token),
+            (identity, _) => {
+                identity.clone().ok_or_else(|| Reason::Unauthenticated.because("nobody"))
             }
-            Ok(tenant) => {
-                (&tenant.backlog, Reason::RateLimit.because("too many requests in the last second"))
-            }
-            Err(refusal) => (&self.strangers, refusal),
         };
-        entry.slot = Some(backlog.reserve_for_refusal());
-        Err(refusal)
+        let changes = self.changes.subscribe();
+        let tenant = match &identity {
+            Ok(identity) => {
+                entry.name_caller(identity);
+                self.tenant(identity).await
+            }
+            Err(refusal) => Err(refusal.clone()),
+        };
+        let tenant = tenant.inspect_err(|refusal| self.turn_away(entry, refusal))?;
+        entry.decision.tenant = Some(tenant.settings.name.clone());
+        if tenant.quota.rate.check().is_err() {
+            entry.slot = Some(tenant.backlog.reserve_for_refusal());
+            return Err(Reason::RateLimit.because("too many requests in the last second"));
+        }
+        entry.slot = Some(tenant.backlog.reserve().await?);
+        let place = Place::new(tenant.quota.place()?, client.connection.admit());
+        entry.lease =
+            Some(self.lease(tenant.identity.clone(), changes, Arc::clone(&client.connection)));
+        Ok((tenant, place))
     }
-}
 
-fn refuse(Refusal { reason, message }: &Refusal, is_call: bool) -> Response<String> {
-    let body = json!({ "error": reason, "message": message, "advice": reason.advice() });
-    let mut response = json_response(&body);
-    *response.status_mut() = reason.status();
-    // Of a refused tunnel, most clients show only the status line.
-    if let Ok(phrase) = ReasonPhrase::try_from(format!("Broker says {}", reason.name())) {
-        response.extensions_mut().insert(phrase);
+    fn turn_away(&self, entry: &mut Entry, refusal: &Refusal) {
+        entry.slot = Some(self.strangers.reserve_for_refusal());
+        entry.refuse(refusal);
     }
-    let challenge = HeaderValue::from_static("Basic realm=\"enforcer\"");
-    match reason {
-        Reason::Unauthenticated if is_call => {
-            *response.status_mut() = StatusCode::UNAUTHORIZED;
-            response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge)
+
+    /// The tenant as the rules are now.
+    async fn tenant(&self, identity: &Identity) -> Result<ActiveTenant, Refusal> {
+        match (&self.callers, identity) {
+            (Callers::ByToken(tenants), Identity::Token { tenant, .. }) => {
+                tenants.named(tenant, identity)
+            }
+            (Callers::ByKernel(profile), Identity::Kernel(caller)) => profile.tenant(caller).await,
+            _ => Err(Reason::Unauthenticated.because("the caller is not known")),
         }
-        Reason::Unauthenticated => {
-            response.headers_mut().insert(header::PROXY_AUTHENTICATE, challenge)
-        }
-        Reason::RateLimit | Reason::ConcurrencyLimit => {
-            response.headers_mut().insert(header::RETRY_AFTER, 1.into())
-        }
-        _ => None,
-    };
-    response
+    }
+
+    /// Judges a request again at each change, and closes its connection once it would be refused.
+    fn lease(
+        self: &Arc<Self>,
+        identity: Identity,
+        mut changes: watch::Receiver<()>,
+        connection: Arc<Connection>,
+    ) -> Lease {
+        let (server, (permitted, mut latest)) = (Arc::clone(self), watch::channel(None));
+        let (revocation, cause) = tokio::sync::oneshot::channel();
+        let eviction = connection.eviction();
+        let task = tokio::spawn(async move {
+            // A request may get its target only after the change, by rules from before it.
+            let mut has_changed = false;
+            let refusal = loop {
+                tokio::select! {
+                    Ok(()) = changes.changed() => has_changed = true,
+                    Ok(()) = latest.changed(), if has_changed => {}
+                    else => return,
+                }
+                let permitted = latest.borrow_and_update().clone();
+                let judged = server.tenant(&identity).await.and_then(|tenant| {
+                    permitted.map_or(Ok(()), |permitted| tenant.dialer.still_allows(permitted))
+                });
+                match judged {
+                    Ok(()) => {}
+                    Err(refusal) if refusal.reason == Reason::Quarantine => break refusal,
+                    Err(refusal) => break Reason::Revoked.because(refusal.message),
+                }
+            };
+            let _ = revocation.send(refusal);
+            eviction.notify_one();
+        });
+        Lease { permitted, cause, _task: AbortOnDrop(task.abort_handle()) }
+    }
 }

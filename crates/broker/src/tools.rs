@@ -66,16 +66,16 @@ impl Tool {
             }
         }
         let [HostRule { host: site, methods, .. }] = &self.rule;
-        let scheme = if site.plain { "" } else { "https://" };
+        let scheme = if site.plain { "http" } else { "https" };
         let (mut headers, mut body) = (HeaderMap::new(), String::new());
         if !given.is_empty() {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
             body = Value::Object(given).to_string();
         }
         Ok(OutboundRequest {
-            rules: &self.rule,
+            rules: Some(&self.rule),
             method: methods[0].clone(),
-            url: decide::parse(&format!("{scheme}{site}{path}"), None)?,
+            url: decide::parse(&format!("{scheme}://{}:{}{path}", site.hosts, site.port), None)?,
             headers,
             body,
             credential: self.credential.as_ref(),

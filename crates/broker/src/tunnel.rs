@@ -1,141 +1,262 @@
-//! HTTPS by CONNECT. Nothing is decrypted, and no byte passes until the TLS server name is checked.
+//! Carries one connection to a site, for `CONNECT` and for what the kernel has redirected.
+//!
+//! Nothing is decrypted. No byte of the client's reaches the site until its opening has been checked.
 
-use std::io;
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use hyper::Request;
 use hyper::body::Incoming;
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
-use rustls::server::Acceptor;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use policy::Wire;
+use policy::broker::seconds;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use url::Host;
 
-use crate::decide::{self, Target};
-use crate::dial::Stream;
-use crate::half_closed::HalfClosedTimeout;
-use crate::quota::Place;
+use crate::decide::{self, Ask, Target};
+use crate::dial::{Dialer, Stream};
+use crate::opening::{FirstBytes, Opening};
 use crate::record::Entry;
 use crate::refusal::{Reason, ReasonExt, Refusal};
-use crate::tenants::ActiveTenant;
+use crate::splice::splice;
 
-const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_HELLO_BYTES: usize = 64 << 10;
-/// Most bytes come down.
-const BUFFERS: (usize, usize) = (16 << 10, 64 << 10);
+const OPENING_TIMEOUT: Duration = Duration::from_secs(30);
+/// In learn mode, a client that has been silent this long is taken to wait for its server.
+const LEARNING_TIMEOUT: Duration = Duration::from_millis(300);
 /// A fatal `access_denied`, which a TLS client shows to its user.
 const ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
 
-/// A site that is connected, and waits for its client.
 pub struct Tunnel {
-    target: Target,
-    site: Box<dyn Stream>,
-    client: OnUpgrade,
+    /// What `CONNECT` asked for, or what the address was granted for.
+    pub host: Host,
+    pub port: u16,
+    /// The address that a redirected client asked for. Other names may share it, so such a client's
+    /// opening says which one it means.
+    pub asked: Option<IpAddr>,
+    site: Option<Box<dyn Stream>>,
 }
 
-pub async fn open(
-    tenant: &ActiveTenant,
-    request: Request<Incoming>,
-    entry: &mut Entry,
-) -> Result<Tunnel, Refusal> {
-    let url = decide::parse(&format!("https://{}", request.uri()), None)?;
-    entry.aim(&url);
-    let target = decide::decide(&tenant.settings.rules, None, &url)?;
-    let site = tenant.dialer.open(&target, entry).await?;
-    Ok(Tunnel { target, site, client: hyper::upgrade::on(request) })
+/// How a tunnel ended.
+pub enum Ending {
+    Closed,
+    /// The client opened with these bytes of plain HTTP, which is judged a request at a time.
+    Http(Vec<u8>),
 }
 
 impl Tunnel {
-    pub async fn run(self, mut entry: Entry, _place: Place, half_closed: Duration) {
-        let Ok(client) = self.client.await else { return };
-        let mut client = HalfClosedTimeout::new(TokioIo::new(client), half_closed);
-        let hello = timeout(HELLO_TIMEOUT, read_hello(&mut client, &self.target.host)).await;
-        match hello
-            .unwrap_or_else(|_| Err(Reason::Timeout.because("the client began no TLS handshake")))
-        {
-            Ok(hello) => {
+    /// Connects to the site first, so that the answer to `CONNECT` can say why that failed.
+    pub async fn open(
+        dialer: &Dialer,
+        request: &Request<Incoming>,
+        entry: &mut Entry,
+    ) -> Result<Self, Refusal> {
+        let url = decide::parse(&format!("https://{}", request.uri()), None)?;
+        entry.aim(&url);
+        let Ask { host, port, .. } = Ask::of(&url, None)?;
+        let mut tunnel = Self { host, port, asked: None, site: None };
+        let usual = Wire::usual_on(port);
+        entry.decision.carries = Some(records::Carried::from(usual).into());
+        let target = match tunnel.allowed_wire(dialer) {
+            Some(target) => target,
+            None => tunnel.decide(dialer, usual)?,
+        };
+        if target.wire == Wire::Http {
+            entry.permit(&target);
+        } else {
+            tunnel.site = Some(dialer.open(&target, None, entry).await?);
+        }
+        Ok(tunnel)
+    }
+
+    /// `hosts` are those that the address was granted for, and there is at least one.
+    pub fn redirected(
+        dialer: &Dialer,
+        hosts: Vec<Host>,
+        asked: std::net::SocketAddr,
+    ) -> Option<Self> {
+        let tunnel = |host| Self { host, port: asked.port(), asked: Some(asked.ip()), site: None };
+        let rank = |tunnel: &Self| match tunnel.allowed_wire(dialer) {
+            Some(target) => u8::from(target.wire != Wire::Tcp),
+            None => 2,
+        };
+        hosts.into_iter().map(tunnel).min_by_key(rank)
+    }
+
+    fn decide(&self, dialer: &Dialer, wire: Wire) -> Result<Target, Refusal> {
+        dialer.decide(Ask { host: self.host.clone(), port: self.port, wire, request: None })
+    }
+
+    /// The widest protocol that a rule allows here.
+    fn allowed_wire(&self, dialer: &Dialer) -> Option<Target> {
+        let targets =
+            [Wire::Tcp, Wire::Tls, Wire::Http].into_iter().map(|wire| self.decide(dialer, wire));
+        targets.flatten().find(|target| target.would_deny.is_none())
+    }
+
+    pub async fn run(
+        mut self,
+        dialer: &Dialer,
+        client: &mut impl Stream,
+        entry: &mut Entry,
+    ) -> Ending {
+        let mut first = FirstBytes::default();
+        match self.admit(dialer, client, &mut first, entry).await {
+            Ok(Some(site)) => {
                 entry.answered(200);
-                let site = Counted(self.site, &mut entry.decision.bytes);
-                let mut site = HalfClosedTimeout::new(site, half_closed);
-                // Either side may end it with a reset, which is no news.
-                if site.write_all(&hello).await.is_ok() {
-                    let (up, down) = BUFFERS;
-                    let _ =
-                        tokio::io::copy_bidirectional_with_sizes(&mut client, &mut site, up, down)
-                            .await;
-                }
+                let half_closed = seconds(dialer.rules.limits.half_closed_seconds);
+                splice(client, site, &first.bytes, half_closed, &mut entry.decision.bytes).await;
             }
+            Ok(None) => return Ending::Http(first.bytes),
             Err(refusal) => {
                 entry.refuse(&refusal);
-                let _ = client.write_all(&ALERT).await;
+                if first.bytes.first() == Some(&22) {
+                    let _ = client.write_all(&ALERT).await;
+                }
             }
         }
+        Ending::Closed
     }
-}
 
-/// All that the client has sent, once that holds a ClientHello for `host`.
-async fn read_hello(client: &mut impl Stream, host: &Host) -> Result<Vec<u8>, Refusal> {
-    let not_tls = || Reason::ServerName.because("a tunnel must begin with a TLS handshake");
-    let (mut acceptor, mut bytes) = (Acceptor::default(), Vec::with_capacity(2048));
-    while bytes.len() < MAX_HELLO_BYTES {
-        let seen = bytes.len();
-        if !matches!(client.read_buf(&mut bytes).await, Ok(1..)) {
-            return Err(Reason::Cancelled.because("the client left before its TLS handshake"));
-        }
-        let mut new = &bytes[seen..];
-        while !new.is_empty() {
-            acceptor.read_tls(&mut new).map_err(|_| not_tls())?;
-            let Some(accepted) = acceptor.accept().map_err(|_| not_tls())? else {
-                continue;
-            };
-            let named = accepted.client_hello().server_name().map(policy::host_name);
-            return match (host, named) {
-                (Host::Domain(name), Some(Some(named))) if *name == named => Ok(bytes),
-                (Host::Ipv4(_) | Host::Ipv6(_), None) => Ok(bytes),
-                (_, named) => {
-                    let named = named.flatten().unwrap_or_else(|| "no server".into());
-                    Err(Reason::ServerName
-                        .because(format!("the TLS handshake names {named}, not {host}")))
+    /// The site, once the client's opening is allowed there. `None` if that is plain HTTP.
+    async fn admit(
+        &mut self,
+        dialer: &Dialer,
+        client: &mut impl Stream,
+        first: &mut FirstBytes,
+        entry: &mut Entry,
+    ) -> Result<Option<Box<dyn Stream>>, Refusal> {
+        entry.aim_at(&self.host, self.port);
+        let allowed = self.allowed_wire(dialer);
+        let any_protocol = match allowed {
+            Some(target) if target.wire == Wire::Tcp => target,
+            _ => {
+                let may_wait_for_server =
+                    allowed.is_none() && dialer.rules.hosts.policy.is_learning();
+                let limit = if may_wait_for_server { LEARNING_TIMEOUT } else { OPENING_TIMEOUT };
+                match timeout(limit, read_opening(client, first)).await {
+                    Ok(opening) => return self.by_opening(dialer, opening?, entry).await,
+                    Err(_) if may_wait_for_server => self.decide(dialer, Wire::Tcp)?,
+                    Err(_) => {
+                        let silence = "the client began no TLS handshake, and no request";
+                        return Err(Reason::Timeout.because(silence));
+                    }
                 }
-            };
+            }
+        };
+        let mut site = self.site(dialer, &any_protocol, entry).await?;
+        entry.answered(200);
+        let opening = relay_until_opening(client, &mut site, first, &mut entry.decision.bytes);
+        if let Opening::Tls(Some(name)) = opening.await?
+            && !any_protocol.is_open_anyway
+        {
+            let other =
+                Ask { host: Host::Domain(name.clone()), wire: Wire::Tls, ..any_protocol.ask };
+            dialer.decide(other).map_err(|_| self.wrong_name(&name))?;
+        }
+        Ok(Some(site))
+    }
+
+    async fn by_opening(
+        &mut self,
+        dialer: &Dialer,
+        opening: Opening,
+        entry: &mut Entry,
+    ) -> Result<Option<Box<dyn Stream>>, Refusal> {
+        let wire = opening.wire();
+        entry.decision.carries = Some(records::Carried::from(wire).into());
+        match (opening, &self.host) {
+            (Opening::Http, _) if self.asked.is_some() || self.decide(dialer, wire).is_ok() => {
+                return Ok(None);
+            }
+            (Opening::Tls(Some(name)), _) if self.asked.is_some() => {
+                self.host = Host::Domain(name);
+                entry.aim_at(&self.host, self.port);
+            }
+            (Opening::Tls(Some(name)), host) if *host != Host::Domain(&*name) => {
+                return Err(self.wrong_name(&name));
+            }
+            // With no name, the site would serve whichever it has by default.
+            (Opening::Tls(None), Host::Domain(_)) => {
+                entry.decision.carries = Some(records::Carried::Tcp.into());
+                let target =
+                    self.decide(dialer, Wire::Tcp).map_err(|_| self.wrong_name("no server"))?;
+                return self.site(dialer, &target, entry).await.map(Some);
+            }
+            _ => {}
+        }
+        let target = self.decide(dialer, wire).map_err(|refusal| match wire {
+            Wire::Tls => refusal,
+            _ if self.decide(dialer, Wire::Tls).is_ok() => {
+                Reason::ServerName.because("a tunnel must begin with a TLS handshake")
+            }
+            _ => refusal,
+        })?;
+        self.site(dialer, &target, entry).await.map(Some)
+    }
+
+    async fn site(
+        &mut self,
+        dialer: &Dialer,
+        target: &Target,
+        entry: &mut Entry,
+    ) -> Result<Box<dyn Stream>, Refusal> {
+        let Some(site) = self.site.take() else {
+            return dialer.open(target, self.asked, entry).await;
+        };
+        entry.permit(target);
+        Ok(site)
+    }
+
+    fn wrong_name(&self, named: &str) -> Refusal {
+        Reason::ServerName.because(format!("the TLS handshake names {named}, not {}", self.host))
+    }
+}
+
+async fn read_opening(
+    client: &mut impl Stream,
+    first: &mut FirstBytes,
+) -> Result<Opening, Refusal> {
+    first.bytes.reserve(2048);
+    loop {
+        if !matches!(client.read_buf(&mut first.bytes).await, Ok(1..)) {
+            return Err(Reason::Cancelled.because("the client left before it asked for anything"));
+        }
+        if let Some(opening) = first.opening(true)? {
+            return Ok(opening);
         }
     }
-    Err(not_tls())
 }
 
-/// Counts what is read, so that the record has it however the tunnel ends.
-struct Counted<'a>(Box<dyn Stream>, &'a mut u64);
-
-impl AsyncRead for Counted<'_> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        let outcome = Pin::new(&mut self.0).poll_read(cx, buffer);
-        *self.1 += (buffer.filled().len() - before) as u64;
-        outcome
-    }
-}
-
-impl AsyncWrite for Counted<'_> {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
+/// Passes on what the site says, as an SSH or mail server speaks first, until the client has opened
+/// or either side has closed. `received` counts those bytes.
+async fn relay_until_opening(
+    client: &mut impl Stream,
+    site: &mut impl Stream,
+    first: &mut FirstBytes,
+    received: &mut u64,
+) -> Result<Opening, Refusal> {
+    let mut greeting = vec![0; 4096];
+    first.bytes.reserve(2048);
+    loop {
+        if let Some(opening) = first.opening(false)? {
+            return Ok(opening);
+        }
+        tokio::select! {
+            read = client.read_buf(&mut first.bytes) => if !matches!(read, Ok(1..)) {
+                // No more will follow, so what is here cannot become a whole hello.
+                return Ok(Opening::Other);
+            },
+            read = site.read(&mut greeting) => match read {
+                Ok(length @ 1..) if client.write_all(&greeting[..length]).await.is_ok() => {
+                    *received += length as u64;
+                }
+                // The client may still send, and that must be checked too.
+                _ => {
+                    let _ = client.shutdown().await;
+                    let last = timeout(OPENING_TIMEOUT, read_opening(client, first)).await;
+                    return last.unwrap_or(Err(Reason::Cancelled.because("the site closed first")));
+                }
+            },
+        }
     }
 }

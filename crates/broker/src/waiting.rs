@@ -4,9 +4,11 @@
 //! longest is closed, and a new caller always gets to show its token.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
+
+use crate::lock;
 
 pub struct WaitingList {
     capacity: usize,
@@ -35,10 +37,6 @@ struct State {
 
 /// Keeps its connection off the list.
 pub struct Admitted(Arc<Connection>);
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 impl WaitingList {
     pub fn new(capacity: usize) -> Arc<Self> {
@@ -70,9 +68,17 @@ impl WaitingList {
 }
 
 impl Connection {
-    /// Returns when the connection has to make room for a newer one.
-    pub async fn evicted(&self) {
-        self.eviction.notified().await;
+    /// Drops `work` if the connection has to make room for a newer one, or its rule has gone.
+    pub async fn unless_evicted(&self, work: impl Future<Output = ()>) {
+        tokio::select! {
+            () = work => {}
+            () = self.eviction.notified() => {}
+        }
+    }
+
+    /// Notifying this ends the connection.
+    pub fn eviction(&self) -> Arc<Notify> {
+        Arc::clone(&self.eviction)
     }
 
     pub fn admit(self: &Arc<Self>) -> Admitted {

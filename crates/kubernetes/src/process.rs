@@ -31,7 +31,7 @@ fn confined_client() -> Result<(Runtime, Client)> {
     let config = runtime.block_on(Config::infer()).context(cannot)?;
     // A token is read again as it rotates, and a kubeconfig may name a program that prints one.
     let execute = config.auth_info.exec.is_some() || config.auth_info.auth_provider.is_some();
-    worker::confine(Access { network: true, read_files: true, execute })?;
+    worker::confine(Access { network: true, read_files: true, execute, ..Access::default() })?;
     let client = runtime.block_on(async { Client::try_from(config) }).context(cannot)?;
     Ok((runtime, client))
 }

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::poll::{PollFd, PollFlags, poll};
+use nix::sched::{CloneFlags, setns};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 
 use crate::descriptor::path_through;
@@ -127,6 +128,17 @@ impl Cgroup {
         joined.with_context(|| format!("cannot join cgroup {}", self.path.display()))
     }
 
+    /// As [`Self::join`]. From a container's cgroup namespace no cgroup outside it can be joined, so
+    /// this first enters the host's, if it may.
+    pub fn join_from_any_namespace(&self) -> Result<()> {
+        self.join().or_else(|error| {
+            let hosts = File::open("/proc/1/ns/cgroup");
+            let entered =
+                hosts.is_ok_and(|hosts| setns(hosts, CloneFlags::CLONE_NEWCGROUP).is_ok());
+            if entered { self.join() } else { Err(error) }
+        })
+    }
+
     pub fn depth(&self) -> usize {
         self.name.components().count() - 1
     }
@@ -200,11 +212,16 @@ impl Cgroup {
         Ok(Self { name: self.name.join(name), id, path })
     }
 
+    /// Kills every process in it, and waits until they have gone.
+    pub fn empty(&self) -> Result<()> {
+        fs::write(self.path.join("cgroup.kill"), "1")?;
+        self.wait_until_empty(Duration::from_secs(10))
+    }
+
     /// Kills every process in it, and removes it with all below it.
     pub fn destroy(&self) -> Result<()> {
         let destroy = || -> Result<()> {
-            fs::write(self.path.join("cgroup.kill"), "1")?;
-            self.wait_until_empty(Duration::from_secs(10))?;
+            self.empty()?;
             for cgroup in self.walk().found.iter().rev() {
                 fs::remove_dir(&cgroup.path)?;
             }

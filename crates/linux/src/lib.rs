@@ -18,4 +18,6 @@ pub mod text;
 pub mod wakeup;
 pub mod worker;
 
+#[expect(deprecated, reason = "it stays for callers of the last release")]
 pub use resolvers::resolvers;
+pub use resolvers::{ResolverConfig, ResolverFiles};

@@ -6,9 +6,8 @@
 use std::io;
 
 use enforcer_common::state::{Counters, Totals};
-use sha2::{Digest, Sha256};
 
-use crate::digest::short_id;
+use crate::digest::name_digest;
 use crate::map::{Map, MapSource, ReadOnly, ReadWrite, is_full};
 
 pub struct CounterMaps<Access = ReadOnly> {
@@ -19,7 +18,7 @@ pub struct CounterMaps<Access = ReadOnly> {
 
 /// The key of a profile's totals. It depends on the name alone, so totals outlast a reload.
 pub fn totals_key(profile: &str) -> u32 {
-    (short_id(Sha256::new_with_prefix(profile)) >> 32) as u32
+    name_digest(profile.as_bytes())
 }
 
 impl<Access> CounterMaps<Access> {

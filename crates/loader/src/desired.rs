@@ -1,11 +1,12 @@
 //! What should be in force: a compiled policy, and the cgroups that it selects now.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use anyhow::Result;
 use enforcer_common::state::{Binding, Shortcut};
 use enforcer_common::{Class, Facts, Reason};
-use policy::{Mode, Policy, Profile, Record, Table, Workloads};
+use policy::{HostPolicy, Mode, Policy, Profile, Record, Table, Workloads};
 use sha2::{Digest, Sha256};
 
 use crate::capacity::Needs;
@@ -15,15 +16,17 @@ use crate::tables;
 use linux::cgroup::Cgroup;
 
 /// A policy in the form that the kernel takes.
+#[derive(Clone)]
 pub struct Compiled {
     pub metadata: PolicyMetadata,
-    /// For each profile. Empty if the policy is the one in the kernel already.
-    pub(crate) contents: Vec<Contents>,
+    /// For each profile. A profile that is in the kernel already may have none.
+    pub(crate) contents: Vec<Option<Arc<Contents>>>,
 }
 
 pub(crate) struct Contents {
     pub table: Table,
     pub revision: Revision,
+    pub hosts: Option<Arc<HostPolicy>>,
 }
 
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -51,7 +54,8 @@ impl Compiled {
         let compiled = profiles.map(|(policy, profile)| {
             let (metadata, contents) = compile(policy, profile)?;
             needs.add_profile(metadata.table, &contents.table, &contents.revision)?;
-            Ok((metadata, contents))
+            contents.hosts.iter().try_for_each(|hosts| needs.add_metadata(&**hosts))?;
+            Ok((metadata, Some(Arc::new(contents))))
         });
         let (profiles, contents) = compiled.collect::<Result<_>>()?;
         let hash = policies.first().map(|first| first.hash.clone()).unwrap_or_default();
@@ -60,19 +64,50 @@ impl Compiled {
         Ok(Self { metadata, contents })
     }
 
-    pub fn in_force(metadata: PolicyMetadata) -> Self {
+    /// The profile that confines a broker, from [`policy::confinement`].
+    pub fn of_broker(confinement: &Policy) -> Result<Self> {
+        let mut compiled = Self::new(confinement)?;
+        compiled.metadata.profiles.iter_mut().for_each(|profile| profile.flags |= Binding::BROKER);
+        Ok(compiled)
+    }
+
+    /// The pinned policy, without the brokers' profiles. Each round adds those that it needs.
+    pub fn in_force(mut metadata: PolicyMetadata) -> Self {
+        metadata.profiles.retain(|profile| !profile.is_broker());
         Self { metadata, contents: Vec::new() }
+    }
+
+    /// Adds another's profiles, and gives the place of the first.
+    pub fn append(&mut self, other: &Self) -> usize {
+        let place = self.metadata.profiles.len();
+        self.contents.resize(place, None);
+        self.contents.extend_from_slice(&other.contents);
+        self.metadata.profiles.extend_from_slice(&other.metadata.profiles);
+        place
+    }
+
+    /// The host rules of one of its revisions, unless they are only in the kernel.
+    pub fn host_policy(&self, revision: u64) -> Option<Arc<HostPolicy>> {
+        let place = self.metadata.profiles.iter().position(|one| one.revision == revision)?;
+        self.contents_of(place)?.hosts.clone()
+    }
+
+    pub(crate) fn contents_of(&self, profile: usize) -> Option<&Contents> {
+        self.contents.get(profile)?.as_deref()
     }
 }
 
 fn compile(policy: &Policy, profile: &Profile) -> Result<(ProfileMetadata, Contents)> {
     let mut table = policy::compile(policy, profile)?;
+    let hosts = HostPolicy::of(policy, profile).map(Arc::new);
     let flags = [
         (profile.workloads == Workloads::Children, Binding::CHILDREN),
         (profile.own_loopback, Binding::OWN_LOOPBACK),
         (profile.inbound, Binding::INBOUND),
         (profile.mode == Mode::Audit, Binding::AUDIT),
         (profile.record == Record::All, Binding::RECORD_ALLOWED),
+        (profile.mode == Mode::Learn, Binding::LEARN),
+        (hosts.is_some(), Binding::HOST_RULES),
     ];
     let id = tables::id(&table);
     let revision = Revision {
@@ -83,6 +118,10 @@ fn compile(policy: &Policy, profile: &Profile) -> Result<(ProfileMetadata, Conte
         nat64_prefixes: policy.nat64_prefixes.clone(),
         internal_domains: policy.dns.internal_domains.clone(),
     };
+    let mut digest = Sha256::new_with_prefix(serde_json::to_vec(&revision)?);
+    if let Some(hosts) = &hosts {
+        digest.update(serde_json::to_vec(hosts)?);
+    }
     let metadata = ProfileMetadata {
         name: profile.name.clone(),
         cgroups: profile.cgroups.iter().map(ToString::to_string).collect(),
@@ -90,10 +129,10 @@ fn compile(policy: &Policy, profile: &Profile) -> Result<(ProfileMetadata, Conte
         table: id,
         shortcut: shortcut(&table).map_or(0, bytemuck::cast),
         // A digest of the contents, since a Kubernetes Service can change them under one policy hash.
-        revision: short_id(Sha256::new_with_prefix(serde_json::to_vec(&revision)?)),
+        revision: short_id(digest),
         flags: flags.iter().filter(|(set, _)| *set).map(|(_, flag)| flag).sum(),
     };
-    Ok((metadata, Contents { table, revision }))
+    Ok((metadata, Contents { table, revision, hosts }))
 }
 
 /// The first broker's precomputed verdict. There is one only if the table alone settles the

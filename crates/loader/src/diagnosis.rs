@@ -19,7 +19,7 @@ const CAPABILITIES: [(CapabilitySet, &str); 3] = [
 ];
 const PROGRAM_TYPES: [ProgramType; 3] =
     [ProgramType::CgroupSkb, ProgramType::CgroupSock, ProgramType::CgroupSockAddr];
-const MAP_TYPES: [MapType; 7] = [
+const MAP_TYPES: [MapType; 9] = [
     MapType::Array,
     MapType::Hash,
     MapType::LruHash,
@@ -27,6 +27,8 @@ const MAP_TYPES: [MapType; 7] = [
     MapType::RingBuf,
     MapType::CgroupStorage,
     MapType::SkStorage,
+    MapType::HashOfMaps,
+    MapType::SockHash,
 ];
 /// What verifiers say before the name of a helper that they lack.
 const UNKNOWN_HELPER: [&str; 3] = ["unknown func ", "invalid func ", "cannot use helper "];

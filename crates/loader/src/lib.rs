@@ -22,7 +22,9 @@
 //! | quarantines | [`QuarantineGuard`] |
 //! | the cgroup of an attempt of `verify` | [`ProbeRegistration`] |
 //! | what the audit has delivered | [`SinkCursors`] |
+//! | one broker's grants | [`BrokerMaps`], which needs no lock |
 
+mod brokers;
 mod capacity;
 mod carry_over;
 mod counters;
@@ -54,14 +56,16 @@ mod sys;
 mod tables;
 mod writer;
 
+pub use brokers::BrokerMaps;
 pub use carry_over::earlier_policy;
 pub use counters::CounterMaps;
 pub use debug::logger as debug_logger;
 pub use desired::{Compiled, Desired, Selected};
+pub use digest::name_digest;
 pub use events::{Captures, Events};
 pub use garbage::Garbage;
 pub use lock::Lock;
-pub use metadata::{Metadata, PolicyMetadata, Revision};
+pub use metadata::{Metadata, PolicyMetadata, ProfileMetadata, Revision};
 pub use object::{Size, debugging};
 pub use observe::{Covered, Observed};
 pub use oracle::Oracle;

@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::{io, ptr};
 
-use aya_obj::generated::{bpf_cmd, bpf_map_type};
+use aya_obj::generated::{BPF_F_NO_PREALLOC, bpf_cmd, bpf_map_type};
 use bytemuck::Pod;
 
 use crate::lock::Lock;
@@ -84,7 +84,7 @@ impl<K, V, Access> AsFd for Map<K, V, Access> {
 }
 
 impl<K: Pod, V: Pod, Access> Map<K, V, Access> {
-    fn new(fd: OwnedFd) -> io::Result<Self> {
+    pub(crate) fn new(fd: OwnedFd) -> io::Result<Self> {
         let info = sys::map_info(fd.as_fd())?;
         if (info.key_size as usize, info.value_size as usize) != (size_of::<K>(), size_of::<V>())
             || PER_CPU_TYPES.iter().any(|&per_cpu| per_cpu as u32 == info.type_)
@@ -142,7 +142,8 @@ impl<K: Pod, V: Pod, Access> Map<K, V, Access> {
 impl<K: Pod, V: Pod> Map<K, V, ReadWrite> {
     /// A new hash map. It needs no lock, since nobody else can reach it until it is pinned.
     pub fn create_hash(max_entries: u32) -> io::Result<Self> {
-        Self::new(sys::create_hash_map::<K, V>(max_entries)?)
+        let hash = bpf_map_type::BPF_MAP_TYPE_HASH;
+        Self::new(sys::create_map::<K, V>(hash, max_entries, BPF_F_NO_PREALLOC)?)
     }
 
     pub fn set(&self, key: &K, value: &V) -> io::Result<()> {

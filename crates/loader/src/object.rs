@@ -53,7 +53,7 @@ pub const EGRESS: Hook =
 
 /// In the order of attaching. Attaching the first creates an anchor's storage, and that program denies
 /// nothing while the storage is empty. So the storage is filled before any program can deny.
-pub const HOOKS: [Hook; 9] = [
+pub const HOOKS: [Hook; 13] = [
     Hook { name: "ingress", attach_type: bpf_attach_type::BPF_CGROUP_INET_INGRESS },
     Hook { name: "connect4", attach_type: bpf_attach_type::BPF_CGROUP_INET4_CONNECT },
     Hook { name: "connect6", attach_type: bpf_attach_type::BPF_CGROUP_INET6_CONNECT },
@@ -63,6 +63,10 @@ pub const HOOKS: [Hook; 9] = [
     Hook { name: "sock_create", attach_type: bpf_attach_type::BPF_CGROUP_INET_SOCK_CREATE },
     Hook { name: "post_bind4", attach_type: bpf_attach_type::BPF_CGROUP_INET4_POST_BIND },
     Hook { name: "post_bind6", attach_type: bpf_attach_type::BPF_CGROUP_INET6_POST_BIND },
+    Hook { name: "recvmsg4", attach_type: bpf_attach_type::BPF_CGROUP_UDP4_RECVMSG },
+    Hook { name: "recvmsg6", attach_type: bpf_attach_type::BPF_CGROUP_UDP6_RECVMSG },
+    Hook { name: "getpeername4", attach_type: bpf_attach_type::BPF_CGROUP_INET4_GETPEERNAME },
+    Hook { name: "getpeername6", attach_type: bpf_attach_type::BPF_CGROUP_INET6_GETPEERNAME },
 ];
 
 /// How much room new maps get.
@@ -92,7 +96,11 @@ impl Object {
             loader.map_max_entries("CAPTURES", 1 << 20);
             loader.map_max_entries("EVENTS", 1 << 20).map_max_entries("RECENT", 1024);
             loader.map_max_entries("ENDPOINTS", 4096);
-            for name in ["QUARANTINE", "TALLIES", "SPARE_TALLIES", "TOTALS"] {
+            loader.map_max_entries("IN_FLIGHT", 1024);
+            let of_brokers = ["BROKERS", "LISTENERS", "GRANTED", "CALLERS"];
+            for name in
+                ["QUARANTINE", "TALLIES", "SPARE_TALLIES", "TOTALS"].iter().chain(&of_brokers)
+            {
                 loader.map_max_entries(name, 64);
             }
         }

@@ -49,7 +49,8 @@ impl<Access> PolicyMaps<Access> {
         })
     }
 
-    pub(crate) fn generation(&self) -> io::Result<u32> {
+    /// Rises whenever verdicts may change.
+    pub fn generation(&self) -> io::Result<u32> {
         Ok(self.control.get(&control::GENERATION)?.unwrap_or_default())
     }
 

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
 use aya_obj::generated::bpf_attach_type::{BPF_CGROUP_INET4_CONNECT, BPF_CGROUP_INET6_CONNECT};
 use enforcer_common::Destination;
+use enforcer_common::broker::BrokerAddress;
 use enforcer_common::state::SocketState;
 use linux::cgroup::Cgroup;
 
@@ -15,6 +16,7 @@ use crate::{programs, sys};
 pub struct SocketStates {
     storage: Map<RawFd, SocketState>,
     recent: Map<u64, Destination>,
+    brokers: Map<u32, BrokerAddress>,
     /// The ids of this build's programs.
     programs: Vec<u32>,
 }
@@ -25,6 +27,7 @@ impl SocketStates {
         Ok(Self {
             storage: Pins(&maps).open("SOCKETS")?,
             recent: Pins(&maps).open("RECENT")?,
+            brokers: Pins(&maps).open("BROKERS")?,
             programs: programs::open(dir)?.iter().flatten().map(|program| program.id).collect(),
         })
     }
@@ -42,6 +45,11 @@ impl SocketStates {
     /// The broker that a socket with no state asked for.
     pub fn recent(&self, cookie: u64) -> io::Result<Option<Destination>> {
         self.recent.get(&cookie)
+    }
+
+    /// Where a profile's own broker listens, or last did.
+    pub fn own_broker(&self, profile: u32) -> io::Result<Option<BrokerAddress>> {
+        self.brokers.get(&profile)
     }
 
     /// Whether it is certain that no other tool's program sees a `connect` in this cgroup.

@@ -8,17 +8,18 @@ use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use enforcer_common::broker::BrokerAddress;
 use enforcer_common::event::Event;
 
-use crate::counters::CounterMaps;
-use crate::map::Pins;
+use crate::counters::{CounterMaps, totals_key};
+use crate::map::{MapSource, Pins};
 use crate::metadata::{Metadata, PolicyMetadata};
 use crate::policy_maps::PolicyMaps;
 use crate::state_dir::StateDir;
 use crate::{quarantine, ring};
 
 /// The maps that a layout pins. With the quarantine, they are all that the programs keep state in.
-pub const PINNED: [&str; 14] = [
+pub const PINNED: [&str; 20] = [
     "ANCHORS",
     "CONTROL",
     "ENDPOINTS",
@@ -33,6 +34,12 @@ pub const PINNED: [&str; 14] = [
     "RECENT",
     "EVENTS",
     "CAPTURES",
+    "BROKERS",
+    "LISTENERS",
+    "GRANTED",
+    "CALLERS",
+    "IN_FLIGHT",
+    "REDIRECTS",
 ];
 
 pub struct Store {
@@ -89,6 +96,11 @@ impl Store {
     /// The policy in force.
     pub fn policy(&self) -> io::Result<Option<PolicyMetadata>> {
         self.metadata.get(u64::from(self.policy_maps.generation()? & 1))
+    }
+
+    /// Where a profile's own broker listens, or last did.
+    pub fn broker_address(&self, profile: &str) -> io::Result<Option<BrokerAddress>> {
+        Pins(&self.dir.maps()).open("BROKERS")?.get(&totals_key(profile))
     }
 
     /// Each quarantined cgroup, and since when, in seconds of Unix time.

@@ -12,8 +12,8 @@ use std::path::Path;
 use std::{io, mem};
 
 use aya_obj::generated::{
-    BPF_F_ALLOW_MULTI, BPF_F_NO_PREALLOC, BPF_F_QUERY_EFFECTIVE, BPF_F_RDONLY, bpf_attach_type,
-    bpf_attr, bpf_cmd, bpf_link_info, bpf_map_info, bpf_map_type, bpf_prog_info,
+    BPF_F_ALLOW_MULTI, BPF_F_QUERY_EFFECTIVE, BPF_F_RDONLY, bpf_attach_type, bpf_attr, bpf_cmd,
+    bpf_link_info, bpf_map_info, bpf_map_type, bpf_prog_info,
 };
 use bytemuck::Pod;
 use rustix::thread::{MembarrierCommand, membarrier};
@@ -112,13 +112,17 @@ pub fn linked_program(link: BorrowedFd<'_>) -> io::Result<Option<u32>> {
     }
 }
 
-pub fn create_hash_map<K: Pod, V: Pod>(max_entries: u32) -> io::Result<OwnedFd> {
+pub fn create_map<K: Pod, V: Pod>(
+    kind: bpf_map_type,
+    max_entries: u32,
+    flags: u32,
+) -> io::Result<OwnedFd> {
     let mut attr = zeroed_attr();
-    attr.__bindgen_anon_1.map_type = bpf_map_type::BPF_MAP_TYPE_HASH as u32;
+    attr.__bindgen_anon_1.map_type = kind as u32;
     attr.__bindgen_anon_1.key_size = size_of::<K>() as u32;
     attr.__bindgen_anon_1.value_size = size_of::<V>() as u32;
     attr.__bindgen_anon_1.max_entries = max_entries;
-    attr.__bindgen_anon_1.map_flags = BPF_F_NO_PREALLOC;
+    attr.__bindgen_anon_1.map_flags = flags;
     // SAFETY: there are no pointers, and the call returns a descriptor.
     unsafe { bpf_new_fd(bpf_cmd::BPF_MAP_CREATE, &mut attr) }
 }

@@ -35,4 +35,4 @@ pub use signals::exit_like;
 pub use spawn_error::SpawnError;
 pub use sudo::{caller_environment, elevate};
 pub use supervisor::Child;
-pub use worker::confine_self;
+pub use worker::{confine_broker, confine_self};

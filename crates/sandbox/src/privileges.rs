@@ -9,6 +9,14 @@ use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new
 use super::Account;
 
 pub(super) fn drop_to(account: &Account) -> Result<()> {
+    drop_keeping(account, CapabilitySet::empty())
+}
+
+/// No program that it starts has the capabilities that are kept.
+pub(super) fn drop_keeping(account: &Account, kept: CapabilitySet) -> Result<()> {
+    if !kept.is_empty() {
+        rustix::thread::set_keep_capabilities(true).context("cannot keep a capability")?;
+    }
     empty_bounding_set().context("cannot empty the capability bounding set")?;
 
     let (uid, gid) = (Uid::from_raw(account.uid), Gid::from_raw(account.gid));
@@ -21,7 +29,7 @@ pub(super) fn drop_to(account: &Account) -> Result<()> {
     // Changing uid spares the inheritable set, and under some securebits all of them. The kernel
     // keeps the ambient set within the permitted one, so this empties that too.
     let none = CapabilitySet::empty();
-    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+    set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable: none })
         .context("cannot drop capabilities")?;
     set_no_new_privs(true).context("cannot set no_new_privs")
 }

@@ -44,7 +44,7 @@ fn try_cache(packet: Packet) -> bool {
         socket_state.as_ref().is_some_and(|state| state.flags & SocketState::QUERYING != 0);
     let passes = plain
         && !scope.is_quarantined(packet)
-        && is_settled(&scope, Outgoing { packet, socket }, socket_state.as_deref());
+        && is_settled(&scope, Outgoing { scope: &scope, packet, socket }, socket_state.as_deref());
     if passes && querying {
         capture::capture(packet, true);
     }

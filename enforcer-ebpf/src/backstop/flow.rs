@@ -3,18 +3,20 @@
 use enforcer_common::Destination;
 use enforcer_common::flow::Flow;
 
-use crate::maps;
 use crate::packet::Packet;
+use crate::scope::Scope;
 use crate::socket::Socket;
+use crate::{maps, vouch};
 
 /// A packet on its way out, and its socket.
 #[derive(Clone, Copy)]
-pub struct Outgoing {
+pub struct Outgoing<'a> {
+    pub scope: &'a Scope,
     pub packet: Packet,
     pub socket: Socket,
 }
 
-impl Flow for Outgoing {
+impl Flow for Outgoing<'_> {
     #[inline(always)]
     fn state(&self) -> u32 {
         self.socket.state()
@@ -38,5 +40,10 @@ impl Flow for Outgoing {
     #[inline(always)]
     fn is_received_by(&self, to: &Destination, workload: u64) -> bool {
         self.socket.sends_to(to, workload)
+    }
+
+    #[inline(always)]
+    fn is_other_end(&self, to: &Destination) -> bool {
+        vouch::is_other_end(self.scope, to)
     }
 }

@@ -16,20 +16,18 @@ use self::rejudge::rejudge;
 use crate::packet::Packet;
 use crate::scope::Scope;
 use crate::socket::Socket;
-use crate::{capture, report};
+use crate::{capture, report, vouch};
 
 /// Tags a listener as a packet reaches it, so that what it accepts from now on inherits the tag.
 /// Also copies DNS answers out, before the process can read them.
 #[inline(always)]
 pub fn incoming(packet: Packet) -> bool {
     if !packet.is_for_listener() {
-        if packet
-            .socket_state()
-            .is_some_and(|socket_state| socket_state.flags & SocketState::WATCHED != 0)
-        {
+        let flags = packet.socket_state().map_or(0, |socket_state| socket_state.flags);
+        if flags & SocketState::WATCHED != 0 {
             capture::capture(packet, false);
         }
-        return true;
+        return flags & SocketState::SERVING == 0 || vouch::admit(packet);
     }
     let Some(socket) = packet.socket() else {
         return true;
@@ -46,7 +44,11 @@ pub fn incoming(packet: Packet) -> bool {
             *cached = CachedVerdict::blank(cached.owner, scope.epoch);
         }
     }
-    may_answer(&scope, packet, socket)
+    if scope.binding.has(Binding::BROKER) {
+        vouch::admit(packet)
+    } else {
+        may_answer(&scope, packet, socket)
+    }
 }
 
 /// Linux 6.1 sends an IPv6 SYN-ACK past the egress hook, so the SYN is judged in its place.
@@ -55,8 +57,10 @@ fn may_answer(scope: &Scope, packet: Packet, socket: Socket) -> bool {
     let (caller, workload) = (packet.source(TCP), scope.workload(packet));
     let reply = scope.binding.has(Binding::INBOUND);
     let own_listener = !reply && scope.is_own(workload, socket, &caller);
-    let decision =
-        scope.judge(&caller, Facts { quarantined: workload.quarantined, reply, own_listener });
+    let decision = scope.judge(
+        &caller,
+        Facts { quarantined: workload.quarantined, reply, own_listener, own_broker: false },
+    );
     let denied = scope.verdict(decision.reason) == Verdict::DENY;
     if denied {
         report::decision(scope, packet, workload.id, &caller, &decision);

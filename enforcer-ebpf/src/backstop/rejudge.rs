@@ -30,7 +30,7 @@ unsafe extern "C" fn rejudge_raw(context: *mut __sk_buff, scope: *const Scope, p
     let (Some(scope), Some(socket)) = (scope, packet.socket()) else {
         return 0;
     };
-    judge_flow(scope, Outgoing { packet, socket }, plain != 0).into()
+    judge_flow(scope, Outgoing { scope, packet, socket }, plain != 0).into()
 }
 
 #[inline(always)]
@@ -60,7 +60,9 @@ fn judge_flow(scope: &Scope, flow: Outgoing, plain: bool) -> bool {
         report::decision(scope, packet, workload.id, &asked, &decision);
     }
     // A DNS socket that is older than the attach has passed no connect hook, so it is flagged here.
-    if has_one_peer(asked.protocol, flow.state()) && socket_state.flags & SocketState::ACCEPTED == 0
+    if has_one_peer(asked.protocol, flow.state())
+        && socket_state.flags & SocketState::ACCEPTED == 0
+        && !facts.own_broker
     {
         capture::flag_dns_socket(socket_state, &asked, decision.reason, socket_state.asker);
     }
@@ -91,7 +93,7 @@ unsafe extern "C" fn recall_raw(
     else {
         return 0;
     };
-    find_asked(scope, Outgoing { packet, socket }, socket_state, asked);
+    find_asked(scope, Outgoing { scope, packet, socket }, socket_state, asked);
     1
 }
 

@@ -38,7 +38,10 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
     print(&round.plan, "")?;
     revoked.iter().for_each(|flows| info!("{flows}"));
     round.uncovered.iter().for_each(|uncovered| info!("{uncovered}"));
-    let is_whole = round.uncovered.is_empty() && round.selection.faults.is_empty();
+    round.brokers.faults.iter().for_each(|fault| info!("{fault}"));
+    let is_whole = round.uncovered.is_empty()
+        && round.selection.faults.is_empty()
+        && round.brokers.faults.is_empty();
     Ok(ExitCode::from(u8::from(!is_whole)))
 }
 

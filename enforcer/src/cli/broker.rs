@@ -18,7 +18,7 @@ const ROTATION: Rotation = Rotation { max_bytes: 100 << 20, keep: 9 };
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The broker's configuration
+    /// The broker's configuration. It is reloaded on SIGHUP
     #[arg(long, value_name = "FILE", default_value = "/etc/enforcer/broker.toml")]
     config: PathBuf,
     /// Append records to this file, as JSON Lines. `-` is standard output
@@ -45,7 +45,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let (log, writer) = RequestLog::start(OpenLog::exclusive(&args.log, Some(ROTATION))?)?;
-    broker::run(config, host::addresses()?, log, |address, broker| {
+    let reread = || read(&args.config).with_context(|| format!("cannot use {name}"));
+    broker::run_reloading(config, reread, host::addresses()?, log, |address, broker| {
         warn(broker.warnings());
         info!("the broker is listening on {address}");
         // It waits while systemd's socket is full.

@@ -44,7 +44,7 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
 
 fn detach(which: Which, places: &Places) -> Result<()> {
     if which.all {
-        match detach::all(&places.state())? {
+        match detach::all(&places.state(), places.root().ok().as_ref())? {
             Some(count) => println!("detached {count} cgroups"),
             None => println!("nothing was attached"),
         }

@@ -20,9 +20,12 @@ pub struct Args {
     /// The profile to use, if the policy has several
     #[arg(long, value_name = "NAME", requires = "policy")]
     profile: Option<String>,
-    /// Start the bundled broker, and let it visit this: `example.org`, `*.example.org` or `public`
+    /// Let any client reach this by name: `example.org`, `*.example.org`, `ssh://HOST`, `tcp://HOST:PORT` or `public`
     #[arg(long, value_name = "SITE", conflicts_with = "broker")]
     allow_host: Vec<Site>,
+    /// The same, for a name that may have a private address
+    #[arg(long, value_name = "SITE", conflicts_with = "broker")]
+    allow_internal_host: Vec<Site>,
     /// Allow an HTTP proxy, and point the proxy variables at it. A name is resolved once
     #[arg(long, value_name = "HOST:PORT")]
     broker: Vec<String>,
@@ -76,6 +79,7 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
         policy: args.policy,
         profile: args.profile,
         allow_hosts: args.allow_host,
+        internal_hosts: args.allow_internal_host,
         brokers: args.broker,
         resolvers: args.resolver,
         allow: args.allow,

@@ -7,7 +7,7 @@ use anyhow::Result;
 use linux::text::{printable, table};
 
 use super::Places;
-use crate::control::status::{self, Profile, Status, Workload};
+use crate::control::status::{self, Broker, Profile, Status, Workload};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,7 +29,7 @@ pub fn run(args: Args, places: &Places) -> Result<ExitCode> {
 
 fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
     const AUDIT: &str = "*** AUDIT MODE: a profile marked AUDIT denies nothing ***";
-    let loud = |mode: &str| if mode == "audit" { "AUDIT".to_owned() } else { mode.to_owned() };
+    let loud = |mode: &str| if mode == "enforce" { mode.to_owned() } else { mode.to_uppercase() };
     if status.audit {
         writeln!(out, "{AUDIT}\n")?;
     }
@@ -75,6 +75,21 @@ fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
     } else {
         let head = ["WORKLOAD", "PROFILE", "MODE", "ALLOWED", "DENIED", "WOULD DENY", ""];
         write!(out, "{}", table(head, status.workloads.iter().map(row)))?;
+    }
+    if !status.brokers.is_empty() {
+        let row = |broker: &Broker| {
+            let pids = Vec::from_iter(broker.pids.iter().map(ToString::to_string)).join(" ");
+            [
+                broker.profile.clone(),
+                broker.port.map(|port| port.to_string()).unwrap_or_default(),
+                pids,
+            ]
+        };
+        write!(
+            out,
+            "\n{}",
+            table(["BROKER OF", "PORT", "PROCESS"], status.brokers.iter().map(row))
+        )?;
     }
     for cgroup in &status.other_layouts {
         let cgroup = printable(cgroup);

@@ -15,16 +15,19 @@ pub struct Args {
     /// Fail after this many seconds. 0 asks once
     #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = super::seconds)]
     timeout: Duration,
-    /// Do not accept audit mode
+    /// Do not accept audit or learn mode
     #[arg(long)]
     strict: bool,
+    /// With --strict, accept learn mode after all
+    #[arg(long)]
+    allow_learning: bool,
     /// Then run this in its place, as a container's entry point would
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    gate::wait(args.timeout, args.strict)?;
+    gate::wait(args.timeout, args.strict, args.allow_learning)?;
     let Some((program, arguments)) = args.command.split_first() else {
         return Ok(ExitCode::SUCCESS);
     };

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use linux::worker;
 
-use crate::run::broker_process;
+use crate::control::brokers;
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(value_parser = [audit::ROLE, broker_process::ROLE, kubernetes::ROLE])]
+    #[arg(value_parser = [audit::ROLE, brokers::ROLE, kubernetes::ROLE])]
     role: String,
 }
 
@@ -18,7 +18,7 @@ pub fn run(Args { role }: Args) -> Result<ExitCode> {
     match role.as_str() {
         audit::ROLE => audit::serve(&channel),
         kubernetes::ROLE => kubernetes::serve(&channel),
-        _ => broker_process::serve(channel),
+        _ => brokers::serve(channel),
     }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -7,6 +7,7 @@ use linux::cgroup::Root;
 use loader::{Compiled, Observed, Size, StateDir, Store};
 use tracing::{info, warn};
 
+use super::brokers::Home;
 use super::discovery::{self, Selection};
 use super::host_policy;
 use super::reconciler::{self, Depth, Reconciler, Round};
@@ -20,19 +21,26 @@ pub fn apply(file: &Path, state_dir: &Path, root: &Root) -> Result<(Round, Vec<R
         "cannot apply a policy: a daemon is running, and holds the lock\n\
          help: change its policy file, which it reloads",
     )?;
-    let mut reconciler = Reconciler::new(&dir, root, Size::Full);
+    let mut reconciler = Reconciler::new(&dir, root, Size::Full, Home::of_host(root, &dir));
     let mut round = reconciler.round(Depth::Only, |_, _| Ok((&policy, select(root, &policy)?)))?;
     round.late_failure.take().map_or(Ok((round, reconciler.take_revoked())), Err)
 }
 
 /// Plans a round, and changes nothing.
 pub fn dry_run(file: &Path, dir: &StateDir, root: &Root) -> Result<Round> {
-    let (policy, _) = host_policy::load(file, root, None)?;
+    let (mut policy, _) = host_policy::load(file, root, None)?;
     let observed = match Store::open(dir)? {
         Some(store) => store.observe(root)?,
         None => Observed::without_store(dir)?,
     };
     let selection = select(root, &policy)?;
+    // The brokers' cgroups and profiles are left as they are.
+    let brokers = observed
+        .policy
+        .iter()
+        .flat_map(|pinned| &pinned.profiles)
+        .filter(|profile| profile.is_broker());
+    policy.metadata.profiles.extend(brokers.cloned());
     let plan = reconciler::plan(&observed, &policy, &selection)?;
     Ok(Round { plan, selection, ..Round::default() })
 }

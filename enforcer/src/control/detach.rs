@@ -8,10 +8,11 @@ use linux::text::printable;
 use loader::{Garbage, Observed, Size, StateDir, Store, Writer};
 use tracing::warn;
 
+use super::brokers::Home;
 use super::workloads::{Survey, Target, Workload};
 
 /// Removes all pinned state, and gives how many cgroups that uncovered. `None` if there was no state.
-pub fn all(dir: &StateDir) -> Result<Option<usize>> {
+pub fn all(dir: &StateDir, root: Option<&Root>) -> Result<Option<usize>> {
     if !dir.path().try_exists()? {
         return Ok(None);
     }
@@ -19,7 +20,9 @@ pub fn all(dir: &StateDir) -> Result<Option<usize>> {
         "cannot detach: a daemon is running, and would attach again\nhelp: stop it first",
     )?;
     let unread = Store::open(dir)?.map_or(Ok(0), |store| store.unread_events())?;
-    let count = loader::detach_all(dir)?;
+    // A broker must not outlive what confines it.
+    let brokers = root.map(|root| Home::of_host(root, dir).end_brokers()).transpose()?;
+    let count = loader::detach_all(dir)?.saturating_sub(brokers.unwrap_or(0));
     if unread > 0 {
         warn!("{unread} decisions that no daemon had read were discarded");
     }
@@ -58,6 +61,10 @@ pub fn some(
 
 fn check(workload: &Workload, has_daemon: bool) -> Result<()> {
     let name = printable(&workload.cgroup.label()).into_owned();
+    ensure!(
+        !workload.is_broker(),
+        "cannot detach {name}: it is a broker, which ends when its profile has no workload"
+    );
     ensure!(
         workload.cgroup == workload.anchor,
         "cannot detach {name} alone: the programs are on its parent\nhelp: detach {}",

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use policy::{Cluster, Policy};
+use policy::{Cluster, Mode, Policy};
 
 use crate::control::discovery;
 use crate::control::policy_file::{self, Trust};
@@ -32,8 +32,9 @@ pub fn load(
     if !loaded.warnings.is_empty() {
         info!("the policy has warnings\n{}", loaded.warnings.trim_end());
     }
-    for profile in loaded.policy.profiles.iter().filter(|profile| !profile.allow_hosts.is_empty()) {
-        warn!("`allow_hosts` of the profile {} works only under `run`", profile.name);
+    warn_of_ca_file(&loaded.policy);
+    for profile in loaded.policy.profiles.iter().filter(|profile| profile.mode == Mode::Learn) {
+        info!("LEARN MODE: the profile {} lets any public name through", profile.name);
     }
     for profile in compiled.metadata.profiles.iter().filter(|profile| profile.is_audit()) {
         info!("AUDIT MODE: the profile {} denies nothing", profile.name);
@@ -47,4 +48,11 @@ pub fn compile_for(cluster: &Cluster, policy: &Policy) -> Result<Compiled> {
     let mut compiled = Compiled::new(&resolved)?;
     compiled.metadata.cluster = policy.relevant(cluster);
     Ok(compiled)
+}
+
+/// A missing file must not keep a policy from being enforced.
+pub fn warn_of_ca_file(policy: &Policy) {
+    if let Some(Err(error)) = policy.broker.ca_file.as_deref().map(policy_file::read_authorities) {
+        warn!("`/fetch` trusts only the system's authorities, and not `ca_file`: {error:#}");
+    }
 }

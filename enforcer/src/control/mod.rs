@@ -4,6 +4,7 @@
 //! rounds with the last, and [`journal`] records the differences.
 
 pub mod apply;
+pub mod brokers;
 pub mod detach;
 pub mod discovery;
 pub mod host_policy;

@@ -1,4 +1,4 @@
-//! One round of enforcing: observe, plan, apply, revoke and sweep.
+//! One round of enforcing: observe, plan, apply, attend to the brokers, revoke and sweep.
 //!
 //! The caller only says what it wants. A round holds the write lock throughout, and prints nothing,
 //! so a stuck terminal cannot keep another controller waiting.
@@ -14,6 +14,7 @@ use loader::{
     warn_if_not_stored,
 };
 
+use super::brokers::{self, Brokers, Home};
 use super::discovery::Selection;
 use super::revoke::{self, Revoked};
 use super::workloads::{self, Workload};
@@ -31,6 +32,7 @@ pub enum Depth {
 }
 
 pub struct Reconciler {
+    pub brokers: Brokers,
     dir: StateDir,
     root: Root,
     size: Size,
@@ -51,15 +53,24 @@ pub struct Round {
     pub anchors: BTreeSet<u64>,
     /// Those of them that enforce a quarantine.
     pub holding_quarantine: BTreeSet<u64>,
+    pub brokers: brokers::Report,
     /// Why aborting flows or sweeping failed. The policy is in force all the same.
     pub late_failure: Option<anyhow::Error>,
 }
 
 impl Reconciler {
-    pub fn new(dir: &StateDir, root: &Root, size: Size) -> Self {
+    pub fn new(dir: &StateDir, root: &Root, size: Size, home: Home) -> Self {
         let (dir, root, garbage) = (dir.clone(), root.clone(), Garbage::default());
         // The last controller may have been killed just after its switch.
-        Self { dir, root, size, garbage, must_revoke: true, revoked: Vec::new() }
+        Self {
+            brokers: Brokers::new(home),
+            dir,
+            root,
+            size,
+            garbage,
+            must_revoke: true,
+            revoked: Vec::new(),
+        }
     }
 
     /// `desire` gives the policy and the cgroups that it selects. It is called under the lock.
@@ -73,13 +84,17 @@ impl Reconciler {
             Depth::Quick => writer.observe_fast(&self.root)?,
             Depth::Thorough | Depth::Only => writer.observe(&self.root)?,
         };
-        let (policy, selection) = desire(&writer, &observed)?;
-        let plan = plan(&observed, policy.borrow(), &selection)?;
+        let (written, mut selection) = desire(&writer, &observed)?;
+        let extended =
+            self.brokers.prepare((&writer, &observed), written.borrow(), &mut selection)?;
+        let policy = extended.as_ref().unwrap_or(written.borrow());
+        let plan = plan(&observed, policy, &selection)?;
         self.must_revoke |= plan.may_revoke();
-        let outcome = writer.apply(&plan, policy.borrow());
+        let outcome = writer.apply(&plan, policy);
         if !plan.steps.is_empty() {
             observed = writer.observe_fast(&self.root)?;
         }
+        let brokers = self.brokers.attend(&writer, &observed, depth == Depth::Only);
         // A step that failed after the switch must not keep the revoked flows waiting.
         let uncovered = outcome.inspect_err(|_| drop(self.revoke(&writer, &observed)))?;
         let revoked = self.revoke(&writer, &observed);
@@ -87,6 +102,12 @@ impl Reconciler {
         // Only an audit reads the workloads' names, and a command that runs once has none.
         let workloads = if depth == Depth::Only { Vec::new() } else { name(&writer, &observed)? };
         let late_failure = revoked.and_then(|()| self.sweep(&writer, &observed, depth)).err();
+        let (brokers, late_failure) = match brokers {
+            Ok(report) => (report, late_failure),
+            Err(error) => {
+                (brokers::Report::default(), Some(error.context("cannot attend to the brokers")))
+            }
+        };
         let anchors = observed.anchors.into_keys().collect();
         let holding_quarantine = observed.holding_quarantine;
         Ok(Round {
@@ -96,6 +117,7 @@ impl Reconciler {
             workloads,
             anchors,
             holding_quarantine,
+            brokers,
             late_failure,
         })
     }

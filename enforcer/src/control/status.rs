@@ -25,6 +25,7 @@ pub struct Status {
     pub unmatched: Vec<Unmatched>,
     pub profiles: Vec<Profile>,
     pub workloads: Vec<Workload>,
+    pub brokers: Vec<Broker>,
     /// Cgroups that only the programs of another release cover.
     pub other_layouts: Vec<String>,
 }
@@ -55,8 +56,15 @@ pub struct Workload {
     pub lost: u64,
 }
 
-fn mode(audit: bool) -> &'static str {
-    if audit { "audit" } else { "enforce" }
+/// A profile's own broker.
+#[derive(Serialize)]
+pub struct Broker {
+    pub profile: String,
+    pub cgroup: String,
+    /// On TCP and UDP.
+    pub port: Option<u16>,
+    /// There are several while an earlier one drains.
+    pub pids: Vec<u32>,
 }
 
 pub fn read(dir: &StateDir, root: &Root) -> Result<Status> {
@@ -67,9 +75,9 @@ pub fn read(dir: &StateDir, root: &Root) -> Result<Status> {
     if let Some(policy) = own.and_then(|survey| survey.observed.policy.as_ref()) {
         status.policy = Some(policy.hash.clone());
         status.daemon = dir.try_borrow()?.is_none();
-        status.profiles.extend(policy.profiles.iter().map(|profile| Profile {
+        status.profiles.extend(policy.written_profiles().map(|profile| Profile {
             name: profile.name.clone(),
-            mode: mode(profile.is_audit()),
+            mode: workloads::mode(profile.binding()),
             cgroups: profile.cgroups.clone(),
             pods: profile.pods.clone(),
         }));
@@ -78,6 +86,12 @@ pub fn read(dir: &StateDir, root: &Root) -> Result<Status> {
         status.problems.extend_from_slice(&survey.problems);
         status.warnings.extend(survey.warning());
         status.workloads.extend(workloads(survey)?);
+        for anchor in survey.anchors().iter().filter(|anchor| anchor.is_broker()) {
+            let profile = anchor.profile.trim_end_matches("/broker").to_owned();
+            let port = survey.store.broker_address(&profile)?.map(|address| address.port);
+            let pids = anchor.cgroup.processes().unwrap_or_default();
+            status.brokers.push(Broker { profile, cgroup: anchor.cgroup.label(), port, pids });
+        }
     }
     let others = workloads::of_other_releases(dir, root)?;
     status.other_layouts.extend(others.iter().map(|(_, cgroup)| cgroup.label()));
@@ -116,7 +130,7 @@ fn workloads(survey: &Survey) -> Result<Vec<Workload>> {
                 .map(|pod| pod.to_string()),
             instance: instances.of(workload.cgroup.id),
             profile: workload.profile.clone(),
-            mode: mode(workload.is_audit()),
+            mode: workloads::mode(workload.binding),
             quarantined: workload.quarantined,
             retained: workload.retained,
             whole: workload.whole,

@@ -31,7 +31,7 @@ pub struct News {
     pub events: Vec<WorkloadEvent>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct WorkloadEvent {
     pub event: PolicyEvent,
     pub cgroup: Cgroup,
@@ -50,11 +50,22 @@ impl Tracker {
         let mut news = News::default();
         self.compare_coverage(round, &mut news);
         self.compare_workloads(round, exists, &mut news);
+        for event in &round.brokers.events {
+            let (profile, message) = (event.profile.as_deref(), event.message.as_deref());
+            news.notices.push(format!(
+                "the broker of the profile {}: {}",
+                profile.unwrap_or_default(),
+                message.unwrap_or_default()
+            ));
+            news.events.push(event.clone());
+        }
         news
     }
 
     fn compare_coverage(&mut self, round: &Round, news: &mut News) {
-        let warnings = [&round.selection.warnings[..], &round.selection.faults].concat();
+        let warnings =
+            [&round.selection.warnings[..], &round.selection.faults, &round.brokers.faults]
+                .concat();
         news.warnings.extend(warnings.iter().filter(|new| !self.warnings.contains(new)).cloned());
         self.warnings = warnings;
         for new in round.uncovered.iter().filter(|new| !self.uncovered.contains(&new.cgroup.id)) {
@@ -125,7 +136,11 @@ impl Tracker {
 impl News {
     /// How many cgroups had links restored.
     pub fn repairs(&self) -> u64 {
-        self.events.iter().filter(|news| news.event == PolicyEvent::Repaired).count() as u64
+        self.count(PolicyEvent::Repaired)
+    }
+
+    pub fn count(&self, event: PolicyEvent) -> u64 {
+        self.events.iter().filter(|news| news.event == event).count() as u64
     }
 
     fn add(&mut self, event: PolicyEvent, workload: &Workload) {

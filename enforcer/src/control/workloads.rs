@@ -1,6 +1,6 @@
 //! The workloads that the kernel covers now, and what is wrong. Read afresh each time.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -45,6 +45,20 @@ impl Workload {
     pub fn is_audit(&self) -> bool {
         self.binding.has(Binding::AUDIT)
     }
+
+    /// Whether it is a profile's own broker, which is an anchor and no workload.
+    pub fn is_broker(&self) -> bool {
+        self.binding.has(Binding::BROKER)
+    }
+}
+
+/// As `status` and `verify` name it.
+pub fn mode(binding: Binding) -> &'static str {
+    match (binding.has(Binding::AUDIT), binding.has(Binding::LEARN)) {
+        (true, _) => "audit",
+        (_, true) => "learn",
+        _ => "enforce",
+    }
 }
 
 /// An agent that may make cgroups can use the name too, but cannot give one to root.
@@ -86,7 +100,7 @@ pub fn anchors(store: &Store, observed: &Observed) -> Result<Vec<Workload>> {
 pub fn list(store: &Store, anchors: &[Workload]) -> Result<Vec<Workload>> {
     let quarantined = store.quarantined()?;
     let mut all = Vec::new();
-    for anchor in anchors {
+    for anchor in anchors.iter().filter(|anchor| !anchor.is_broker()) {
         let split = anchor.is_split();
         // Processes of the anchor itself are a workload too.
         if !split
@@ -140,6 +154,17 @@ impl Survey {
         {
             let name = printable(&covered.path.to_string_lossy()).into_owned();
             problems.push(format!("{name} has missing links ({})", covered.missing.join(", ")));
+        }
+        let with_host_rules =
+            anchors.iter().filter(|anchor| anchor.binding.has(Binding::HOST_RULES));
+        for profile in BTreeSet::from_iter(with_host_rules.map(|anchor| &anchor.profile)) {
+            let cgroup = store.broker_address(profile)?.map(|address| address.cgroup);
+            if !anchors.iter().any(|own| Some(own.cgroup.id) == cgroup && own.cgroup.is_populated())
+            {
+                problems.push(format!(
+                    "the broker of the profile {profile} is not running, so its names fail"
+                ));
+            }
         }
         if let Some(policy) = &observed.policy {
             let selection = discovery::select(root, policy, |_| ())?;

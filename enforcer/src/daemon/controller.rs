@@ -16,6 +16,7 @@ use tracing::{info, warn};
 use super::health::Health;
 use super::source::{Loaded, Source};
 use super::watch::CgroupWatch;
+use crate::control::brokers::{Brokers, Home};
 use crate::control::discovery::{self, Selection};
 use crate::control::journal::Journal;
 use crate::control::reconciler::{Depth, Reconciler, Round};
@@ -44,13 +45,22 @@ impl Controller {
         let anchors = workloads::anchors(store, &store.observe_fast(root)?)?;
         Ok(Self {
             source,
-            reconciler: Reconciler::new(store.dir(), root, Size::Full),
+            reconciler: Reconciler::new(
+                store.dir(),
+                root,
+                Size::Full,
+                Home::of_host(root, store.dir()),
+            ),
             tracker: Tracker::new(&workloads::list(store, &anchors)?),
             store: Arc::clone(store),
             root: root.clone(),
             journal: journal.clone(),
             health: Arc::clone(health),
         })
+    }
+
+    pub fn brokers(&mut self) -> &mut Brokers {
+        &mut self.reconciler.brokers
     }
 
     /// A file that cannot be used is fatal only if no policy is pinned.
@@ -162,10 +172,16 @@ impl Controller {
 
     fn report(&mut self, round: Round) -> Result<()> {
         let news = self.tracker.compare(&round, |cgroup| cgroup.open().is_ok());
-        let Round { uncovered, selection, workloads, late_failure, .. } = round;
+        let Round { uncovered, selection, workloads, brokers, late_failure, .. } = round;
         self.health.update(|state| {
-            state.faults =
-                uncovered.iter().map(ToString::to_string).chain(selection.faults).collect();
+            state.faults = uncovered
+                .iter()
+                .map(ToString::to_string)
+                .chain(selection.faults)
+                .chain(brokers.faults)
+                .collect();
+            state.brokers = brokers.running;
+            state.broker_restarts += news.count(records::PolicyEvent::BrokerRestarted);
             state.unmatched =
                 selection.unmatched.into_iter().map(|pattern| pattern.profile).collect();
             state.uncovered = uncovered.len();

@@ -90,13 +90,17 @@ pub fn run(settings: Settings) -> Result<()> {
     let metrics =
         listener.map(|listener| Metrics { listener, health: Box::new(move || served.read()) });
     let (sinks, budget) = (settings.sinks, settings.budget);
-    let audit = audit::controller::Settings { sinks, budget, metrics, caller: None };
+    let audit = audit::controller::Settings { sinks, budget, metrics };
     let audit = Audit::start(&store, root, audit);
     let outbox = audit.as_ref().map_or_else(|_| Arc::default(), Audit::outbox);
-    let journal = Journal::new(outbox, &store)?;
+    let journal = Journal::new(Arc::clone(&outbox), &store)?;
     triggers.control = Server::start(&dir, &dir, root);
 
     let mut controller = Controller::new(source, &store, root, &journal, &health)?;
+    // With no audit, the brokers keep their records.
+    if audit.is_ok() {
+        controller.brokers().relay_to(outbox)?;
+    }
     let started = controller.start(first, &mut triggers.cgroups);
     // Only now, so that an audit which cannot start leaves no cgroup open.
     let audit = audit?;
@@ -104,6 +108,7 @@ pub fn run(settings: Settings) -> Result<()> {
         let prover = Prover::start(&store, root, &journal, &health, settings.prove_every)?;
         follow(&mut controller, &mut triggers, &prover, &store, &health, &heartbeat)
     });
+    controller.brokers().let_go(STUCK_TIMEOUT);
     let stopping = Instant::now();
     if !audit.finish(STUCK_TIMEOUT, || stopping.elapsed() > STOP_TIMEOUT) {
         warn!("a sink did not finish; the next start will report what it lost");
@@ -131,7 +136,8 @@ fn follow(
     let mut schedule = Schedule::new(Instant::now());
     loop {
         heartbeat.beat();
-        let (fired, calls) = triggers.wait(schedule.timeout(Instant::now()))?;
+        let (fired, calls) =
+            triggers.wait(schedule.timeout(Instant::now()), controller.brokers())?;
         heartbeat.beat();
         let mut waiting = Vec::new();
         for call in calls {

@@ -17,7 +17,7 @@ pub struct Fired {
     /// `SIGHUP` or `enforcer reload` asked for a reload.
     pub reload: bool,
     pub policy_file: bool,
-    /// A cgroup, an address or something in the cluster came or went.
+    /// A cgroup, an address, a broker or something in the cluster came or went.
     pub world: bool,
 }
 

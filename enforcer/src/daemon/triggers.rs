@@ -1,5 +1,5 @@
 //! Everything that wakes the daemon: signals, cgroups, host addresses, the cluster, the policy
-//! file and the control socket.
+//! file, the control socket and the end of a broker.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
@@ -17,6 +17,7 @@ use nix::sys::socket::{
 
 use super::schedule::Fired;
 use super::watch::{CgroupWatch, PolicyWatch};
+use crate::control::brokers::Brokers;
 use crate::control::socket::{Call, Server};
 use kubernetes::Watch;
 
@@ -48,12 +49,12 @@ impl Triggers {
         })
     }
 
-    pub fn wait(&mut self, limit: Duration) -> Result<(Fired, Vec<Call>)> {
+    pub fn wait(&mut self, limit: Duration, brokers: &Brokers) -> Result<(Fired, Vec<Call>)> {
         let sources =
             [self.signals.as_fd(), self.addresses.as_fd(), self.cgroups.fd(), self.policy.fd()];
         let timeout = PollTimeout::try_from(limit + Duration::from_millis(1))?;
         let sources = sources.into_iter().chain(self.cluster.as_deref().map(Watch::fd));
-        let sources = sources.chain(self.control.as_ref().map(Server::fd));
+        let sources = sources.chain(self.control.as_ref().map(Server::fd)).chain(brokers.fd());
         let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         match poll(&mut sources, timeout) {
             Ok(_) | Err(Errno::EINTR) => {}
@@ -63,7 +64,9 @@ impl Triggers {
         let mut fired = Fired {
             reload: calls.iter().any(|call| matches!(call, Call::Reload(_))),
             policy_file: self.policy.changed(),
-            world: self.cgroups.changed() | self.cluster.as_deref().is_some_and(Watch::changed),
+            world: self.cgroups.changed()
+                | brokers.has_changed()
+                | self.cluster.as_deref().is_some_and(Watch::changed),
             ..Fired::default()
         };
         while let Some(signal) = self.signals.read_signal()? {

@@ -62,6 +62,9 @@ impl Controller {
                 }
             }
         }
+        if session.brokers().has_changed() {
+            self.refresh(session)?;
+        }
         if self.refreshed.elapsed() >= REFRESH_INTERVAL {
             if self.source.has_changed() {
                 // The journal has the outcome.

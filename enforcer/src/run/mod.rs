@@ -2,7 +2,6 @@
 //!
 //! An error means that nothing ran. Once the command has started, the exit status is the command's.
 
-pub mod broker_process;
 mod cleanup;
 mod controller;
 pub mod profile;
@@ -15,10 +14,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-use audit::Caller;
 use audit::controller::{Audit, Destination};
 use audit::sink::{LogAccess, OpenLog};
 use enforcer_common::Verdict;
+use enforcer_common::state::Totals;
 use linux::cgroup::Root;
 use linux::stderr;
 use loader::{StateDir, Store};
@@ -53,48 +52,42 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
     }
     let account = Account::choose(settings.user.as_deref())?;
     let environment = sandbox::caller_environment(settings.caller_env)?;
-    let (source, policy) = Source::open(settings.flags, &account, settings.quiet)?;
+    let (source, policy) = Source::open(settings.flags, &account, &environment, settings.quiet)?;
     let (sinks, log) = sinks(settings.log.as_deref(), settings.quiet)?;
 
     let state = StateDir::create(&settings.state_dir)?;
     let mut session = Session::create(&state, &settings.root, policy)?;
-    let started = session.store().and_then(|store| Ok((store, session.start_broker()?)));
-    let (store, mut broker) = match started {
-        Ok((store, broker)) => (Arc::new(store), broker),
+    let store = match session.store() {
+        Ok(store) => Arc::new(store),
         Err(error) => {
             session.close();
             return Err(error);
         }
     };
-    let (cgroup, profile) = (session.cgroup.clone(), session.profile());
+
+    let (cgroup, profile) = (session.cgroup.clone(), session.profile().clone());
+    let own_broker =
+        session.brokers().port().map(|port| (std::net::Ipv4Addr::LOCALHOST, port).into());
     let launch = Launch {
         command: settings.command,
         account,
         environment,
-        broker: match &broker {
-            Some(bundled) => Some(bundled.url()),
-            None => profile.brokers.first().map(|address| format!("http://{address}")),
-        },
+        broker: own_broker
+            .or(profile.brokers.first().copied())
+            .map(|address| format!("http://{address}")),
         own_loopback: profile.own_loopback,
         cgroup: &cgroup,
         files: profile.files.clone(),
         allow_sockets: settings.allow_sockets,
         log: log.as_ref(),
     };
-    let caller = session.broker_cgroup.as_ref().map(|broker| Caller {
-        profile: profile.name.clone(),
-        workload: cgroup.label(),
-        cgroup: cgroup.id,
-        broker_cgroup: broker.id,
-    });
-    let audit =
-        audit::controller::Settings { sinks, budget: settings.budget, metrics: None, caller };
+    let audit = audit::controller::Settings { sinks, budget: settings.budget, metrics: None };
     // Threads start only after the fork.
     let launched = launch.spawn(|| {
         stderr::start_writer()?;
         session.kill_on_panic()?;
         let audit = Audit::start(&store, &settings.root, audit)?;
-        broker.as_mut().map(|broker| broker.relay(audit.outbox())).transpose()?;
+        session.brokers().relay_to(audit.outbox())?;
         Ok((Controller::start(source, &session, &store, audit.outbox())?, audit))
     });
     let (mut child, (mut controller, audit)) = match launched {
@@ -110,14 +103,14 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
     linux::panics::yield_to_panic();
     drop(controller);
     session.end_command();
-    let refused_by_broker = broker.map_or(0, |broker| supervise::finish_broker(broker, &mut child));
+    let refused_by_broker = supervise::finish_broker(session.brokers(), &mut child);
     session.close();
     if !supervise::finish_audit(audit, &mut child) {
         warn!("the log is incomplete");
     }
     log.inspect(Log::warn_if_moved);
     if settings.fail_on_deny && status.success() {
-        match denials(&store, cgroup.id).map(|denied| denied + refused_by_broker) {
+        match denials(&store, cgroup.id, &profile.name).map(|denied| denied + refused_by_broker) {
             Ok(0) => return Ok(ExitCode::SUCCESS),
             Ok(denied) => info!("failing for --fail-on-deny: the policy refused {denied} attempts"),
             Err(error) => info!("failing for --fail-on-deny: cannot count the denials: {error:#}"),
@@ -139,10 +132,13 @@ fn sinks(path: Option<&Path>, quiet: bool) -> Result<(Vec<Destination>, Option<L
     Ok((sinks, log))
 }
 
-/// How many attempts of one anchor's workload the kernel denied, or would have.
-fn denials(store: &Store, anchor: u64) -> Result<u64> {
+/// How many attempts of one anchor's workload the kernel denied, or would have, less route checks.
+fn denials(store: &Store, anchor: u64, profile: &str) -> Result<u64> {
     let refused = [Verdict::DENY, Verdict::WOULD_DENY].map(|verdict| usize::from(verdict.0));
     let all = store.counters().workloads()?;
     let its_own = all.iter().filter(|(_, counters)| counters.anchor == anchor);
-    Ok(its_own.flat_map(|(_, counters)| refused.map(|verdict| counters.verdicts[verdict])).sum())
+    let denied: u64 =
+        its_own.flat_map(|(_, counters)| refused.map(|verdict| counters.verdicts[verdict])).sum();
+    let totals = store.counters().of_profile(profile)?;
+    Ok(denied.saturating_sub(totals.map_or(0, |totals| totals.0[Totals::ROUTE_CHECKS])))
 }

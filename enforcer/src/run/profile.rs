@@ -1,16 +1,21 @@
 //! The one profile of a run, from its policy file and its flags.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs::Metadata;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use policy::{BrokerError, Files, Mode, Policy, Profile, Rule, Site, Workloads};
+use policy::{
+    BrokerError, Files, HostPolicy, HostRule, Hosts, Mode, Policy, Profile, Rule, Site, Upstream,
+    Workloads, proxy_authority,
+};
 use sandbox::Account;
 use tracing::{info, warn};
 
+use crate::control::host_policy;
 use crate::control::policy_file::{self, BeingWritten, Loaded, Trust};
 
 /// A file that keeps being replaced is loaded at every look of this number.
@@ -21,6 +26,7 @@ pub struct Flags {
     pub policy: Option<PathBuf>,
     pub profile: Option<String>,
     pub allow_hosts: Vec<Site>,
+    pub internal_hosts: Vec<Site>,
     pub brokers: Vec<String>,
     pub resolvers: Vec<SocketAddr>,
     pub allow: Vec<Rule>,
@@ -34,6 +40,8 @@ pub struct Source {
     flags: Flags,
     /// The addresses of `--broker`, which are resolved once.
     brokers: Vec<SocketAddr>,
+    /// The caller's, which may name a proxy.
+    environment: Vec<(OsString, OsString)>,
     trust: Trust,
     quiet: bool,
     /// The file as it was when it was last read, and when it was last looked at.
@@ -49,11 +57,25 @@ pub struct Source {
 type Stamp = (u64, u64, u64, i64, i64);
 
 impl Source {
-    pub fn open(flags: Flags, account: &Account, quiet: bool) -> Result<(Self, Policy)> {
+    pub fn open(
+        flags: Flags,
+        account: &Account,
+        environment: &[(OsString, OsString)],
+        quiet: bool,
+    ) -> Result<(Self, Policy)> {
         let trust = Trust::NotWritableBy { uid: account.uid, groups: account.groups.clone() };
         let (brokers, read, seen, awaits_close, unsteady_looks) = Default::default();
-        let mut source =
-            Self { flags, brokers, trust, quiet, read, seen, awaits_close, unsteady_looks };
+        let mut source = Self {
+            flags,
+            brokers,
+            environment: environment.to_vec(),
+            trust,
+            quiet,
+            read,
+            seen,
+            awaits_close,
+            unsteady_looks,
+        };
         source.read = source.stamp();
         let loaded =
             source.flags.policy.as_ref().map(|path| policy_file::load(path, source.trust.clone()));
@@ -115,6 +137,7 @@ impl Source {
         profile.resolvers.extend(&flags.resolvers);
         profile.allow.extend_from_slice(&flags.allow);
         profile.allow_hosts.extend_from_slice(&flags.allow_hosts);
+        profile.host_rules.extend(flags.internal_hosts.iter().cloned().map(HostRule::internal));
         if flags.files != Files::default() {
             let files = profile.files.get_or_insert_default();
             files.read.extend_from_slice(&flags.files.read);
@@ -130,18 +153,59 @@ impl Source {
         for warning in warnings.iter().filter(|warning| !already_said.contains(*warning)) {
             warn!("{warning}");
         }
-        if let Some(broker) = flags.brokers.first().filter(|_| !profile.allow_hosts.is_empty()) {
+        if let Some(broker) = flags.brokers.first().filter(|_| profile.has_broker()) {
             warn!(
                 "{broker} is allowed, but the proxy variables name the bundled broker\n\
                  help: choose a profile without `allow_hosts`"
             );
         }
         if profile.mode == Mode::Audit && !self.quiet {
-            let but = if profile.allow_hosts.is_empty() { "" } else { ", except by the broker" };
+            let but = if profile.has_broker() {
+                ", except by the broker, which keeps `deny_hosts` and internal addresses closed"
+            } else {
+                ""
+            };
             info!("AUDIT MODE: nothing is denied{but}");
+        }
+        if profile.mode == Mode::Learn && !self.quiet {
+            info!("LEARN MODE: any public name is let through");
+        }
+        for HostRule { host: site, .. } in profile.all_host_rules() {
+            let is_denied = |address| profile.deny.iter().any(|network| network.contains(address));
+            ensure!(
+                !matches!(&site.hosts, Hosts::Address(address) if is_denied(address)),
+                "cannot start the broker: `deny` covers the site {site}"
+            );
+        }
+        if profile.has_broker() {
+            host_policy::warn_of_ca_file(&policy);
+            if policy.broker.upstream.is_none() {
+                policy.broker.callers_proxy = self.callers_proxy();
+            }
+        }
+        for proxy in HostPolicy::of(&policy, &profile)
+            .iter()
+            .flat_map(|hosts| hosts.upstream.proxies())
+            .filter(|_| !self.quiet)
+        {
+            info!("the broker goes through the proxy {}", proxy_authority(proxy));
         }
         policy.profiles = vec![profile];
         Ok(policy)
+    }
+
+    /// A variable that names a proxy of another kind, such as SOCKS, is passed over with a warning.
+    fn callers_proxy(&self) -> Upstream {
+        let variable = |name: &str| {
+            let (_, value) = self.environment.iter().find(|(key, _)| key == name)?;
+            Some(value.to_string_lossy().into_owned())
+        };
+        let is_usable = |name: &str| {
+            let alone = Upstream::from_variables(|asked| variable(asked).filter(|_| asked == name));
+            alone.inspect_err(|problem| warn!("the broker cannot use it: {problem}")).is_ok()
+        };
+        let usable = |name: &str| variable(name).filter(|_| is_usable(name));
+        Upstream::from_variables(usable).unwrap_or_default()
     }
 }
 

@@ -3,8 +3,6 @@
 //! Each run has its own maps and programs, so it needs no daemon and disturbs none. Its links are
 //! pinned before the command starts, and unpinned only after every process of it is dead.
 
-use std::net::{IpAddr, SocketAddr};
-use std::sync::mpsc::{self, Sender};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
@@ -14,8 +12,8 @@ use loader::{Compiled, Covered, Lock, Selected, Size, StateDir, Store};
 use policy::{Policy, Profile};
 use tracing::warn;
 
-use super::broker_process::{BrokerProcess, Networks, Rules};
 use super::cleanup;
+use crate::control::brokers::{Brokers, Home};
 use crate::control::discovery::Selection;
 use crate::control::reconciler::{Depth, Reconciler, Round};
 use crate::control::revoke::Revoked;
@@ -24,30 +22,18 @@ use crate::control::workloads::Workload;
 
 pub struct Session {
     pub cgroup: Cgroup,
-    pub broker_cgroup: Option<Cgroup>,
     /// As they were before the command started.
     pub first_workloads: Vec<Workload>,
     state: StateDir,
     dir: StateDir,
     root: Root,
     reconciler: Reconciler,
-    /// It has one profile, which does not name the bundled broker.
+    /// It has one profile.
     policy: Policy,
     compiled: Compiled,
-    broker: Option<Bundled>,
     /// Set once an attempt to end the command has been made.
     command_ended: Option<Result<()>>,
     _owner: Lock,
-}
-
-/// What the session knows of its bundled broker.
-struct Bundled {
-    /// As they were at the start.
-    rules: Rules,
-    /// The host's, as the broker found them at its start.
-    resolvers: Vec<IpAddr>,
-    /// Once it listens: its address, and the way to tell it of a reload.
-    running: Option<(SocketAddr, Sender<Networks>)>,
 }
 
 pub enum RefreshError {
@@ -62,12 +48,9 @@ pub enum RefreshError {
 struct NotAttached;
 
 impl Session {
-    /// Makes an empty, covered cgroup for the command, and one for the broker if it needs one.
+    /// Makes an empty, covered cgroup for the command, and starts its broker if it needs one.
     pub fn create(state: &StateDir, root: &Root, policy: Policy) -> Result<Self> {
-        let rules = Rules::of(&policy).context("cannot start the broker")?;
-        let broker =
-            rules.map(|rules| Bundled { rules, resolvers: linux::resolvers(), running: None });
-        let compiled = compile(&policy, broker.as_ref())?;
+        let compiled = Compiled::new(&policy)?;
         let started = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH)?;
         let dir = state.run(&format!("{}-{:x}", std::process::id(), started.subsec_nanos()));
         let owner = {
@@ -77,28 +60,29 @@ impl Session {
         };
         let [name, broker_name] = cleanup::cgroup_names(&dir);
         // Under the caller's own cgroup, its limits and any outer enforcement still apply.
-        let create = |name: &str| {
-            root.of_process(std::process::id())?.map_or_else(|| root.top(), Ok)?.create_child(name)
+        let create = || {
+            let parent = root.of_process(std::process::id())?.map_or_else(|| root.top(), Ok)?;
+            anyhow::Ok((parent.create_child(&name)?, Home::Run { parent, name: broker_name }))
         };
+        let (cgroup, home) = create().inspect_err(|_| drop(dir.remove()))?;
         let mut session = Self {
-            cgroup: create(&name).inspect_err(|_| drop(dir.remove()))?,
-            broker_cgroup: None,
             first_workloads: Vec::new(),
-            reconciler: Reconciler::new(&dir, root, Size::Single),
+            reconciler: Reconciler::new(&dir, root, Size::Single, home),
             state: state.clone(),
             root: root.clone(),
-            broker,
             command_ended: None,
             _owner: owner,
+            cgroup,
             dir,
             policy,
             compiled,
         };
         let mut cover = || {
-            session.broker_cgroup =
-                session.broker.as_ref().map(|_| create(&broker_name)).transpose()?;
-            session.first_workloads = session.enforce(None)?.workloads;
-            anyhow::Ok(())
+            let Round { workloads, brokers, late_failure, .. } = session.enforce(None)?;
+            session.first_workloads = workloads;
+            ensure!(brokers.faults.is_empty(), "{}", brokers.faults.join("\n"));
+            let lacks_broker = session.profile().has_broker() && brokers.running.is_empty();
+            late_failure.filter(|_| lacks_broker).map_or(Ok(()), Err)
         };
         match cover() {
             Ok(()) => Ok(session),
@@ -116,16 +100,8 @@ impl Session {
         &self.policy.profiles[0]
     }
 
-    /// Starts the bundled broker, if the profile needs it, and lets the command reach it.
-    pub fn start_broker(&mut self) -> Result<Option<BrokerProcess>> {
-        let (Some(bundled), Some(cgroup)) = (&mut self.broker, &self.broker_cgroup) else {
-            return Ok(None);
-        };
-        let (sender, updates) = mpsc::channel();
-        let broker = BrokerProcess::start(bundled.rules.clone(), cgroup, updates)
-            .context("cannot start the broker")?;
-        bundled.running = Some((broker.address, sender));
-        self.replace_policy(self.policy.clone()).map(|_| Some(broker))
+    pub fn brokers(&mut self) -> &mut Brokers {
+        &mut self.reconciler.brokers
     }
 
     /// Opens the run's control socket. It starts a thread.
@@ -140,20 +116,10 @@ impl Session {
             policy.profiles[0].files == self.profile().files,
             "`files` cannot change while the command runs\n{help}"
         );
-        ensure!(
-            policy.profiles[0].allow_hosts == self.profile().allow_hosts,
-            "`allow_hosts` cannot change while the command runs\n{help}"
-        );
-        let rules = Rules::of(&policy)?;
-        let compiled = compile(&policy, self.broker.as_ref())?;
+        let compiled = Compiled::new(&policy)?;
         // It may have failed after the switch, and a policy that is refused must not stay in force.
         let round = self.enforce(Some(&compiled)).inspect_err(|_| drop(self.enforce(None)))?;
         (self.policy, self.compiled) = (policy, compiled);
-        let running = self.broker.as_ref().and_then(|bundled| bundled.running.as_ref());
-        if let Some(((_, updates), rules)) = running.zip(rules) {
-            // A broker that has ended needs none.
-            let _ = updates.send(rules.networks);
-        }
         Ok(round)
     }
 
@@ -171,9 +137,9 @@ impl Session {
         self.reconciler.take_revoked()
     }
 
-    /// In the order of their profiles.
+    /// The command's, and then its broker's.
     fn cgroups(&self) -> impl Iterator<Item = &Cgroup> {
-        [&self.cgroup].into_iter().chain(&self.broker_cgroup)
+        [&self.cgroup].into_iter().chain(self.reconciler.brokers.cgroups())
     }
 
     /// False if that cannot be told just now: links are pinned, and go only if root removes them.
@@ -198,8 +164,7 @@ impl Session {
 
     /// One round, with a new policy or else the present one. It fails if a cgroup is not covered.
     fn enforce(&mut self, new: Option<&Compiled>) -> Result<Round> {
-        let selected = self.cgroups().cloned().enumerate();
-        let selected = selected.map(|(profile, cgroup)| Selected { cgroup, profile }).collect();
+        let selected = vec![Selected { cgroup: self.cgroup.clone(), profile: 0 }];
         let desired =
             (new.unwrap_or(&self.compiled), Selection { selected, ..Selection::default() });
         let mut round = self.reconciler.round(Depth::Thorough, |_, _| Ok(desired))?;
@@ -221,8 +186,11 @@ impl Session {
     /// Also ends the broker, and removes the pins. An open [`Store`] stays readable.
     pub fn close(mut self) {
         self.end_command();
-        let broker_ended =
-            self.broker_cgroup.iter().try_for_each(|cgroup| cleanup::end(&self.dir, cgroup));
+        let broker_ended = self
+            .reconciler
+            .brokers
+            .cgroups()
+            .try_for_each(|cgroup| cleanup::end(&self.dir, cgroup));
         let closed = self.command_ended.take().unwrap_or(Ok(())).and(broker_ended).and_then(|()| {
             let _sweeping = self.state.lock("runs")?;
             self.dir.remove()
@@ -231,16 +199,4 @@ impl Session {
             warn!("{error:#}; it stays confined until the next run cleans up");
         }
     }
-}
-
-/// The command's profile, and then the broker's if there is one.
-fn compile(policy: &Policy, broker: Option<&Bundled>) -> Result<Compiled> {
-    let Some((bundled, rules)) = broker.zip(Rules::of(policy)?) else {
-        return Compiled::new(policy);
-    };
-    let mut command = policy.clone();
-    command.profiles[0].brokers.splice(..0, bundled.running.as_ref().map(|(address, _)| *address));
-    let confinement =
-        rules.confinement(policy, &bundled.resolvers).context("cannot start the broker")?;
-    Compiled::of_all(&[&command, &confinement])
 }

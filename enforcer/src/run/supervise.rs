@@ -10,9 +10,9 @@ use audit::controller::Audit;
 use sandbox::Child;
 use tracing::{info, warn};
 
-use super::broker_process::BrokerProcess;
 use super::controller::Controller;
 use super::session::Session;
+use crate::control::brokers::Brokers;
 
 /// How often the control socket is looked at.
 const TICK: Duration = Duration::from_millis(50);
@@ -40,19 +40,19 @@ pub fn until_the_end(
 }
 
 /// Ends the broker once its last decisions have arrived, and gives how many requests it refused.
-pub fn finish_broker(mut broker: BrokerProcess, child: &mut Child) -> u64 {
+pub fn finish_broker(brokers: &mut Brokers, child: &mut Child) -> u64 {
     let mut signalled = Signalled::default();
-    let mut progress = (broker.records(), Instant::now());
-    while !broker.wind_down(TICK) {
-        if broker.records() != progress.0 {
-            progress = (broker.records(), Instant::now());
+    let mut progress = (brokers.counts(), Instant::now());
+    while !brokers.let_go(TICK) {
+        if brokers.counts() != progress.0 {
+            progress = (brokers.counts(), Instant::now());
         }
         if progress.1.elapsed() > STUCK_TIMEOUT || signalled.is_overdue(child) {
             warn!("the broker has not ended yet, so its last requests have no record");
             break;
         }
     }
-    broker.denials()
+    brokers.counts().1
 }
 
 /// Delivers the records that are left, for as long as the sinks take them. False if they did not.

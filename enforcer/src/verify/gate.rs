@@ -10,31 +10,41 @@ use tracing::info;
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
-/// Returns once this process is covered. With `strict`, audit mode does not count.
-pub fn wait(timeout: Duration, strict: bool) -> Result<()> {
+/// Returns once this process is covered, and its profile's broker is listening. With `strict`, audit
+/// mode does not count, and learn mode counts only with `allow_learning`.
+pub fn wait(timeout: Duration, strict: bool, allow_learning: bool) -> Result<()> {
     let started = Instant::now();
     let mut pause = Duration::from_millis(1);
     loop {
+        // The laxest first, since the links may come between two questions.
+        let is_covered = ask(gate::COVERED)?;
+        let is_learning = is_covered && ask(gate::ENFORCING_OR_LEARNING)?;
         if ask(gate::ENFORCING)? {
             return Ok(());
-        }
-        // The links may have come between the two questions.
-        let audit = ask(gate::COVERED)? && !ask(gate::ENFORCING)?;
-        if audit && !strict {
+        } else if is_learning && (allow_learning || !strict) {
+            info!("LEARN MODE: this workload is covered, but reaches any public name");
+            return Ok(());
+        } else if is_covered && !strict {
             info!("AUDIT MODE: this workload is covered, but nothing is denied");
             return Ok(());
         }
         if started.elapsed() >= timeout {
             let waited = timeout.as_secs_f32();
-            if audit {
+            if is_covered {
+                let (mode, or) = if is_learning {
+                    ("learn", ", or give --allow-learning")
+                } else {
+                    ("audit", "")
+                };
                 bail!(
-                    "this process is only in audit mode after {waited} s\n\
-                     help: set `mode = \"enforce\"` in its profile"
+                    "this process is only in {mode} mode after {waited} s\n\
+                     help: set `mode = \"enforce\"` in its profile{or}"
                 );
             }
             bail!(
                 "this process is not covered after {waited} s\n\
-                 help: check that the daemon is running, and that a profile selects this cgroup"
+                 help: check that the daemon is running, that a profile selects this cgroup, and \
+                 that `enforcer status` reports no broker that is not running"
             );
         }
         std::thread::sleep(pause);

@@ -57,7 +57,7 @@ pub struct Process {
 }
 
 impl Report {
-    /// With `strict`, a gap or audit mode fails too.
+    /// With `strict`, a gap, audit mode or learn mode fails too.
     pub fn make(dir: &StateDir, root: &Root, strict: bool) -> Result<Self> {
         let surveys = Survey::all(dir, root)?;
         let others = workloads::of_other_releases(dir, root)?;
@@ -76,6 +76,8 @@ impl Report {
             let workloads = subjects(survey);
             let found = gaps(&survey.store, &workloads)?;
             for (workload, gaps) in workloads.into_iter().zip(found) {
+                // What a broker could do with its uid, its seccomp filter refuses.
+                let gaps = if workload.is_broker() { Vec::new() } else { gaps };
                 let proof = prove(&survey.store, workload);
                 report.workloads.push(Entry::new(workload, proof, gaps));
             }
@@ -89,7 +91,9 @@ impl Report {
         report.audit = report.count(Entry::is_audit) > 0;
         let sound =
             report.problems.is_empty() && report.count(|entry| entry.proof == "failed") == 0;
-        report.passed = sound && !(strict && (report.audit || report.gaps() > 0));
+        report.passed = sound
+            && !(strict
+                && (report.count(|entry| entry.mode != "enforce") > 0 || report.gaps() > 0));
 
         Ok(report)
     }
@@ -126,7 +130,7 @@ impl Entry {
         Self {
             workload: workload.cgroup.label(),
             profile: workload.profile.clone(),
-            mode: if workload.is_audit() { "audit" } else { "enforce" },
+            mode: workloads::mode(workload.binding),
             quarantined: workload.quarantined,
             proof,
             cause,

@@ -32,6 +32,7 @@ fn the_table_and_the_reference_agree_on_reason_class_and_rule() {
         quarantined: a < 8,
         reply: b < 16,
         own_listener: c < 16,
+        own_broker: c > 240,
     });
     let result = runner(1000).run(&(case(), facts), |(Case { text, destinations }, facts)| {
         let policy = valid(&text);

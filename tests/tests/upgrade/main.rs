@@ -46,7 +46,7 @@ fn no_verdict_changes_while_the_releases_take_turns() {
     traffic::under_probing(&fleet, &mut agent, &allowed, |traffic| {
         for round in 0..10 {
             let (command, layout) = match round % 2 {
-                0 => (lab.enforcer(), "layout-2"),
+                0 => (lab.enforcer(), "layout-3"),
                 _ => (last_release(lab), "layout-1"),
             };
             let daemon = lab.launch().through(command).start();

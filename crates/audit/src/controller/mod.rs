@@ -21,7 +21,7 @@ use self::journal_socket::JournalSocket;
 pub use self::listener::Listener;
 pub use self::outbox::Outbox;
 use crate::health::State;
-use crate::protocol::{Caller, SinkSetup};
+use crate::protocol::SinkSetup;
 use crate::sink::{Endpoint, LogAccess, OpenLog, SinkKind};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -31,7 +31,6 @@ pub struct Settings {
     /// Records a second for each workload. Zero lifts the limit.
     pub budget: u32,
     pub metrics: Option<Metrics>,
-    pub caller: Option<Caller>,
 }
 
 /// A sink, as the controller holds it.
@@ -86,10 +85,10 @@ pub struct Audit {
 impl Audit {
     /// Returns once the process is confined and reading. It starts threads.
     pub fn start(store: &Arc<Store>, root: &Root, settings: Settings) -> Result<Self> {
-        let Settings { sinks, budget, metrics, caller } = settings;
+        let Settings { sinks, budget, metrics } = settings;
         let answers = Arc::new(Answers::new(store, root, sinks, metrics)?);
         let outbox = Arc::new(Outbox::default());
-        supervisor::start(Arc::clone(&answers), Arc::clone(&outbox), budget, caller)?;
+        supervisor::start(Arc::clone(&answers), Arc::clone(&outbox), budget)?;
         Ok(Self { outbox, answers })
     }
 

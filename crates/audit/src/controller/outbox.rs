@@ -1,7 +1,7 @@
 //! The records that wait in the controller for the audit process, as they do while it restarts.
 
 use std::collections::VecDeque;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use records::Entry;
@@ -48,10 +48,12 @@ impl Outbox {
     }
 
     /// Waits while the audit is behind, so that no request goes unrecorded.
-    pub fn send_from_broker(&self, json: String) {
+    pub fn send_from_broker(&self, profile: &Arc<str>, json: String) {
         let is_full = |state: &mut State| state.messages.len() >= BROKER_SHARE;
         drop(self.changed.wait_while(self.lock(), is_full));
-        self.update(|state| state.messages.push_back(Message::BrokerRecord(json)));
+        self.update(|state| {
+            state.messages.push_back(Message::BrokerRecord(Arc::clone(profile), json))
+        });
     }
 
     pub(super) fn close(&self) {
@@ -129,24 +131,27 @@ mod tests {
     #[test]
     fn a_brokers_record_past_its_share_waits_for_room_and_is_not_lost() {
         let outbox = Outbox::default();
-        (0..BROKER_SHARE).for_each(|_| outbox.send_from_broker(String::new()));
+        (0..BROKER_SHARE).for_each(|_| outbox.send_from_broker(&"p".into(), String::new()));
         let next = || outbox.next(false, Duration::ZERO);
         std::thread::scope(|scope| {
-            let sender = scope.spawn(|| outbox.send_from_broker("last".into()));
+            let sender = scope.spawn(|| outbox.send_from_broker(&"p".into(), "last".into()));
             std::thread::sleep(Duration::from_millis(100));
             assert!(!sender.is_finished() && outbox.lock().messages.len() == BROKER_SHARE);
             assert!((0..BROKER_SHARE).all(|_| matches!(next(), Next::Send(_))));
         });
-        assert!(matches!(next(), Next::Send(Message::BrokerRecord(json)) if json == "last"));
+        assert!(matches!(next(), Next::Send(Message::BrokerRecord(_, json)) if json == "last"));
     }
 
     #[test]
     fn records_are_kept_for_the_next_process_once_one_has_ended() {
         let outbox = Outbox::default();
-        outbox.send_from_broker("{}".into());
+        outbox.send_from_broker(&"p".into(), "{}".into());
         outbox.set_ended(true);
         assert!(matches!(outbox.next(false, Duration::ZERO), Next::Restart));
         outbox.set_ended(false);
-        assert!(matches!(outbox.next(false, Duration::ZERO), Next::Send(Message::BrokerRecord(_))));
+        assert!(matches!(
+            outbox.next(false, Duration::ZERO),
+            Next::Send(Message::BrokerRecord(..))
+        ));
     }
 }

@@ -15,7 +15,7 @@ use tracing::warn;
 
 use super::answers::{Answers, Asker};
 use super::outbox::{Next, Outbox};
-use crate::protocol::{Caller, MAX_QUESTION_BYTES, Message, Progress, Setup};
+use crate::protocol::{MAX_QUESTION_BYTES, Message, Progress, Setup};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// The pipeline asks a question each second. One that has asked none for this many is replaced.
@@ -25,7 +25,6 @@ struct Supervisor {
     answers: Arc<Answers>,
     outbox: Arc<Outbox>,
     budget: u32,
-    caller: Option<Caller>,
     /// How many records have been taken from the outbox.
     sent: u64,
 }
@@ -37,13 +36,8 @@ struct Process {
 }
 
 /// Fails if the first process cannot start.
-pub fn start(
-    answers: Arc<Answers>,
-    outbox: Arc<Outbox>,
-    budget: u32,
-    caller: Option<Caller>,
-) -> Result<()> {
-    let mut supervisor = Supervisor { answers, outbox, budget, caller, sent: 0 };
+pub fn start(answers: Arc<Answers>, outbox: Arc<Outbox>, budget: u32) -> Result<()> {
+    let mut supervisor = Supervisor { answers, outbox, budget, sent: 0 };
     let (sender, started) = mpsc::channel();
     // A worker dies with the thread that started it, so this one starts them all.
     thread::Builder::new().name("audit".into()).spawn(move || match supervisor.spawn() {
@@ -101,7 +95,6 @@ impl Supervisor {
             sinks: answers.sinks()?,
             budget: self.budget,
             has_metrics: answers.has_metrics(),
-            caller: self.caller.clone(),
             given: Progress { seq: 0, decisions, messages: self.sent },
         };
         let askers = [Asker::Pipeline].into_iter().chain((0..setup.sinks.len()).map(Asker::Sink));
@@ -151,7 +144,7 @@ impl Supervisor {
             match message {
                 Message::Finish => is_finishing = true,
                 Message::Missed(count) => self.sent += count,
-                Message::Record(_) | Message::BrokerRecord(_) => self.sent += 1,
+                Message::Record(_) | Message::BrokerRecord(..) => self.sent += 1,
             }
             if channel.send(&message).is_err() {
                 return;

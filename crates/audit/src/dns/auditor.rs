@@ -5,8 +5,12 @@
 //! makes.
 
 use std::collections::{BinaryHeap, HashMap};
+use std::net::IpAddr;
+use std::sync::Arc;
 
+use enforcer_common::Class;
 use enforcer_common::event::{Capture, Event};
+use hickory_proto::rr::RecordType;
 
 use super::history::{Naming, Rules};
 use super::packet;
@@ -34,6 +38,27 @@ impl Auditor {
         };
         self.change(capture.workload, &mut findings, |workload, output| {
             workload.see(capture, &packet, rules, output);
+        });
+        if self.bytes > TOTAL_BYTES {
+            self.make_room(&mut findings);
+        }
+        findings
+    }
+
+    /// Takes addresses that a name gave a workload's broker.
+    pub fn hear(
+        &mut self,
+        answer: &Capture,
+        name: &Arc<str>,
+        addresses: &[(IpAddr, Class)],
+        is_internal_name: bool,
+    ) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        let is_v6 = addresses.first().is_some_and(|(address, _)| address.is_ipv6());
+        let query_type = if is_v6 { RecordType::AAAA } else { RecordType::A };
+        self.change(answer.workload, &mut findings, |workload, output| {
+            workload.anchor = answer.anchor;
+            workload.believe(answer, (name, query_type), addresses, is_internal_name, output);
         });
         if self.bytes > TOTAL_BYTES {
             self.make_room(&mut findings);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use enforcer_common::Class;
 use enforcer_common::event::{Capture, Event};
+use hickory_proto::rr::RecordType;
 
 use super::SECOND;
 use super::exchanges::{ANSWER_TIMEOUT, Exchanges, Expired, Question, Stray};
@@ -117,7 +118,8 @@ impl Workload {
             return output.counts.unsolicited += 1;
         };
         let (question, time) = (pairing.question, capture.time);
-        let is_internal_name = rules.is_internal(&question.name);
+        let is_internal_name =
+            capture.recorded == Capture::BROKERED || rules.is_internal(&question.name);
         let classify = |&(address, ttl)| (address, rules.classify(address), ttl);
         let answers: Vec<_> = message.addresses.iter().map(classify).collect();
         let classes: Vec<_> = answers.iter().map(|&(address, class, _)| (address, class)).collect();
@@ -145,19 +147,25 @@ impl Workload {
             answers,
             ..unanswered(&question, capture)
         }));
-        self.believe(&capture, &question, &classes, is_internal_name, output);
+        self.believe(
+            &capture,
+            (&question.name, question.query_type),
+            &classes,
+            is_internal_name,
+            output,
+        );
     }
 
     /// Takes addresses into the history, and raises or holds the alarm that they call for.
-    fn believe(
+    pub fn believe(
         &mut self,
         answer: &Capture,
-        Question { name, query_type, .. }: &Question,
+        (name, query_type): (&Arc<str>, RecordType),
         addresses: &[(IpAddr, Class)],
         is_internal_name: bool,
         output: &mut Output<'_>,
     ) {
-        let alarm = self.history.learn(answer, (name, *query_type), addresses, is_internal_name);
+        let alarm = self.history.learn(answer, (name, query_type), addresses, is_internal_name);
         self.trim_history(HISTORY_BYTES, output);
         let public = addresses
             .iter()
@@ -182,7 +190,13 @@ impl Workload {
         }
         if let Some(Stray { time, address, class, is_internal_name }) = stray {
             let answer = Capture { time, ..sent };
-            self.believe(&answer, &question, &[(address, class)], is_internal_name, output);
+            self.believe(
+                &answer,
+                (&question.name, question.query_type),
+                &[(address, class)],
+                is_internal_name,
+                output,
+            );
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod fields;
 mod file;
+mod hints;
 mod journald;
 mod log_access;
 mod otlp;

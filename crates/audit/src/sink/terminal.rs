@@ -1,25 +1,30 @@
 //! Tells the person at the terminal about each denial of `run`, in one line with a hint.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use anyhow::Result;
-use enforcer_common::{Class, Reason, Verdict};
+use enforcer_common::Verdict;
 
-use super::{Sink, SinkKind};
+use super::{Sink, SinkKind, hints};
 use linux::text::printable;
 use records::{
-    Body, Code, Connection, Decision, Protocol, Rebinding, RebindingKind, Record, RequestReason,
+    Body, Code, Connection, Decision, Dns, Rebinding, RebindingKind, Record, RequestReason,
 };
 use tracing::info;
 
 /// A scan must not bury the command's own output.
 const MAX_LINES: usize = 100;
+const MAX_NAMES: usize = 4096;
 
 /// Prints each distinct denial once.
 #[derive(Default)]
 pub struct Terminal {
     shown: HashSet<String>,
     unshown: u64,
+    last_lookup: Option<String>,
+    /// The names that a listed resolver answered. No host rule would grant their addresses.
+    resolved_directly: HashSet<Arc<str>>,
 }
 
 impl Sink for Terminal {
@@ -30,11 +35,19 @@ impl Sink for Terminal {
     fn write(&mut self, records: &[Record<'_>]) -> Result<usize> {
         for record in records {
             let line = match record.body {
+                // The broker's own record says what the kernel denied it.
+                Body::Connection(connection) if connection.origin.profile.ends_with("/broker") => {
+                    None
+                }
+                Body::Connection(connection) if connection.route_check.is_some() => None,
                 Body::Connection(connection) if connection.verdict != Verdict::ALLOW => {
                     self.line(connection)
                 }
                 Body::Rebinding(alarm) => self.alarm(alarm),
-                Body::Request(request) if request.is_denial() => self.refusal(&request.decision),
+                Body::Request(request) if is_news(&request.decision) => {
+                    self.refusal(&request.decision)
+                }
+                Body::Dns(lookup) => self.lookup(lookup),
                 _ => None,
             };
             line.inspect(|line| info!("{line}"));
@@ -64,22 +77,45 @@ impl Terminal {
     }
 
     fn refusal(&mut self, refused: &Decision) -> Option<String> {
-        use RequestReason::{HostNotAllowed, PlainHttp, PortNotAllowed};
         let cause = refused.message.as_deref().unwrap_or(&refused.reason);
-        let mut line = format!(
-            "the broker refused {} {}: {cause}",
-            refused.method,
-            refused.name.as_deref().unwrap_or("a call")
-        );
-        if let (Some(name), Some(port)) = (&refused.name, refused.port)
-            && matches!(refused.reason.known(), Some(HostNotAllowed | PortNotAllowed | PlainHttp))
-        {
-            line += &match port {
-                443 => format!("; hint: --allow-host {name} opens it"),
-                80 => format!("; hint: --allow-host http://{name} opens it"),
-                _ => format!("; hint: --allow-host {name}:{port} opens it, for HTTPS"),
-            };
-        }
+        let verb = match refused.verdict.known() {
+            Some(Verdict::DENY) => "refused",
+            Some(Verdict::WOULD_DENY) => "would refuse",
+            _ if refused.reason == RequestReason::Revoked
+                || refused.reason == RequestReason::Quarantine =>
+            {
+                "ended"
+            }
+            _ => "failed at",
+        };
+        let what = refused.name.as_deref().unwrap_or("a call");
+        self.once(
+            format!("the broker {verb} {} {what}: {cause}", refused.method),
+            hints::for_request(refused),
+        )
+    }
+
+    fn lookup(&mut self, lookup: &Dns) -> Option<String> {
+        let Some(verdict) = lookup.verdict.as_ref().and_then(Code::known) else {
+            if self.resolved_directly.len() < MAX_NAMES {
+                self.resolved_directly.insert(Arc::clone(&lookup.name));
+            }
+            return None;
+        };
+        let (name, cause) = (&lookup.name, lookup.message.as_deref()?);
+        let line = match verdict {
+            Verdict::ALLOW => format!("the broker failed: {cause}"),
+            _ if !lookup.is_denial() => return None,
+            Verdict::DENY => format!("the broker refused to look up {name}: {cause}"),
+            _ => format!("the broker would refuse to look up {name}: {cause}"),
+        };
+        // A client asks for both families, which is one denial to its user.
+        let is_repeat = self.last_lookup.replace(line.clone()).is_some_and(|last| last == line);
+        if is_repeat { None } else { self.once(line, hints::for_lookup(lookup)) }
+    }
+
+    fn once(&mut self, mut line: String, hint: Option<String>) -> Option<String> {
+        line.extend(hint.map(|hint| format!("; hint: {hint}")));
         let is_new = self.shown.len() < MAX_LINES && self.shown.insert(line.clone());
         self.unshown += u64::from(!is_new);
         is_new.then(|| printable(&line).into_owned())
@@ -102,45 +138,19 @@ impl Terminal {
             if about.is_empty() { String::new() } else { format!(" ({})", about.join(", ")) };
         let who = denial.comm.as_deref().zip(denial.pid);
         let who = who.map(|(comm, pid)| format!(" from {}[{pid}]", printable(comm)));
-        let (who, hint) = (who.unwrap_or_default(), hint(denial));
+        let brokered =
+            denial.name.as_deref().filter(|name| !self.resolved_directly.contains(*name));
+        let (who, hint) = (who.unwrap_or_default(), hints::for_connection(denial, brokered));
         Some(format!("{verb} {what}{class}{who}; hint: {hint}"))
     }
 }
 
-fn hint(denial: &Connection) -> String {
-    let Some(target) = denial.target().filter(|_| denial.reason != Reason::SOCKET_TYPE) else {
-        return "only TCP and UDP sockets can be used".into();
-    };
-    let udp = if denial.protocol == Protocol::Udp { "/udp" } else { "" };
-    match (denial.reason.known(), denial.known_class()) {
-        (Some(Reason::QUARANTINE), _) => {
-            "this run is quarantined; `enforcer release` lets it back".into()
-        }
-        (Some(Reason::DENY_RULE), _) => {
-            format!("the policy's `deny` has {}", denial.rule.as_deref().unwrap_or("it"))
-        }
-        (Some(Reason::IP_OPTIONS), _) => {
-            "packets with IP options or routing headers are dropped".into()
-        }
-        (Some(Reason::NO_POLICY), _) => "the policy's table is missing from the kernel".into(),
-        _ if denial.rebinding.is_some() => {
-            "a name led here from outside, as in DNS rebinding".into()
-        }
-        (_, Some(Class::UNSPECIFIED)) => {
-            "this address never opens; connect to 127.0.0.1 or ::1".into()
-        }
-        // The C library does this to sort the addresses of a name, and sends nothing.
-        _ if target.port() == 0 => "only a route check, which programs do without".into(),
-        _ if target.port() == 53 => {
-            format!("let the broker look names up, or add --resolver {}", target.ip())
-        }
-        (_, Some(Class::METADATA)) => {
-            "this is a cloud metadata service, which hands out credentials".into()
-        }
-        (_, Some(Class::LOOPBACK)) => {
-            format!("add --own-loopback for its own servers, or --allow {target}{udp}")
-        }
-        (_, Some(Class::PUBLIC)) => format!("go through the broker, or add --allow {target}{udp}"),
-        _ => format!("this address is internal; --allow {target}{udp} opens it"),
-    }
+/// Whether to tell the user of it: it was refused, or it failed through no choice of the client's.
+fn is_news(decision: &Decision) -> bool {
+    use RequestReason::{Quarantine, Revoked, Timeout, Unreachable, UpstreamRefused};
+    decision.is_denial()
+        || matches!(
+            decision.reason.known(),
+            Some(Unreachable | Timeout | UpstreamRefused | Revoked | Quarantine)
+        )
 }

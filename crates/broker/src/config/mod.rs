@@ -7,7 +7,7 @@ mod secrets;
 mod warnings;
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,15 +15,14 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use ipnet::{IpNet, Ipv6Net};
 use policy::broker::{self as model, Limits};
-use policy::{Classifier, Hosts, ParsedBrokerConfig, Policy, Site};
+use policy::{Bypass, HostJudge, HostPolicy, Hosts, Network, ParsedBrokerConfig, Site, Upstream};
 use redact::Redactor;
 use rustls::pki_types::CertificateDer;
 use url::Url;
 
 use crate::answers::Sanitizer;
 use crate::credential::Credential;
-use crate::decide::Addresses;
-use crate::dial;
+use crate::dial::Rules;
 use crate::files::FileTool;
 use crate::tenants::{NamedTool, Tenant, Work};
 use crate::tools::Tool;
@@ -37,6 +36,7 @@ pub struct Config {
     pub allow_networks: Vec<IpNet>,
     pub nat64_prefixes: Vec<Ipv6Net>,
     pub(crate) upstream: Option<Url>,
+    no_proxy: Vec<Bypass>,
     /// The certificates in `ca_file`.
     pub(crate) authorities: Vec<CertificateDer<'static>>,
     pub(crate) limits: Limits,
@@ -80,6 +80,7 @@ impl Config {
             allow_networks: config.allow_networks,
             nat64_prefixes: config.nat64_prefixes,
             upstream: config.upstream,
+            no_proxy: config.no_proxy,
             authorities: authorities.transpose()?.unwrap_or_default(),
             limits: config.limits,
             sanitizer: sanitizer.transpose().context("in [redact]")?,
@@ -102,6 +103,7 @@ impl Config {
             allow_networks,
             nat64_prefixes: Vec::new(),
             upstream: None,
+            no_proxy: Vec::new(),
             authorities: Vec::new(),
             limits: Limits::default(),
             sanitizer: None,
@@ -110,21 +112,19 @@ impl Config {
         }
     }
 
-    /// `host` is this machine's own addresses.
-    pub(crate) fn dial_settings(&self, host: Vec<IpAddr>) -> dial::Settings {
-        let site = Policy {
+    pub(crate) fn rules_of(&self, tenant: &Tenant) -> Result<Rules> {
+        let hosts = HostJudge::new(HostPolicy {
+            rules: tenant.rules.clone(),
+            deny_hosts: tenant.deny_hosts.clone(),
             internal_networks: self.internal_networks.clone(),
             nat64_prefixes: self.nat64_prefixes.clone(),
-            ..Policy::default()
-        };
-        let opened = self.allow_networks.clone();
-        let addresses = Addresses { classes: Classifier::new(&site), host, opened };
-        dial::Settings::new(
-            addresses,
-            self.upstream.clone(),
-            self.authorities.clone(),
-            &self.limits,
-        )
+            upstream: Upstream::new(self.upstream.clone(), self.no_proxy.clone()),
+            ..HostPolicy::default()
+        })?;
+        let opened = self.allow_networks.iter().copied().map(Network::Net).collect();
+        let mut rules = Rules::new(hosts, opened, self.authorities.clone(), self.limits.clone());
+        (rules.sanitizer, rules.opens_own_addresses) = (self.sanitizer.clone(), false);
+        Ok(rules)
     }
 }
 

@@ -22,7 +22,7 @@ impl Config {
             }
             if !self.internal_networks.is_empty() {
                 warnings.push(
-                    "`internal_networks` does not apply to names, since `upstream` looks those up"
+                    "`internal_networks` does not apply to names that only `upstream` can look up"
                         .into(),
                 );
             }
@@ -108,17 +108,19 @@ fn overwritten(credential: &Credential) -> Option<String> {
 /// Paths are compared as the parser of URLs leaves them, with `..` resolved and spaces escaped.
 fn can_match(path: &str) -> bool {
     let url = Url::parse(&format!("https://example.com{path}"));
-    url.is_ok_and(|url| decide::is_within(url.path(), &[path.to_owned()]))
+    url.is_ok_and(|url| policy::is_within(url.path(), &[path.to_owned()]))
 }
 
 /// Whether `outer` takes in all of `inner`.
 fn covers(outer: &Site, inner: &Site) -> bool {
     let has_hosts = match (&outer.hosts, &inner.hosts) {
-        (Hosts::Public | Hosts::Below(_), Hosts::Name(name) | Hosts::Below(name)) => {
-            outer.hosts.has_name(name)
-        }
+        (
+            Hosts::Public | Hosts::Below(_) | Hosts::Within(_),
+            Hosts::Name(name) | Hosts::Below(name) | Hosts::Within(name),
+        ) => outer.hosts.has_name(name),
         _ => false,
     };
-    (outer.plain, outer.port) == (inner.plain, inner.port)
+    outer.port == inner.port
+        && outer.takes(inner.wire())
         && (has_hosts || outer.hosts == inner.hosts)
 }

@@ -79,10 +79,9 @@ fn a_rule_with_paths_or_methods_opens_no_more_and_no_tunnel() {
 
 #[test]
 fn no_exception_opens_a_metadata_address() {
-    let opened = ["0.0.0.0/0", "::/0"].map(|net| net.parse().unwrap()).into();
-    let classes = Classifier::new(&policy::Policy::default());
-    let addresses = Addresses { classes, host: Vec::new(), opened };
-    let check = |address: &str| addresses.check(&[address.parse().unwrap()]).is_ok();
+    let opened = ["0.0.0.0/0", "::/0"].map(|net| Network::Net(net.parse().unwrap()));
+    let judge = policy::HostJudge::new(policy::HostPolicy::default()).unwrap();
+    let check = |address: &str| judge.address(address.parse().unwrap(), &opened, &[]).is_ok();
     assert!(check("10.0.0.5"));
     for address in [
         "169.254.169.254",

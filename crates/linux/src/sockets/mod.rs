@@ -18,7 +18,7 @@ use rustix::net::{
     AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink, recv, send, socket_with,
 };
 
-pub use namespace::{Namespace, threads};
+pub use namespace::{Namespace, namespace_cookie, threads};
 
 const TIME_WAIT: u8 = 6;
 /// Also the state of an unconnected UDP socket.

@@ -63,3 +63,17 @@ pub fn threads(cgroup: &Cgroup) -> io::Result<Vec<u32>> {
         list => Ok(list?.lines().filter_map(|line| line.parse().ok()).collect()),
     }
 }
+
+/// The number by which eBPF programs know a socket's network namespace.
+#[expect(unsafe_code, reason = "no crate in use wraps SO_NETNS_COOKIE")]
+pub fn namespace_cookie(socket: std::os::fd::BorrowedFd<'_>) -> io::Result<u64> {
+    use std::os::fd::AsRawFd;
+    const SO_NETNS_COOKIE: i32 = 71;
+    let (mut cookie, mut size) = (0_u64, 8);
+    let (fd, place) = (socket.as_raw_fd(), (&raw mut cookie).cast());
+    // SAFETY: the size is that of the value.
+    match unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, SO_NETNS_COOKIE, place, &mut size) } {
+        0 => Ok(cookie),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

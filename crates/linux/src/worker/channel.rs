@@ -46,6 +46,11 @@ impl Channel {
         let _ = self.0.shutdown(Shutdown::Write);
     }
 
+    /// Ends both directions, so that a thread which is reading returns.
+    pub fn close(&self) {
+        let _ = self.0.shutdown(Shutdown::Both);
+    }
+
     pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
         self.send_with(message, &[])
     }
@@ -85,6 +90,14 @@ impl Channel {
 
     /// For a message from the controller, which may be of any size.
     pub fn receive_trusted<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        self.receive_with(usize::MAX)
+    }
+
+    /// For a message that brings descriptors. Those from a worker must be checked.
+    pub fn receive_with<T: DeserializeOwned>(
+        &self,
+        max_bytes: usize,
+    ) -> io::Result<(T, Vec<OwnedFd>)> {
         let (mut length, mut space) = ([0; 4], [MaybeUninit::uninit(); CONTROL_BYTES]);
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let flags = RecvFlags::CMSG_CLOEXEC;
@@ -97,7 +110,7 @@ impl Channel {
                 files.extend(more);
             }
         }
-        Ok((serde_json::from_slice(&self.body(length, usize::MAX)?)?, files))
+        Ok((serde_json::from_slice(&self.body(length, max_bytes)?)?, files))
     }
 
     fn body(&self, length: [u8; 4], max_bytes: usize) -> io::Result<Vec<u8>> {

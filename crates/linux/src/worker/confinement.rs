@@ -3,14 +3,14 @@
 //! A worker keeps the controller's uid, so that no workload can signal or trace it, and so that the
 //! daemon needs no capability to change ids. Root's uid alone could still remove a pin or rewrite
 //! the policy. So besides losing every capability, a worker may make only the system calls listed
-//! here. None of them changes a file by name, uses eBPF, or reaches another process.
+//! here. None of them changes a file by name, opens an eBPF object, or reaches another process.
 
 use anyhow::{Context, Result};
 use nix::sys::signal::SigSet;
 use rustix::io::Errno;
 use rustix::process::DumpableBehavior;
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
-use seccompiler::SeccompCmpOp::{Eq, MaskedEq};
+use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
 
 use crate::seccomp::{self, ALWAYS, Call, all_of};
 
@@ -23,7 +23,14 @@ pub struct Access {
     pub read_files: bool,
     /// Start other programs, which inherit all of these limits.
     pub execute: bool,
+    /// Read and write the elements of the maps that it was given.
+    pub maps: bool,
+    /// For a kernel that demands it even for that. The filter lets it do nothing else.
+    pub keeps_cap_bpf: bool,
 }
+
+/// `bpf` commands: look up, update and delete an element, and get the next key.
+const ELEMENT_COMMANDS: [i32; 4] = [1, 2, 3, 4];
 
 #[rustfmt::skip]
 const BASIC: &[i64] = &[
@@ -73,7 +80,8 @@ pub fn confine(access: Access) -> Result<()> {
         empty_bounding_set_if_permitted()?;
         // The kernel keeps the ambient set within the permitted one, so this empties that too.
         let none = CapabilitySet::empty();
-        let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+        let kept = if access.keeps_cap_bpf { CapabilitySet::BPF } else { none };
+        let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: none };
         thread::set_capabilities(None, sets)?;
         // Otherwise one worker could read another's memory, and a core file would hold secrets.
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
@@ -82,6 +90,20 @@ pub fn confine(access: Access) -> Result<()> {
         seccomp::allow_only(allowed_calls(access)?)
     };
     confine().context("cannot give up privilege")
+}
+
+/// Tries something as it would go after [`confine`].
+pub fn succeeds_without_capabilities(attempt: impl FnOnce() -> bool) -> Result<bool> {
+    let held = thread::capabilities(None)?;
+    thread::set_capabilities(None, CapabilitySets { effective: CapabilitySet::empty(), ..held })?;
+    let succeeds = attempt();
+    thread::set_capabilities(None, held)?;
+    Ok(succeeds)
+}
+
+/// As [`Access::maps`], for a process that has no allowlist.
+pub fn restrict_bpf_to_elements() -> Result<()> {
+    seccomp::refuse(libc::EPERM, &[(libc::SYS_bpf, vec![seccomp::rule(0, Ne, &ELEMENT_COMMANDS)?])])
 }
 
 /// Empties the calling thread's capability bounding set. It goes by number, to reach capabilities
@@ -139,6 +161,9 @@ fn allowed_calls(access: Access) -> Result<Vec<Call>> {
     if access.network {
         calls.push((libc::SYS_socket, one_of(0, &[libc::AF_INET, libc::AF_INET6])?));
         calls.extend(plain(&[libc::SYS_connect, libc::SYS_sendmmsg]));
+    }
+    if access.maps {
+        calls.push((libc::SYS_bpf, one_of(0, &ELEMENT_COMMANDS)?));
     }
     if access.read_files {
         let changing = libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC;

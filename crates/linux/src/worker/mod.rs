@@ -20,7 +20,10 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 
 pub use self::channel::Channel;
-pub use self::confinement::{Access, confine, empty_bounding_set, empty_bounding_set_if_permitted};
+pub use self::confinement::{
+    Access, confine, empty_bounding_set, empty_bounding_set_if_permitted, restrict_bpf_to_elements,
+    succeeds_without_capabilities,
+};
 use crate::stderr;
 use crate::text::printable;
 
@@ -38,6 +41,7 @@ pub struct Worker {
     /// What it prints, until [`Self::relay_output`] gives that to a thread.
     output: Option<PipeReader>,
     relay: Option<JoinHandle<()>>,
+    outlasts_us: bool,
 }
 
 impl Worker {
@@ -57,7 +61,13 @@ impl Worker {
             .stdin(OwnedFd::from(its_channel))
             .stdout(its_output.try_clone()?)
             .stderr(its_output);
-        Ok(Self { channel, process: command.spawn()?, output: Some(output), relay: None })
+        Ok(Self {
+            channel,
+            process: command.spawn()?,
+            output: Some(output),
+            relay: None,
+            outlasts_us: false,
+        })
     }
 
     /// Starts the thread that passes on what the worker prints.
@@ -66,6 +76,11 @@ impl Worker {
             self.relay = Some(thread::Builder::new().name("relay".into()).spawn(|| relay(output))?);
         }
         Ok(())
+    }
+
+    /// Keeps a drop from killing it. The worker itself must undo [`die_with_controller`].
+    pub fn let_outlast_us(&mut self) {
+        self.outlasts_us = true;
     }
 
     /// The worker's next message, which must come within [`STALL_TIMEOUT`].
@@ -101,7 +116,9 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         // Waiting could hang, on a worker that is writing to a frozen file system.
-        let _ = self.process.kill();
+        if !self.outlasts_us {
+            let _ = self.process.kill();
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use enforcer_common::state::{Binding, Counters};
 use ipnet::{IpNet, Ipv6Net};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
-use policy::{Cluster, Containers, PodIdentity, PodSelector};
+use policy::{Cluster, Containers, HostPolicy, PodIdentity, PodSelector};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,7 @@ pub enum EntryType {
     Drops = 7,
     Pod = 8,
     Containers = 9,
+    Hosts = 10,
 }
 
 pub trait Entry: Serialize + DeserializeOwned {
@@ -56,9 +57,21 @@ pub struct ProfileMetadata {
     pub shortcut: u64,
 }
 
+impl PolicyMetadata {
+    /// The profiles of the policy file.
+    pub fn written_profiles(&self) -> impl Iterator<Item = &ProfileMetadata> {
+        self.profiles.iter().filter(|profile| !profile.is_broker())
+    }
+}
+
 impl ProfileMetadata {
     pub fn is_audit(&self) -> bool {
         self.binding().has(Binding::AUDIT)
+    }
+
+    /// Whether the controller made it, to confine another profile's broker.
+    pub fn is_broker(&self) -> bool {
+        self.flags & Binding::BROKER != 0
     }
 
     pub fn binding(&self) -> Binding {
@@ -141,6 +154,11 @@ impl Entry for PolicyMetadata {
 
 impl Entry for Revision {
     const TYPE: EntryType = EntryType::Revision;
+}
+
+// It is stored under the id of its revision, and apart from it, since the audit has no need of it.
+impl Entry for HostPolicy {
+    const TYPE: EntryType = EntryType::Hosts;
 }
 
 impl Entry for TableMetadata {

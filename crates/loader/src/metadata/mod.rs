@@ -11,7 +11,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use bytemuck::{Pod, Zeroable};
-use policy::{Containers, PodIdentity};
+use policy::{Containers, HostPolicy, PodIdentity};
 
 pub use self::entries::{
     CgroupMetadata, Entry, EntryType, PolicyMetadata, ProfileMetadata, Reported, Revision,
@@ -61,6 +61,11 @@ impl<Access> Metadata<Access> {
 
     pub fn revision(&self, id: u64) -> io::Result<Option<Revision>> {
         self.get(id)
+    }
+
+    /// The host rules of a revision.
+    pub fn host_policy(&self, revision: u64) -> io::Result<Option<HostPolicy>> {
+        self.get(revision)
     }
 
     pub fn cgroup_name(&self, id: u64) -> io::Result<Option<String>> {

@@ -52,7 +52,7 @@ impl Writer {
         // The first failure of a step after which the plan went on.
         let mut failure = None;
         let (mut may_switch, mut may_drop) = (true, true);
-        if !plan.steps.is_empty() || !policy.contents.is_empty() {
+        if !plan.steps.is_empty() || policy.contents_of(0).is_some() {
             warn_if_not_stored("store the profiles' names", self.name_profiles(policy));
         }
         for step in &plan.steps {
@@ -108,7 +108,7 @@ impl Writer {
             }
             Step::Fill { profile, .. } => {
                 let contents =
-                    policy.contents.get(*profile).context("it has gone from the kernel")?;
+                    policy.contents_of(*profile).context("it has gone from the kernel")?;
                 self.fill(policy.metadata.profiles[*profile].table, &contents.table, policy)?;
             }
             &Step::Attach { ref cgroup, profile, nesting_slot, .. } => {

@@ -4,6 +4,7 @@
 //! this module, and everything that it lends out through [`Store`] is read-only.
 
 mod apply;
+mod brokers;
 mod detach;
 mod names;
 mod setup;

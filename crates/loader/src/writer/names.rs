@@ -8,7 +8,7 @@ use std::io;
 use bytemuck::Zeroable;
 use enforcer_common::state::Totals;
 use linux::cgroup::Cgroup;
-use policy::{Containers, PodIdentity};
+use policy::{Containers, HostPolicy, PodIdentity};
 use tracing::warn;
 
 use super::Writer;
@@ -67,8 +67,14 @@ impl Writer {
     /// Stores the names and makes the counters of a policy's profiles.
     pub(super) fn name_profiles(&self, policy: &Compiled) -> io::Result<()> {
         for (profile, contents) in policy.metadata.profiles.iter().zip(&policy.contents) {
+            let Some(contents) = contents else { continue };
             if !self.metadata.has::<Revision>(profile.revision)? {
                 self.put_essential(profile.revision, &contents.revision, policy)?;
+            }
+            if let Some(hosts) = &contents.hosts
+                && !self.metadata.has::<HostPolicy>(profile.revision)?
+            {
+                self.put_essential(profile.revision, &**hosts, policy)?;
             }
         }
         policy.metadata.profiles.iter().try_for_each(|profile| {
@@ -93,6 +99,7 @@ impl Writer {
                 for anchor in Links::cgroups(&self.dir().layout())? {
                     unused.remove(&self.maps.revision_of(anchor));
                 }
+                self.metadata.remove::<HostPolicy>(&unused)?;
                 self.metadata.remove::<Revision>(&unused)?;
                 self.metadata.put(id, entry)
             }

@@ -3,7 +3,7 @@
 //! A name stays while an unread event may need it, and counters stay until their drops are reported.
 
 use anyhow::Result;
-use policy::{Containers, PodIdentity};
+use policy::{Containers, HostPolicy, PodIdentity};
 
 use super::Writer;
 use crate::garbage::Garbage;
@@ -39,6 +39,8 @@ impl Writer {
         self.metadata.remove::<Containers>(&cgroups)?;
         self.metadata.remove::<PodIdentity>(&cgroups)?;
         self.metadata.remove::<CgroupMetadata>(&cgroups)?;
-        Ok(self.metadata.remove::<Revision>(&(&earlier.revisions & &now.revisions))?)
+        let revisions = &earlier.revisions & &now.revisions;
+        self.metadata.remove::<HostPolicy>(&revisions)?;
+        Ok(self.metadata.remove::<Revision>(&revisions)?)
     }
 }

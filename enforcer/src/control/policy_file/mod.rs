@@ -76,6 +76,22 @@ fn read_from(path: &Path, file: Result<File>) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// The certificates in a policy's `ca_file`. They go to a broker, so any key beside them is left out.
+pub fn read_authorities(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    let file =
+        open(path, &Trust::RootOnly).with_context(|| format!("cannot use {}", name(path)))?;
+    file.take(MAX_POLICY_BYTES as u64).read_to_end(&mut bytes)?;
+    let (text, (begin, end)) = (
+        String::from_utf8_lossy(&bytes),
+        ("-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----"),
+    );
+    let bodies = text.split(begin).skip(1).filter_map(|rest| Some(rest.split_once(end)?.0));
+    let certificates: String = bodies.map(|body| format!("{begin}{body}{end}\n")).collect();
+    ensure!(!certificates.is_empty(), "{} has no PEM certificate", name(path));
+    Ok(certificates)
+}
+
 /// Why `apply` and `daemon` would refuse this file whatever it holds, if they would.
 pub fn objection(path: &Path) -> Option<anyhow::Error> {
     path.is_file().then(|| open(path, &Trust::RootOnly).err())?

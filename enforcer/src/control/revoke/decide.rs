@@ -9,6 +9,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use bytemuck::Zeroable;
+use enforcer_common::broker::BrokerAddress;
 use enforcer_common::flow::{Flow, InForce, Workload};
 use enforcer_common::state::{Binding, SocketState};
 use enforcer_common::table::TableId;
@@ -28,6 +29,8 @@ pub trait Policies {
     fn judge(&self, table: TableId, asked: &Destination, facts: Facts) -> io::Result<Decision>;
     /// The broker that a socket with no state asked for.
     fn recent_broker(&self, cookie: u64) -> io::Result<Option<Destination>>;
+    /// Where a profile's own broker listens.
+    fn own_broker(&self, profile: u32) -> io::Result<Option<BrokerAddress>>;
 }
 
 /// A socket to abort.
@@ -50,7 +53,7 @@ pub fn denied<'a>(
     for socket in sockets.iter().filter(|socket| socket.is_connected()) {
         for cover in coverage.of(socket) {
             let recent = policies.recent_broker(socket.cookie)?;
-            let flow = Listed { socket, recent, receivers: &receivers };
+            let flow = Listed { socket, recent, own_broker: None, receivers: &receivers };
             if let Some(asked) = confirmed_denial(&flow, cover, policies)? {
                 denied.push(Denied { socket, workload: cover.workload, asked });
                 break;
@@ -80,6 +83,9 @@ fn confirmed_denial(
         let Some(policy) = policies.in_force(anchor)? else {
             break;
         };
+        let has_broker = policy.binding.has(Binding::HOST_RULES);
+        let own_broker = has_broker.then(|| policies.own_broker(policy.binding.profile));
+        let flow = Listed { own_broker: own_broker.transpose()?.flatten(), ..*flow };
         let (asked, facts) = flow.question(cover, &policy);
         let decision = policies.judge(policy.binding.table, &asked, facts)?;
         if policy.verdict(decision.reason) != Verdict::DENY {
@@ -96,6 +102,7 @@ fn confirmed_denial(
 struct Listed<'a> {
     socket: &'a Socket,
     recent: Option<Destination>,
+    own_broker: Option<BrokerAddress>,
     receivers: &'a Receivers<'a>,
 }
 
@@ -125,6 +132,10 @@ impl Flow for Listed<'_> {
 
     fn recent_broker(&self) -> Option<Destination> {
         self.recent
+    }
+
+    fn is_other_end(&self, to: &Destination) -> bool {
+        self.own_broker.is_some_and(|broker| broker.is_at(to))
     }
 
     fn is_received_by(&self, to: &Destination, workload: u64) -> bool {

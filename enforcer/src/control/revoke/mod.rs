@@ -16,6 +16,7 @@ mod tests;
 use std::io;
 
 use anyhow::{Context, Result};
+use enforcer_common::broker::BrokerAddress;
 use enforcer_common::flow::InForce;
 use enforcer_common::table::TableId;
 use enforcer_common::{Decision, Destination, Facts, TCP, UDP};
@@ -84,6 +85,10 @@ impl Policies for Revoker<'_> {
 
     fn recent_broker(&self, cookie: u64) -> io::Result<Option<Destination>> {
         self.states.recent(cookie)
+    }
+
+    fn own_broker(&self, profile: u32) -> io::Result<Option<BrokerAddress>> {
+        self.states.own_broker(profile)
     }
 }
 

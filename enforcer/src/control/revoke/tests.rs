@@ -73,6 +73,10 @@ impl Policies for Host {
         Ok(enforcer_common::judge(&Table(table), asked, facts))
     }
 
+    fn own_broker(&self, _: u32) -> io::Result<Option<enforcer_common::broker::BrokerAddress>> {
+        Ok(None)
+    }
+
     fn recent_broker(&self, cookie: u64) -> io::Result<Option<Destination>> {
         Ok(self.recent.get(&cookie).copied())
     }

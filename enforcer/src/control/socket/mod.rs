@@ -20,10 +20,10 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
 
-pub use self::server::{Call, Server};
+pub use self::server::{Call, Server, listen};
 use super::revoke::Revoked;
 
-const DIRECTORY: &str = "/run/enforcer";
+pub const DIRECTORY: &str = "/run/enforcer";
 /// For a request and for an answer.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// Twice the time after which a daemon counts as stalled.
@@ -136,7 +136,7 @@ fn connect(path: &Path, timeout: Duration) -> io::Result<OwnedFd> {
 
 /// A BPF file system cannot hold a socket. The name comes from the state directory's identity, so
 /// it is short, and the same by whichever path the directory is reached.
-fn path(dir: &StateDir) -> io::Result<PathBuf> {
+pub fn path(dir: &StateDir) -> io::Result<PathBuf> {
     let identity = dir.path().metadata()?;
     Ok(Path::new(DIRECTORY).join(format!("control-{}-{}", identity.dev(), identity.ino())))
 }

@@ -76,9 +76,7 @@ impl Server {
     fn try_start(dir: &StateDir, instance: StateDir, root: Root) -> Result<Self> {
         make_directory()?;
         super::remove(dir);
-        let path = path(dir)?;
-        let listener = Arc::new(UnixListener::bind(&path)?);
-        fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+        let listener = Arc::new(listen(&path(dir)?)?);
         let ((sender, calls), wakeup) = (mpsc::sync_channel(MAX_WAITING), Arc::new(Wakeup::new()?));
         let server = Self {
             dir: dir.clone(),
@@ -121,6 +119,14 @@ impl Drop for Server {
     fn drop(&mut self) {
         super::remove(&self.dir);
     }
+}
+
+/// A new socket in [`DIRECTORY`], which only root may use.
+pub fn listen(path: &std::path::Path) -> Result<UnixListener> {
+    make_directory()?;
+    let listener = UnixListener::bind(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    Ok(listener)
 }
 
 /// A directory that exists already keeps its mode, since it may hold a user's own files.

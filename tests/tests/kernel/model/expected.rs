@@ -80,6 +80,7 @@ impl Expected {
                     .any(|it| self.quarantined.contains(*it)),
                 reply: *accepted && profile.inbound,
                 own_listener: profile.own_loopback && owners.contains(&workload),
+                own_broker: false,
             };
             let reference::Outcome { reason, class, rule } =
                 reference::evaluate(policy, profile, &asked, facts, &self.host);

@@ -1,0 +1,312 @@
+//! Answers a workload's DNS query. A name that no rule allows is never asked of any server.
+
+use std::net::IpAddr;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use enforcer_common::broker::Caller;
+use enforcer_common::{Class, Verdict};
+use hashlink::LinkedHashSet;
+use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query, ResponseCode};
+use hickory_proto::rr::{DNSClass, RData, Record, RecordType};
+use hickory_proto::serialize::binary::{BinEncodable, BinEncoder};
+use policy::{HostRule, HostVerdict, Mismatch, Mode};
+use records::{Answer, BrokerEvent, BrokerReport, Dns};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use url::Host;
+
+use super::Profile;
+use crate::decide::{self, names_one_host};
+use crate::dial::{Dialer, UPSTREAM_LOOKUP_TIMEOUT, lookup_failure};
+use crate::lock;
+use crate::refusal::{Reason, ReasonExt, Refusal};
+use crate::resolver::{Failure, Found, Lookup, UDP_PAYLOAD, read_framed, write_framed};
+
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How many addresses a record shows.
+const RECORDED_ANSWERS: usize = 64;
+const REMEMBERED_REFUSALS: usize = 64;
+/// The types that are asked of a server. An allowed name has no record of any other, so that no
+/// HTTPS record can send a client to another address or hide its server name.
+const PASSED: [RecordType; 4] = [RecordType::A, RecordType::AAAA, RecordType::SRV, RecordType::TXT];
+
+/// The names that were last refused. A client tries each again under its search domains.
+#[derive(Default)]
+pub struct RefusedLately(Mutex<LinkedHashSet<String>>);
+
+/// What a query gets.
+struct Outcome {
+    verdict: Verdict,
+    code: ResponseCode,
+    /// The client is given its records only if the code is `NoError`.
+    found: Found,
+    refusal: Option<Refusal>,
+}
+
+impl Outcome {
+    fn allowed(found: Found) -> Self {
+        Self { verdict: Verdict::ALLOW, code: ResponseCode::NoError, found, refusal: None }
+    }
+
+    fn refused(code: ResponseCode, refusal: Refusal) -> Self {
+        let verdict = if refusal.reason.is_denial() { Verdict::DENY } else { Verdict::ALLOW };
+        Self { verdict, code, found: Found::default(), refusal: Some(refusal) }
+    }
+}
+
+pub async fn serve_stream(profile: &Profile, mut stream: TcpStream, caller: &Caller) {
+    while let Ok(Ok(query)) = timeout(IDLE_TIMEOUT, read_framed(&mut stream)).await
+        && let Some(answer) = answer(profile, caller, &query, true).await
+        && write_framed(&mut stream, &answer).await.is_ok()
+    {}
+}
+
+/// The bytes to send back, if any. The look-up is recorded before they are sent.
+pub async fn answer(
+    profile: &Profile,
+    caller: &Caller,
+    bytes: &[u8],
+    is_stream: bool,
+) -> Option<Vec<u8>> {
+    let message = Message::from_vec(bytes).ok().filter(|message| {
+        (message.metadata.message_type, message.metadata.op_code)
+            == (MessageType::Query, OpCode::Query)
+    });
+    let query = match message.as_ref().map(|message| &message.queries[..]) {
+        Some([query]) if query.query_class == DNSClass::IN => Some(query),
+        _ => None,
+    };
+    let resources = profile.resources(caller);
+    let place = resources.quota.lookup();
+    let slot = match &place {
+        Ok(_) => resources.backlog.reserve().await.ok()?,
+        Err(_) => resources.backlog.reserve_for_refusal(),
+    };
+    let tenant = match &place {
+        Ok(_) => profile.tenant(caller).await,
+        Err(refusal) => Err(refusal.clone()),
+    };
+    let outcome = match (&tenant, query) {
+        (Ok(tenant), Some(query)) => judge(profile, &tenant.dialer, query).await,
+        (Err(refusal), _) => Outcome::refused(ResponseCode::ServFail, refusal.clone()),
+        (_, None) => {
+            let refusal = Reason::BadRequest.because("this is not a DNS query with one question");
+            Outcome::refused(ResponseCode::FormErr, refusal)
+        }
+    };
+    if !caller.has(Caller::PROOF) {
+        let record =
+            record(query, &outcome, caller, tenant.as_ref().ok().map(|tenant| &tenant.dialer));
+        slot.fill(BrokerReport::now(Some(caller.into()), BrokerEvent::Lookup(record.into())));
+    }
+    reply(u16::from_be_bytes(*bytes.first_chunk()?), message.as_ref(), &outcome, is_stream)
+}
+
+async fn judge(profile: &Profile, dialer: &Dialer, query: &Query) -> Outcome {
+    let (text, hosts) = (name_text(query), &dialer.rules.hosts);
+    // Only a name that is well formed, in just this spelling, can match a rule.
+    let verdict = match policy::host_name(&text).filter(|name| *name == text) {
+        Some(name) if query.query_type != RecordType::PTR => hosts.lookup(&name),
+        _ => HostVerdict::Denied(Mismatch::Name),
+    };
+    let refusal = |mismatch| match is_incidental(profile, dialer, &text, query.query_type) {
+        true if mismatch != Mismatch::DenyHosts => {
+            Reason::Incidental.because("no rule allows it, and clients do without it")
+        }
+        _ => decide::refusal(mismatch, &Host::Domain(text.clone())),
+    };
+    let (rules, would_deny) = match verdict {
+        HostVerdict::Allowed(rules) => (rules, None),
+        HostVerdict::WouldDeny(mismatch) => (Vec::new(), Some(refusal(mismatch))),
+        HostVerdict::Denied(mismatch) if hosts.policy.mode == Mode::Audit => {
+            (Vec::new(), Some(refusal(mismatch)))
+        }
+        HostVerdict::Denied(mismatch) => {
+            return Outcome::refused(ResponseCode::NXDomain, refusal(mismatch));
+        }
+        HostVerdict::AddressRule(_) => (Vec::new(), None),
+    };
+    let mut outcome = look_up(profile, dialer, (&text, query.query_type), &rules).await;
+    if let Some(refusal) = would_deny.filter(|_| outcome.verdict == Verdict::ALLOW) {
+        (outcome.verdict, outcome.refusal) = (Verdict::WOULD_DENY, Some(refusal));
+    }
+    outcome
+}
+
+async fn look_up(
+    profile: &Profile,
+    dialer: &Dialer,
+    (name, kind): (&str, RecordType),
+    rules: &[&HostRule],
+) -> Outcome {
+    let (policy, resolver) = (&dialer.rules.hosts.policy, &dialer.machine.resolver);
+    let is_audit = policy.mode == Mode::Audit;
+    if !(PASSED.contains(&kind)
+        || is_audit && ![RecordType::HTTPS, RecordType::SVCB].contains(&kind))
+    {
+        return Outcome::allowed(Found::default());
+    }
+    let (lookup, host) =
+        (Lookup { name, may_search: names_one_host(rules) }, Host::Domain(name.to_owned()));
+    let is_proxied =
+        |rule: &&HostRule| policy.upstream.route(&host, rule.host.port, rule.host.plain).is_some();
+    let is_behind_upstream = !name.ends_with(".invalid")
+        && (rules.iter().any(is_proxied)
+            || rules.is_empty() && policy.upstream.route(&host, 443, false).is_some());
+    let found = match is_behind_upstream {
+        true => {
+            resolver
+                .within(UPSTREAM_LOOKUP_TIMEOUT, name, kind, resolver.answer(lookup, kind))
+                .await
+        }
+        false => resolver.answer(lookup, kind).await,
+    };
+    let (found, is_made_up) = match found {
+        Ok(found) => (found, false),
+        Err(_) if is_behind_upstream => {
+            let made_up = (kind == RecordType::A)
+                .then(|| profile.grants.made_up_address(name, &dialer.rules));
+            (
+                Found {
+                    records: made_up.into_iter().map(RData::from).collect(),
+                    ..Found::default()
+                },
+                true,
+            )
+        }
+        Err(Failure::NoSuchName) => {
+            return Outcome { code: ResponseCode::NXDomain, ..Outcome::allowed(Found::default()) };
+        }
+        Err(failure) => {
+            return Outcome::refused(ResponseCode::ServFail, lookup_failure(name, &failure));
+        }
+    };
+
+    let (addresses, own) = (Vec::from_iter(found.addresses()), dialer.machine.own_addresses());
+    let networks: Vec<_> = rules.iter().flat_map(|rule| rule.opens()).collect();
+    let checked = if is_made_up { Ok(()) } else { dialer.check(&addresses, &networks) };
+    if let Err((_, refusal)) = checked {
+        let (verdict, code) = if is_audit {
+            (Verdict::WOULD_DENY, ResponseCode::NoError)
+        } else {
+            (Verdict::DENY, ResponseCode::NXDomain)
+        };
+        return Outcome { verdict, code, found, refusal: Some(refusal) };
+    }
+    match profile.grants.give(&dialer.rules, name, &addresses, &own) {
+        Ok(()) => Outcome::allowed(found),
+        Err(error) => {
+            let refusal =
+                Reason::Unreachable.because(format!("cannot grant the addresses: {error}"));
+            Outcome::refused(ResponseCode::ServFail, refusal)
+        }
+    }
+}
+
+/// Whether a client makes this query by itself, beside the one that it needs: a reverse look-up, a
+/// service record of an allowed name, or a name under one of its search domains.
+fn is_incidental(profile: &Profile, dialer: &Dialer, name: &str, kind: RecordType) -> bool {
+    let is_allowed =
+        |name: &str| matches!(dialer.rules.hosts.lookup(name), HostVerdict::Allowed(_));
+    let is_service = !kind.is_ip_addr() && name.starts_with('_');
+    if kind == RecordType::PTR || is_service {
+        let owner = name.split('.').skip_while(|label| label.starts_with('_'));
+        return !is_service || is_allowed(&Vec::from_iter(owner).join("."));
+    }
+    // A pod's list is `NAMESPACE.svc.DOMAIN`, `svc.DOMAIN` and `DOMAIN`, and only its start is not ours.
+    let config = dialer.machine.resolver.config();
+    let stems = config.search.iter().filter_map(|domain| {
+        let stem = name.strip_suffix(domain.as_str())?.strip_suffix('.')?;
+        let without_namespace = stem.rsplit_once('.').filter(|_| domain.starts_with("svc."));
+        Some([stem].into_iter().chain(without_namespace.map(|(stem, _)| stem)))
+    });
+    let mut refused = lock(&profile.refused.0);
+    if stems.flatten().any(|stem| is_allowed(stem) || refused.contains(stem)) {
+        return true;
+    }
+    refused.insert(name.to_owned());
+    if refused.len() > REMEMBERED_REFUSALS {
+        refused.pop_front();
+    }
+    false
+}
+
+/// In lower case, with no final dot. Any byte that a host name cannot have is written `\DDD`.
+fn name_text(query: &Query) -> String {
+    let byte = |&byte: &u8| match byte.is_ascii_alphanumeric() || b"-_".contains(&byte) {
+        true => char::from(byte.to_ascii_lowercase()).to_string(),
+        false => format!("\\{byte:03}"),
+    };
+    let labels = query.name.iter().map(|label| label.iter().map(byte).collect::<String>());
+    Some(Vec::from_iter(labels).join(".")).filter(|text| !text.is_empty()).unwrap_or(".".into())
+}
+
+fn record(
+    query: Option<&Query>,
+    outcome: &Outcome,
+    caller: &Caller,
+    dialer: Option<&Dialer>,
+) -> Dns {
+    let answer = |address: IpAddr| {
+        let class = dialer.map_or(Class(0), |dialer| dialer.classify(address));
+        Answer { address, class: class.into(), ttl: outcome.found.ttl }
+    };
+    let mut answers: Vec<_> = outcome.found.addresses().map(answer).collect();
+    if answers.len() > RECORDED_ANSWERS {
+        answers.sort_by_key(|answer| answer.class == Class::PUBLIC);
+        answers.truncate(RECORDED_ANSWERS);
+    }
+    let rcode = match outcome.code {
+        ResponseCode::NoError => "NOERROR",
+        ResponseCode::NXDomain => "NXDOMAIN",
+        ResponseCode::FormErr => "FORMERR",
+        _ => "SERVFAIL",
+    };
+    Dns {
+        name: query.map(name_text).unwrap_or_default().into(),
+        query_type: query.map_or_else(String::new, |query| match query.query_type {
+            RecordType::Unknown(code) => format!("TYPE{code}"),
+            known => known.to_string(),
+        }),
+        rcode: Some(rcode.into()),
+        verdict: Some(outcome.verdict.into()),
+        reason: Some(
+            outcome.refusal.as_ref().map_or(Reason::AllowRule, |refusal| refusal.reason).into(),
+        ),
+        message: outcome.refusal.as_ref().map(|refusal| refusal.message.clone()),
+        resolver: Some(caller.asked.socket_address()),
+        cnames: outcome.found.aliases.clone(),
+        answers,
+        ..Dns::default()
+    }
+}
+
+/// The records stand under the name that was asked for, with no alias between.
+fn reply(id: u16, asked: Option<&Message>, outcome: &Outcome, is_stream: bool) -> Option<Vec<u8>> {
+    let mut reply = Message::error_msg(id, OpCode::Query, outcome.code);
+    (reply.metadata.recursion_desired, reply.metadata.recursion_available) = (true, true);
+    let mut room = 512;
+    if let Some(asked) = asked {
+        reply.add_queries(asked.queries.iter().take(1).cloned());
+        if asked.edns.is_some() {
+            room = asked.max_payload().min(UDP_PAYLOAD);
+            let mut edns = Edns::new();
+            edns.set_max_payload(UDP_PAYLOAD);
+            reply.set_edns(edns);
+        }
+    }
+    if let Some(query) = reply.queries.first().filter(|_| outcome.code == ResponseCode::NoError) {
+        let record =
+            |data: &RData| Record::from_rdata(query.name.clone(), outcome.found.ttl, data.clone());
+        reply.answers = outcome.found.records.iter().map(record).collect();
+    }
+    // The encoder leaves out the records that do not fit, and marks the message as truncated.
+    let mut bytes = Vec::new();
+    let mut encoder = BinEncoder::new(&mut bytes);
+    encoder.set_max_size(if is_stream { u16::MAX } else { room });
+    reply.emit(&mut encoder).ok()?;
+    let length = encoder.offset();
+    bytes.truncate(length);
+    Some(bytes)
+}

@@ -1,0 +1,135 @@
+//! The broker of one profile. The kernel sends it the profile's DNS and connections, and says whose
+//! they are. Its controller sends it the rules.
+//!
+//! The kernel stamps each caller with the revision of the policy that was in force, and the broker
+//! judges by that same revision. So names change at the same instant as the kernel's tables.
+
+mod datagrams;
+pub mod dns;
+mod grants;
+mod orders;
+mod service;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use enforcer_common::broker::Caller;
+use tokio::sync::watch;
+
+use self::grants::Grants;
+pub use self::orders::{Order, State};
+pub use self::service::{ProfileBroker, ProfileHandle};
+use crate::dial::{Machine, Rules};
+use crate::refusal::{Reason, ReasonExt, Refusal};
+use crate::tenants::{ActiveTenant, Identity, Resources, Tenant};
+use crate::{backlog, lock};
+
+/// How long a caller waits for rules that the kernel has, and the broker has not been sent yet.
+const RULES_TIMEOUT: Duration = Duration::from_secs(5);
+/// How many of a workload's requests may be looking up or connecting.
+const DIALS: usize = 256;
+/// Past this many workloads, those that have nothing open are forgotten.
+const REMEMBERED_WORKLOADS: usize = 256;
+
+/// The kernel's maps, as far as a broker may use them.
+pub trait Kernel: Send + Sync {
+    /// Who sent what reached the broker from `source`.
+    fn caller(&self, source: SocketAddr, protocol: u8) -> io::Result<Option<Caller>>;
+    fn quarantined(&self) -> io::Result<BTreeSet<u64>>;
+    fn grant(&self, to: SocketAddr, name: &str) -> io::Result<()>;
+    fn revoke(&self, to: SocketAddr) -> io::Result<()>;
+    fn granted_name(&self, to: SocketAddr) -> io::Result<Option<String>>;
+    fn grants(&self) -> io::Result<Vec<(SocketAddr, String)>>;
+}
+
+pub struct Profile {
+    kernel: Arc<dyn Kernel>,
+    pub grants: Grants,
+    machine: Arc<Machine>,
+    /// Every workload has these limits, and no credential or tool.
+    settings: Arc<Tenant>,
+    known: watch::Sender<Known>,
+    /// Each workload has resources of its own, so that it cannot use up another's.
+    workloads: Mutex<HashMap<u64, Arc<Resources>>>,
+    writer: backlog::Writer,
+    refused: dns::RefusedLately,
+}
+
+/// What the controller and the kernel last said.
+#[derive(Default)]
+struct Known {
+    revisions: BTreeMap<u64, Arc<Rules>>,
+    generation: u32,
+    anchors: BTreeMap<u64, u64>,
+    quarantined: BTreeSet<u64>,
+}
+
+impl Known {
+    /// `None` while the controller's word is awaited.
+    fn rules(&self, caller: &Caller) -> Option<Result<Arc<Rules>, Refusal>> {
+        if [caller.anchor, caller.child].iter().any(|id| self.quarantined.contains(id)) {
+            return Some(Err(Reason::Quarantine.because("the workload is quarantined")));
+        }
+        let is_ahead = caller.generation.wrapping_sub(self.generation).cast_signed() > 0;
+        match self.anchors.get(&caller.anchor) {
+            Some(revision) if !is_ahead => self.revisions.get(revision).cloned().map(Ok),
+            // Attaching a cgroup does not raise the generation.
+            _ if is_ahead || caller.generation == self.generation => {
+                self.revisions.get(&caller.revision).cloned().map(Ok)
+            }
+            _ => Some(Err(Reason::Revoked.because("the workload no longer has this profile"))),
+        }
+    }
+}
+
+impl Profile {
+    pub fn caller(&self, source: SocketAddr, protocol: u8) -> Result<Caller, Refusal> {
+        let unknown = |cause: &dyn std::fmt::Display| {
+            Reason::Unauthenticated
+                .because(format!("the kernel does not vouch for {source}{cause}"))
+        };
+        let found = self.kernel.caller(source, protocol);
+        found.map_err(|error| unknown(&format!(": {error}")))?.ok_or_else(|| unknown(&""))
+    }
+
+    /// The caller's workload, under the rules that hold for it now.
+    pub async fn tenant(&self, caller: &Caller) -> Result<ActiveTenant, Refusal> {
+        // A release must count at once, and the quarantines are otherwise read on a timer.
+        if !self.known.borrow().quarantined.is_empty() {
+            self.read_quarantines();
+        }
+        let (mut known, mut found) = (self.known.subscribe(), None);
+        let arrival = known.wait_for(|known| {
+            found = known.rules(caller);
+            found.is_some()
+        });
+        let _ = tokio::time::timeout(RULES_TIMEOUT, arrival).await;
+        let unknown = || Reason::Unreachable.because("the broker has not been sent the policy");
+        let (rules, identity) = (found.ok_or_else(unknown)??, Identity::Kernel(*caller));
+        let settings = Arc::clone(&self.settings);
+        Ok(ActiveTenant::new(identity, settings, (rules, &self.machine), self.resources(caller)))
+    }
+
+    fn resources(&self, caller: &Caller) -> Arc<Resources> {
+        let mut workloads = lock(&self.workloads);
+        if workloads.len() >= REMEMBERED_WORKLOADS && !workloads.contains_key(&caller.workload) {
+            workloads.retain(|_, resources| {
+                Arc::strong_count(resources) > 1 || !resources.quota.is_idle()
+            });
+        }
+        let Tenant { concurrency, requests_per_second, .. } = *self.settings;
+        let make = || Resources::new(concurrency, DIALS, requests_per_second, &self.writer).into();
+        Arc::clone(workloads.entry(caller.workload).or_insert_with(make))
+    }
+
+    fn read_quarantines(&self) {
+        if let Ok(now) = self.kernel.quarantined() {
+            self.known.send_if_modified(|known| {
+                std::mem::replace(&mut known.quarantined, now.clone()) != now
+            });
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! What a controller tells a profile's broker.
+//!
+//! A broker that is draining takes orders from the next release, so these only ever gain fields.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use linux::ResolverConfig;
+use policy::HostPolicy;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Deserialize, Serialize)]
+pub enum Order {
+    /// The rules of one revision. They are sent before the kernel switches to it.
+    Rules {
+        revision: u64,
+        policy: Arc<HostPolicy>,
+        authorities: String,
+    },
+    Resolver(Arc<ResolverConfig>),
+    /// Sent after the switch. The broker drops the revisions that it does not name.
+    State(State),
+    /// Leave the sockets to another broker, and end when the open connections have.
+    Drain,
+    /// End now.
+    Stop,
+}
+
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub struct State {
+    pub generation: u32,
+    /// The revision that each of the profile's anchors has in that generation.
+    pub anchors: BTreeMap<u64, u64>,
+    /// The host's own public addresses.
+    pub host: Vec<IpAddr>,
+    /// Where each upstream proxy is, by its host and port. The kernel allows just these.
+    pub proxies: BTreeMap<String, Vec<SocketAddr>>,
+}

@@ -1,0 +1,270 @@
+//! The controller's connection to one broker's process.
+//!
+//! Once its relay has started, nothing here waits for the broker, and its records pass through to the
+//! audit unparsed.
+
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender, TryRecvError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use audit::controller::Outbox;
+use broker::{Order, State};
+use linux::ResolverConfig;
+use linux::text::printable;
+use linux::wakeup::Wakeup;
+use linux::worker::{Channel, Worker};
+
+use super::ROLE;
+use super::protocol::{Hello, Inheritance, MAX_MESSAGE_BYTES, Message, Setup};
+use super::sockets::Sockets;
+
+/// How long a broker may take to start, to greet a new controller, or to read an order.
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// A broker that has left this many orders unread is ended.
+const MAX_WAITING_ORDERS: usize = 4096;
+/// All that it needs of the caller's environment, which holds the agent's keys.
+const PASSED_ON: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
+
+/// Where the records of all links go.
+pub struct Relay {
+    outbox: Arc<Outbox>,
+    pub wakeup: Wakeup,
+    records: AtomicU64,
+    denials: AtomicU64,
+}
+
+pub struct Link {
+    pub identity: String,
+    /// Until they are taken. A broker that is draining has none.
+    pub sockets: Option<Sockets>,
+    channel: Channel,
+    /// `None` if another controller started it.
+    worker: Option<Worker>,
+    /// Once the relay has started. Dropping it ends the controller's side of the channel.
+    queue: Option<SyncSender<Message>>,
+    /// Nothing is sent on it. It closes when the last record has been relayed.
+    relaying: Option<Receiver<()>>,
+    is_stuck: bool,
+    is_draining: bool,
+    /// What the broker has been told.
+    revisions: BTreeSet<u64>,
+    resolver: Option<Arc<ResolverConfig>>,
+    state: Option<State>,
+}
+
+impl Relay {
+    pub fn new(outbox: Arc<Outbox>) -> io::Result<Self> {
+        Ok(Self { outbox, wakeup: Wakeup::new()?, records: 0.into(), denials: 0.into() })
+    }
+
+    pub fn counts(&self) -> (u64, u64) {
+        (self.records.load(Relaxed), self.denials.load(Relaxed))
+    }
+}
+
+impl Link {
+    /// Starts a broker, and returns once it is confined and has its grants. It starts no thread.
+    pub fn start(
+        setup: Setup,
+        maps: [OwnedFd; 3],
+        sockets: Option<&Sockets>,
+        door: Option<UnixListener>,
+    ) -> Result<Self> {
+        let mut worker = Worker::spawn(ROLE, |name| PASSED_ON.contains(&name))?;
+        let inheritance = Inheritance { has_door: door.is_some(), has_sockets: sockets.is_some() };
+        let inherited =
+            door.iter().map(AsFd::as_fd).chain(sockets.into_iter().flat_map(Sockets::descriptors));
+        let channel = worker.channel.try_clone()?;
+        let greeted = channel
+            .set_send_timeout(TIMEOUT)
+            .and_then(|()| channel.send_with(&setup, &maps.each_ref().map(AsFd::as_fd)))
+            .and_then(|()| channel.send_with(&inheritance, &Vec::from_iter(inherited)))
+            .map_err(anyhow::Error::from)
+            .and_then(|()| Self::greet(channel));
+        let mut link = match greeted {
+            Ok(link) => link,
+            Err(error) => match error.downcast_ref().map(io::Error::kind) {
+                Some(
+                    ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe | ErrorKind::ConnectionReset,
+                ) => {
+                    // What it has printed says why.
+                    bail!("it ended with {}", worker.wait()?)
+                }
+                _ => {
+                    worker.end();
+                    return Err(error);
+                }
+            },
+        };
+        if !setup.is_of_a_run {
+            worker.let_outlast_us();
+        }
+        link.worker = Some(worker);
+        for order in setup.orders {
+            match order {
+                Order::Rules { revision, .. } => drop(link.revisions.insert(revision)),
+                Order::Resolver(resolver) => link.resolver = Some(resolver),
+                Order::State(state) => link.state = Some(state),
+                Order::Drain | Order::Stop => {}
+            }
+        }
+        Ok(link)
+    }
+
+    /// Reads a broker's first message. An error from the broker is its cause for not starting.
+    pub fn greet(channel: Channel) -> Result<Self> {
+        channel.set_send_timeout(TIMEOUT)?;
+        channel.set_receive_timeout(Some(TIMEOUT))?;
+        let (hello, descriptors) =
+            channel.receive_with::<Result<Hello, String>>(MAX_MESSAGE_BYTES)?;
+        channel.set_receive_timeout(None)?;
+        let as_text = |cause: String| Vec::from_iter(cause.lines().map(printable)).join("\n");
+        let Hello { identity } = hello.map_err(as_text).map_err(anyhow::Error::msg)?;
+        let sockets = (!descriptors.is_empty()).then(|| Sockets::check(descriptors)).transpose()?;
+        let (worker, queue, relaying, is_stuck, revisions, resolver, state) = Default::default();
+        let is_draining = sockets.is_none();
+        Ok(Self {
+            identity,
+            sockets,
+            channel,
+            worker,
+            queue,
+            relaying,
+            is_stuck,
+            is_draining,
+            revisions,
+            resolver,
+            state,
+        })
+    }
+
+    /// Starts the threads that carry its orders, its records and what it prints.
+    pub fn start_relay(&mut self, profile: &str, relay: &Arc<Relay>) -> io::Result<()> {
+        self.worker.iter_mut().try_for_each(Worker::relay_output)?;
+        let (channel, (queue, orders)) =
+            (self.channel.try_clone()?, mpsc::sync_channel(MAX_WAITING_ORDERS));
+        thread::Builder::new().name("broker-orders".into()).spawn(move || {
+            match orders.iter().try_for_each(|message: Message| channel.send(&message)) {
+                Ok(()) => channel.finish_sending(),
+                // A broker that does not take its orders must not go on by the old ones.
+                Err(_) => channel.close(),
+            }
+        })?;
+        let (channel, relay, profile) =
+            (self.channel.try_clone()?, Arc::clone(relay), Arc::<str>::from(profile));
+        let (unfinished, finished) = mpsc::channel();
+        thread::Builder::new().name("broker".into()).spawn(move || {
+            read_records(&channel, |is_denial, json| {
+                relay.records.fetch_add(1, Relaxed);
+                relay.denials.fetch_add(is_denial.into(), Relaxed);
+                relay.outbox.send_from_broker(&profile, json);
+            });
+            drop(unfinished);
+            relay.wakeup.wake();
+        })?;
+        (self.queue, self.relaying) = (Some(queue), Some(finished));
+        self.send(Message::TakeRecords);
+        Ok(())
+    }
+
+    pub fn send_rules(&mut self, revision: u64, order: &Order) {
+        if self.revisions.insert(revision) {
+            self.send(Message::Order(order.clone()));
+        }
+    }
+
+    /// Sends whichever has changed.
+    pub fn update(&mut self, resolver: &Arc<ResolverConfig>, state: &State) {
+        if !self
+            .resolver
+            .replace(Arc::clone(resolver))
+            .is_some_and(|sent| Arc::ptr_eq(&sent, resolver))
+        {
+            self.send(Message::Order(Order::Resolver(Arc::clone(resolver))));
+        }
+        let (in_use, before) = (BTreeSet::from_iter(state.anchors.values()), self.revisions.len());
+        self.revisions.retain(|revision| in_use.contains(revision));
+        if self.state.as_ref() != Some(state) || self.revisions.len() < before {
+            self.state = Some(state.clone());
+            self.send(Message::Order(Order::State(state.clone())));
+        }
+    }
+
+    pub fn drain(&mut self) {
+        self.sockets = None;
+        if !std::mem::replace(&mut self.is_draining, true) {
+            self.send(Message::Order(Order::Drain));
+        }
+    }
+
+    fn send(&mut self, message: Message) {
+        self.is_stuck |= match &self.queue {
+            Some(queue) => queue.try_send(message).is_err(),
+            None => self.channel.send(&message).is_err(),
+        };
+    }
+
+    /// Whether it has ended, or can no longer be given orders.
+    pub fn has_ended(&self) -> bool {
+        let relaying = self.relaying.as_ref().map(Receiver::try_recv);
+        self.is_stuck || relaying == Some(Err(TryRecvError::Disconnected))
+    }
+
+    /// Kills it if it is ours and has not ended, and says how it did end.
+    pub fn end(&mut self) -> String {
+        self.worker.as_mut().map_or("an unknown status".into(), Worker::end)
+    }
+
+    pub fn finish_sending(&mut self) {
+        if self.queue.take().is_none() && self.relaying.is_none() {
+            self.channel.finish_sending();
+        }
+    }
+
+    /// Whether its last record has been relayed by then.
+    pub fn await_end(&self, deadline: Instant) -> bool {
+        let timeout = deadline.saturating_duration_since(Instant::now());
+        self.relaying
+            .as_ref()
+            .is_none_or(|relaying| relaying.recv_timeout(timeout) != Err(RecvTimeoutError::Timeout))
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        // One that was let go of has closed its channel too, and lives on.
+        if self.queue.is_some() && self.has_ended() {
+            self.end();
+        }
+    }
+}
+
+/// Gives each record to `take`, with whether it is of a denial, until there are no more.
+fn read_records(channel: &Channel, mut take: impl FnMut(bool, String)) {
+    while let Ok([flag, json @ ..]) = channel.receive_bytes(MAX_MESSAGE_BYTES).as_deref() {
+        take(*flag != 0, String::from_utf8_lossy(json).into_owned());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_any_bytes_is_passed_on_and_one_past_the_limit_ends_the_stream() {
+        let (ours, theirs) = Channel::pair().unwrap();
+        let sent =
+            [vec![1, 0xff], vec![0; MAX_MESSAGE_BYTES], vec![0; MAX_MESSAGE_BYTES + 1], vec![1]];
+        thread::spawn(move || sent.iter().try_for_each(|message| theirs.send_bytes(message, &[])));
+        let mut passed_on = Vec::new();
+        read_records(&ours, |is_denial, json| passed_on.push((is_denial, json.len())));
+        assert_eq!(passed_on, [(true, '\u{fffd}'.len_utf8()), (false, MAX_MESSAGE_BYTES - 1)]);
+    }
+}
