@@ -71,6 +71,17 @@ impl Broker {
         broker
     }
 
+    /// Replaces its configuration, and sends SIGHUP.
+    pub fn reload(&self, config: &str) {
+        let config = format!("version = 1\nlisten = '{}'\n{config}", Self::ADDRESS);
+        fs::write(self.log.with_extension("toml"), config).expect("write the configuration");
+        self.signal(Signal::SIGHUP);
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.pid().cast_signed()), signal).expect("signal the broker");
+    }
+
     /// Waits for these words on its standard error.
     #[track_caller]
     pub fn await_complaint(&self, words: &str) {
@@ -111,8 +122,13 @@ impl Broker {
     }
 
     /// Stops it, and returns its whole log.
-    pub fn stop(mut self) -> Records {
-        kill(Pid::from_raw(self.pid().cast_signed()), Signal::SIGTERM).expect("stop the broker");
+    pub fn stop(self) -> Records {
+        self.signal(Signal::SIGTERM);
+        self.await_end()
+    }
+
+    /// Waits for it to end with success, and returns its whole log.
+    pub fn await_end(mut self) -> Records {
         assert!(eventually("the broker to end", || self.process.try_wait().ok()?).success());
         Records::read(&self.log)
     }

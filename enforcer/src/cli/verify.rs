@@ -17,7 +17,7 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// Fail on a gap or on audit mode too
+    /// Fail on a gap, on audit mode or on learn mode too
     #[arg(long)]
     strict: bool,
 }
@@ -39,6 +39,12 @@ fn print_workload(entry: &Entry, out: &mut impl Write) -> io::Result<()> {
         (label, Some(cause)) => (label, cause),
         (label, None) if entry.quarantined => (label, "quarantined, and an attempt was denied"),
         _ if entry.is_audit() => ("AUDIT", "an attempt was seen, and NOT DENIED"),
+        _ if entry.mode == "learn" => {
+            ("LEARN", "an attempt was denied, but ANY PUBLIC NAME IS OPEN")
+        }
+        (label, None) if entry.name_failed => {
+            (label, "an attempt from inside was denied, and a made-up name failed")
+        }
         (label, None) => (label, "an attempt from inside was denied"),
     };
     let [workload, profile] = [&entry.workload, &entry.profile].map(|name| printable(name));

@@ -89,7 +89,7 @@ fn failures(store: &Store, root: &Root) -> Result<Vec<(Workload, String)>> {
     // One that is being attached or repaired just now is the controller's to report.
     let attempt = |anchor: Workload| match verify::prove(store, &anchor) {
         Proof::Failed(cause) => Some((anchor, cause)),
-        Proof::Proven | Proof::Skipped(_) => None,
+        Proof::Proven { .. } | Proof::Skipped(_) => None,
     };
     Ok(anchors.into_iter().filter(|anchor| anchor.whole).filter_map(attempt).collect())
 }

@@ -1,4 +1,4 @@
-//! One TCP `connect` to `0.0.0.0`, by a child process that has joined a cgroup.
+//! One TCP `connect` or DNS query to `0.0.0.0`, by a child process that has joined a cgroup.
 //!
 //! The caller may have threads and hold locks. So the child makes only raw system calls, and first
 //! closes what it inherited: it may be frozen in that cgroup, and must not keep a lock there.
@@ -12,6 +12,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use enforcer_common::broker::DNS_PORT;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -25,19 +26,38 @@ use linux::cgroup::Cgroup;
 
 /// The child shares the workload's CPU limit, so it can be slow.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
+const ANSWER_TIMEOUT_MS: i32 = 2000;
 
 /// The child reports its last step, and that step's error number.
 const STEPS: [&str; 3] = ["close its descriptors", "join the cgroup", "make a socket"];
 const CONNECT: u8 = STEPS.len() as u8;
+/// With this step, the number is the answer's response code.
+const ANSWERED: u8 = CONNECT + 1;
 
 /// Returns what `connect` did. It does not wait for the handshake.
 pub fn connect_from(cgroup: &Cgroup, port: u16) -> Result<Result<(), Errno>> {
+    let [_, error] = from_inside(cgroup, port, None)?;
+    Ok(match Errno::from_raw(error.into()) {
+        Errno::UnknownErrno | Errno::EINPROGRESS => Ok(()),
+        error => Err(error),
+    })
+}
+
+/// Sends a DNS query over UDP, and returns the answer's response code.
+pub fn ask_from(cgroup: &Cgroup, query: &[u8]) -> Result<Result<u8, Errno>> {
+    Ok(match from_inside(cgroup, DNS_PORT, Some(query))? {
+        [ANSWERED, code] => Ok(code),
+        [_, error] => Err(Errno::from_raw(error.into())),
+    })
+}
+
+fn from_inside(cgroup: &Cgroup, port: u16, query: Option<&[u8]>) -> Result<[u8; 2]> {
     let procs = CString::new(cgroup.path.join("cgroup.procs").into_os_string().into_vec())?;
     let target = SockaddrIn::new(0, 0, 0, 0, port);
     let (reader, writer) = pipe2(OFlag::O_CLOEXEC)?;
     // SAFETY: the child calls only `in_child`, which neither allocates nor locks.
     let child = match unsafe { fork() }.context("cannot start the prover")? {
-        ForkResult::Child => in_child(writer.as_raw_fd(), &procs, &target),
+        ForkResult::Child => in_child(writer.as_raw_fd(), &procs, &target, query),
         ForkResult::Parent { child } => child,
     };
     drop(writer);
@@ -46,10 +66,9 @@ pub fn connect_from(cgroup: &Cgroup, port: u16) -> Result<Result<(), Errno>> {
     let _ = kill(child, Signal::SIGKILL);
     while waitpid(child, None) == Err(Errno::EINTR) {}
     let [step, error] = report?;
-    match (STEPS.get(usize::from(step)), Errno::from_raw(error.into())) {
-        (Some(step), error) => bail!("the prover cannot {step}: {}", error.desc()),
-        (None, Errno::UnknownErrno | Errno::EINPROGRESS) => Ok(Ok(())),
-        (None, error) => Ok(Err(error)),
+    match STEPS.get(usize::from(step)) {
+        Some(step) => bail!("the prover cannot {step}: {}", Errno::from_raw(error.into()).desc()),
+        None => Ok([step, error]),
     }
 }
 
@@ -68,7 +87,7 @@ fn read_report(mut pipe: File) -> Result<[u8; 2]> {
     Ok(report)
 }
 
-fn in_child(pipe: RawFd, procs: &CStr, target: &SockaddrIn) -> ! {
+fn in_child(pipe: RawFd, procs: &CStr, target: &SockaddrIn, query: Option<&[u8]>) -> ! {
     let failed = |step: u8| [step, Errno::last_raw() as u8];
     let _ = set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
     // SAFETY: each pointer is to live memory of the length given. The descriptors that are closed
@@ -86,14 +105,24 @@ fn in_child(pipe: RawFd, procs: &CStr, target: &SockaddrIn) -> ! {
             if procs < 0 || libc::write(procs, c"0".as_ptr().cast(), 1) < 0 {
                 break 'steps failed(1);
             }
-            let socket = libc::socket(libc::AF_INET, libc::SOCK_STREAM | libc::SOCK_NONBLOCK, 0);
+            let kind = if query.is_some() { libc::SOCK_DGRAM } else { libc::SOCK_STREAM };
+            let socket = libc::socket(libc::AF_INET, kind | libc::SOCK_NONBLOCK, 0);
             if socket < 0 {
                 break 'steps failed(2);
             }
-            match libc::connect(socket, target.as_ptr(), target.len()) {
-                0 => [CONNECT, 0],
-                _ => failed(CONNECT),
+            if libc::connect(socket, target.as_ptr(), target.len()) < 0 {
+                break 'steps failed(CONNECT);
             }
+            let Some(query) = query else { break 'steps [CONNECT, 0] };
+            let mut readable = libc::pollfd { fd: socket, events: libc::POLLIN, revents: 0 };
+            let mut header = [0_u8; 4];
+            if libc::send(socket, query.as_ptr().cast(), query.len(), 0) < 0
+                || libc::poll(&raw mut readable, 1, ANSWER_TIMEOUT_MS) < 0
+                || libc::recv(socket, header.as_mut_ptr().cast(), header.len(), 0) < 0
+            {
+                break 'steps failed(CONNECT);
+            }
+            [ANSWERED, header[3] & 0xf]
         };
         libc::write(0, report.as_ptr().cast(), report.len());
         libc::_exit(0)

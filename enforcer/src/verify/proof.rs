@@ -2,6 +2,7 @@
 //!
 //! The attempt goes to `0.0.0.0`, which leads to loopback and which no policy can open. An `EPERM`
 //! could be anyone's, so it counts only with the answer that the anchor's own program leaves.
+//! Where there are host rules, a look-up follows, which the profile's broker must refuse.
 
 use std::fs::{self, File};
 use std::io;
@@ -18,15 +19,23 @@ use nix::poll::{PollFd, PollFlags, poll};
 use super::attempt;
 use crate::control::workloads::{PROOF_PREFIX, Workload};
 use linux::cgroup::Cgroup;
+use linux::sockets::namespace_cookie;
 use linux::text::printable;
 use loader::{ProbeRegistration, Store};
 
 const CONTROL_TIMEOUT_MS: u16 = 2000;
+/// For the A record of `enforcer-proof.invalid`.
+const MADE_UP_QUERY: &[u8] =
+    b"\0\0\x01\0\0\x01\0\0\0\0\0\0\x0eenforcer-proof\x07invalid\0\0\x01\0\x01";
+const NXDOMAIN: u8 = 3;
 
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum Proof {
     /// The attempt was denied or, in audit mode, would have been.
-    Proven,
+    Proven {
+        /// Whether a made-up name was looked up too, and did not exist.
+        name_failed: bool,
+    },
     /// Nothing can run there now.
     Skipped(String),
     Failed(String),
@@ -38,7 +47,7 @@ pub fn prove(store: &Store, workload: &Workload) -> Proof {
             return Proof::Skipped(reason.into());
         }
         match (try_from_inside(store, workload), obstacle(&workload.cgroup)) {
-            (Ok(()), _) => Proof::Proven,
+            (Ok(name_failed), _) => Proof::Proven { name_failed },
             (Err(_), Some(reason)) => Proof::Skipped(reason.into()),
             (Err(error), None) => Proof::Failed(printable(&format!("{error:#}")).into_owned()),
         }
@@ -58,7 +67,7 @@ fn obstacle(cgroup: &Cgroup) -> Option<&'static str> {
     events.lines().any(|line| line == "frozen 1").then_some("its cgroup is frozen")
 }
 
-fn try_from_inside(store: &Store, workload: &Workload) -> Result<()> {
+fn try_from_inside(store: &Store, workload: &Workload) -> Result<bool> {
     let policy =
         store.policy_maps().in_force(workload.anchor.id)?.context("it is no longer covered")?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot listen")?;
@@ -77,7 +86,20 @@ fn try_from_inside(store: &Store, workload: &Workload) -> Result<()> {
         None => bail!("an attempt from inside was not judged: the connect hook is not in place"),
     }
     ensure!(workload.whole, "an attempt was judged, but other hooks are not in place");
-    Ok(())
+    if !policy.binding.has(Binding::HOST_RULES) || workload.quarantined {
+        return Ok(false);
+    }
+    let broker = store.broker_address(&workload.profile)?.context("its broker is not running")?;
+    // From another network namespace than the broker's, there may be no way to it.
+    if broker.namespace != namespace_cookie(listener.as_fd())? {
+        return Ok(false);
+    }
+    match attempt::ask_from(&probe.cgroup, MADE_UP_QUERY)? {
+        Ok(NXDOMAIN) => Ok(true),
+        Ok(code) => bail!("its broker answered a made-up name with the response code {code}"),
+        Err(Errno::EAGAIN) => bail!("its broker does not answer"),
+        Err(error) => bail!("its broker is not running: a look-up met {error}"),
+    }
 }
 
 /// Connects from outside. Loopback keeps order, so a leak would be first in the queue.

@@ -36,6 +36,8 @@ pub struct Entry {
     pub mode: &'static str,
     pub quarantined: bool,
     pub proof: &'static str,
+    /// Whether the proof looked a made-up name up too, which takes host rules.
+    pub name_failed: bool,
     /// Why it was skipped, or failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
@@ -116,8 +118,9 @@ fn subjects(survey: &Survey) -> Vec<&Workload> {
 
 impl Entry {
     fn new(workload: &Workload, proof: Proof, gaps: Vec<Gap>) -> Self {
+        let name_failed = proof == Proof::Proven { name_failed: true };
         let (proof, cause) = match proof {
-            Proof::Proven => ("proven", None),
+            Proof::Proven { .. } => ("proven", None),
             Proof::Skipped(cause) => ("skipped", Some(cause)),
             Proof::Failed(cause) => ("failed", Some(cause)),
         };
@@ -133,6 +136,7 @@ impl Entry {
             mode: workloads::mode(workload.binding),
             quarantined: workload.quarantined,
             proof,
+            name_failed,
             cause,
             gaps: gaps.into_iter().map(finding).collect(),
         }

@@ -157,6 +157,10 @@ pub fn matching_rules<'a>(
         Host::Domain(_) if named.is_empty() => Err(Mismatch::Name),
         _ if named.is_empty() => Err(Mismatch::Address),
         _ if named.iter().any(|rule| rule.host.wire() == wire) => Err(Mismatch::Port),
+        // What is not HTTP has no usual port, so the port is what the rules lack.
+        _ if wire == Wire::Tcp && named.iter().all(|rule| rule.host.port != port) => {
+            Err(Mismatch::Port)
+        }
         _ => Err(Mismatch::Wire(wire)),
     }
 }

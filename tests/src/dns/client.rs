@@ -94,7 +94,8 @@ impl Lab {
         self.cover("nsswitch.conf", "passwd: files\ngroup: files\nhosts: dns\n");
     }
 
-    fn cover(&self, name: &str, contents: &str) {
+    /// Replaces a file of `/etc`, in the lab's mounts alone.
+    pub fn cover(&self, name: &str, contents: &str) {
         let (file, place) =
             (self.write(&self.unique(name), contents), Path::new("/etc").join(name));
         // A link into `/run` dangles here, where `/run` is the lab's own.

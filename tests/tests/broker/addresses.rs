@@ -25,7 +25,7 @@ fn a_name_in_any_prohibited_class_is_refused_on_every_way_in() {
     };
     web.dns.publish(addresses.iter().enumerate().fold(zone(), add));
 
-    let config = "internal_networks = ['192.175.48.96/28']\n[tenants.all]\nallow_hosts = ['public:80', 'http://public']";
+    let config = "internal_networks = ['192.175.48.96/28']\n[tenants.all]\nallow_hosts = ['https://public:80', 'http://public']";
     let broker = web.broker(config);
     for (index, address) in addresses.iter().enumerate() {
         assert_eq!(
@@ -98,7 +98,7 @@ fn an_answer_that_changes_or_is_mixed_is_refused_and_each_request_looks_up_once(
 fn each_boundary_holds_when_the_other_is_open() {
     let lax = format!("allow_networks = ['10.0.0.0/8']\n{OPEN}");
     for (config, kernel, outcome) in [
-        (&*lax, "--quiet", "unreachable"),
+        (&*lax, "--quiet", "kernel_denied"),
         (OPEN, "--audit", "prohibited_class"),
         (&*lax, "--audit", "a page"),
     ] {
@@ -110,6 +110,6 @@ fn each_boundary_holds_when_the_other_is_open() {
         assert_eq!(web.private.requests().len(), usize::from(outcome == "a page"));
         broker.stop();
         let denied = run.records().decisions().contains(&"deny prohibited_class private".into());
-        assert_eq!(denied, outcome == "unreachable");
+        assert_eq!(denied, outcome == "kernel_denied");
     }
 }

@@ -12,6 +12,7 @@ mod limits;
 mod needs_node22;
 mod neighbours;
 mod proxy;
+mod reloads;
 mod settings;
 mod stuck_log;
 mod support;

@@ -34,12 +34,8 @@ fn a_tunnel_carries_nothing_until_tls_names_the_same_host() {
     assert_eq!(site.received().tcp, [""; 3]);
     let hello = client_hello("site.test");
     assert_eq!(echo("SITE.test.:443", &hello), hello);
-    assert!(
-        tunnel(Broker::ADDRESS, "site.test:22")
-            .unwrap_err()
-            .to_string()
-            .contains("port_not_allowed")
-    );
+    let refusal = tunnel(Broker::ADDRESS, "site.test:22").unwrap_err().to_string();
+    assert!(refusal.contains("port_not_allowed"), "{refusal}");
 
     let records = broker.stop();
     let mut decisions = requests(&records);
@@ -78,7 +74,7 @@ fn plain_http_passes_only_where_configured_and_within_its_rule() {
     assert_eq!(broker.ask(request, ""), (200, "a page".into()));
     let arrived = web.site.requests();
     assert!(
-        matches!(&arrived[..], [it] if it.contains("host: site.test") && it.contains("text/*") && !it.contains("proxy") && !it.contains("closed")),
+        matches!(&arrived[..], [it] if it.contains("Host: site.test") && it.contains("text/*") && !it.contains("proxy") && !it.contains("closed")),
         "{arrived:?}"
     );
     assert!(web.other.requests().is_empty());
@@ -105,4 +101,28 @@ fn an_upstream_proxy_carries_what_the_rules_allow() {
     drop(squid);
     assert_eq!(fetch(&broker, "http://site.test/"), "unreachable");
     assert!(web.site.requests().is_empty() && web.other.requests().is_empty());
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn plain_http_passes_in_a_tunnel_after_a_half_close_and_with_its_target_unchanged() {
+    let web = Web::new();
+    let broker = web.broker("[tenants.one]\nallow_hosts = ['site.test:80']");
+    let ask = |mut stream: std::net::TcpStream, target: &str, host: &str| {
+        write!(stream, "GET {target} HTTP/1.1\r\nHost: {host}\r\n\r\n").unwrap();
+        stream.shutdown(std::net::Shutdown::Write).unwrap();
+        std::io::read_to_string(stream).unwrap()
+    };
+    let tunnelled = || tunnel(Broker::ADDRESS, "site.test:80").unwrap();
+    assert!(ask(tunnelled(), "/?q='a'", "site.test").ends_with("a page"));
+    assert!(ask(tunnelled(), "/", "other.test").contains("host_not_allowed"));
+    let plain = std::net::TcpStream::connect(Broker::ADDRESS).unwrap();
+    assert!(ask(plain, "http://site.test/?q='a'", "site.test").ends_with("a page"));
+    let arrived = web.site.requests();
+    assert!(
+        arrived.len() == 2 && arrived.iter().all(|it| it.starts_with("GET /?q='a' ")),
+        "{arrived:?}"
+    );
+    assert!(web.other.requests().is_empty());
+    broker.stop();
 }

@@ -2,8 +2,6 @@
 
 use enforcer_tests::address::OTHER_PUBLIC_V4;
 use enforcer_tests::{Lab, Outcome};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 
 use crate::support::*;
 
@@ -73,15 +71,4 @@ fn an_upstreams_user_is_sent_without_a_password_too_and_a_start_gives_the_warnin
     // `user:`
     assert!(web.other.requests().concat().contains("proxy-authorization: Basic dXNlcjo="));
     broker.await_complaint("follows the port");
-}
-
-#[test]
-#[ignore = "needs root: run `cargo xtask test`"]
-fn a_hang_up_is_ignored_with_a_warning() {
-    let web = Web::new();
-    let broker = web.broker(OPEN);
-    kill(Pid::from_raw(broker.pid().cast_signed()), Signal::SIGHUP).unwrap();
-    broker.await_complaint("ignores SIGHUP");
-    assert_eq!(fetch(&broker, "http://site.test/"), "a page");
-    assert_eq!(broker.stop().of_type("request").count(), 1);
 }

@@ -11,6 +11,7 @@ mod dns;
 mod lab;
 mod limits;
 mod model;
+mod names;
 mod pins;
 mod privilege;
 mod revocation;

@@ -15,7 +15,7 @@ pub fn for_connection(denial: &Connection, name: Option<&str>) -> String {
     // Nothing was sent, so on a port that is not well known only `tcp://` is sure to work.
     let wire =
         if [80, 443].contains(&target.port()) { Wire::usual_on(target.port()) } else { Wire::Tcp };
-    let by_name = name.filter(|_| udp.is_empty()).and_then(|name| site(name, target.port(), wire));
+    let by_name = name.and_then(|name| site(name, target.port(), wire));
     match (denial.reason.known(), denial.known_class(), by_name) {
         (Some(Reason::QUARANTINE), ..) => QUARANTINED.into(),
         (Some(Reason::DENY_RULE), ..) => {
@@ -36,7 +36,11 @@ pub fn for_connection(denial: &Connection, name: Option<&str>) -> String {
         }
         (_, Some(Class::METADATA), _) => METADATA.into(),
         (_, Some(Class::LOOPBACK), _) => own_servers(target, udp),
-        (_, Some(class), Some(site)) => opening(&site, class),
+        (_, Some(class), Some(site)) if udp.is_empty() => opening(&site, class),
+        // Before it connects over TCP, the C library tries the route to each address over UDP.
+        (_, Some(class), Some(site)) => {
+            format!("{} for TCP, and --allow {target}{udp} for UDP", opening(&site, class))
+        }
         (_, Some(Class::PUBLIC), _) => {
             format!("go through the broker, or add --allow {target}{udp}")
         }

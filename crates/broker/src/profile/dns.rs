@@ -95,7 +95,9 @@ pub async fn answer(
             Outcome::refused(ResponseCode::FormErr, refusal)
         }
     };
-    if !caller.has(Caller::PROOF) {
+    // A workload can join the prover's cgroup, so the flag alone must not hide a look-up.
+    let is_proof = |query| name_text(query) == "enforcer-proof.invalid";
+    if !(caller.has(Caller::PROOF) && query.is_some_and(is_proof)) {
         let record =
             record(query, &outcome, caller, tenant.as_ref().ok().map(|tenant| &tenant.dialer));
         slot.fill(BrokerReport::now(Some(caller.into()), BrokerEvent::Lookup(record.into())));

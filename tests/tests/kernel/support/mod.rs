@@ -4,6 +4,7 @@ pub mod carried_over;
 pub mod dns;
 pub mod fleet;
 pub mod flows;
+pub mod names;
 pub mod nat;
 pub mod run;
 pub mod scan;
