@@ -10,7 +10,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Child;
 
-use crate::{Lab, STEP_TIMEOUT, succeed, tool};
+use crate::{Certificate, Lab, STEP_TIMEOUT, tool};
 
 /// What reached an [`Origin`].
 #[derive(Debug, Default, Eq, PartialEq)]
@@ -38,19 +38,7 @@ impl Origin {
 
     /// Serves with a new self-signed certificate for its address and for `site.test`.
     pub fn https(lab: &Lab, address: SocketAddr, files: &Path) -> Self {
-        // Made first, so that all may read the certificate whatever the umask.
-        let certificate = lab.write(&lab.unique("certificate.pem"), "");
-        let key = certificate.with_extension("key");
-        // In a proxy's tunnel to a bare address, npm checks the certificate against `localhost`.
-        let request = format!(
-            "req -x509 -days 1 -subj /CN=lab -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 \
-             -addext basicConstraints=CA:FALSE \
-             -addext subjectAltName=IP:{},DNS:localhost,DNS:site.test",
-            address.ip()
-        );
-        let mut openssl = lab.command(tool("openssl", "openssl"));
-        openssl.args(request.split(' ')).arg("-out").arg(&certificate).arg("-keyout").arg(&key);
-        succeed(&mut openssl);
+        let Certificate { path: certificate, key } = Certificate::new(lab, address.ip());
         Self::start(lab, address, files, Some([certificate, key]))
     }
 

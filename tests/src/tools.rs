@@ -29,12 +29,12 @@ pub fn succeed(command: &mut Command) -> String {
 }
 
 /// The `LD_LIBRARY_PATH` of an unpacked server.
-pub(crate) fn libraries() -> String {
+pub fn libraries() -> String {
     ["usr/lib", "lib"].map(|lib| format!("{UNPACKED}/{lib}/{ARCH}-linux-gnu")).join(":")
 }
 
 /// A file of Debian's packages, unpacked or installed.
-pub(crate) fn packaged(file: &str) -> PathBuf {
+pub fn packaged(file: &str) -> PathBuf {
     let found = [UNPACKED, "/"]
         .map(|root| Path::new(root).join(file))
         .into_iter()

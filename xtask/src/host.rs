@@ -6,7 +6,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use xshell::{Cmd, Shell};
+use xshell::{Cmd, Shell, cmd};
 
 /// The only `PATH` that the lab sees. Confined commands run as nobody, who cannot reach tools in
 /// the caller's home.
@@ -35,6 +35,28 @@ pub fn shell() -> Result<Shell> {
 /// Where tools are kept between checkouts.
 pub fn cache() -> Result<PathBuf> {
     Ok(directory("XDG_CACHE_HOME", ".cache")?.join("enforcer"))
+}
+
+/// Has `install` make `directory` anew, unless that holds `wanted` already.
+pub fn install_once(
+    sh: &Shell,
+    directory: &Path,
+    wanted: &str,
+    install: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    // Written last, so an interrupted installation is made again.
+    let receipt = directory.join("receipt");
+    if !sh.read_file(&receipt).is_ok_and(|installed| installed == wanted) {
+        sh.remove_path(directory)?;
+        install()?;
+        // The lab runs these programs as nobody, whatever the caller's umask.
+        cmd!(sh, "chmod -R a+rX {directory}").quiet().run()?;
+        let cache = cache()?;
+        let parents = directory.ancestors().take_while(|parent| parent.starts_with(&cache));
+        cmd!(sh, "chmod a+x {parents...}").quiet().run()?;
+        sh.write_file(receipt, wanted)?;
+    }
+    Ok(())
 }
 
 /// Where cargo keeps the sources that it downloads.

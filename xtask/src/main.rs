@@ -3,6 +3,7 @@
 //! Each command installs what it lacks, so that it works on a fresh Debian machine with Rust.
 
 mod bench;
+mod clients;
 mod conda;
 mod conditions;
 mod container_image;
@@ -15,6 +16,7 @@ mod model;
 mod package;
 mod packages;
 mod protocols;
+mod pypi;
 mod root;
 #[cfg(test)]
 mod sources;
@@ -41,6 +43,12 @@ enum Task {
     Demo(demo::Args),
     /// Run all tests, using sudo for those that need the kernel
     Test {
+        /// Run only the tests whose names contain one of these
+        #[arg(value_name = "FILTER")]
+        filters: Vec<String>,
+    },
+    /// Run every real client under enforcer, the large ones included
+    Clients {
         /// Run only the tests whose names contain one of these
         #[arg(value_name = "FILTER")]
         filters: Vec<String>,
@@ -95,6 +103,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo(args) => demo::run(&sh()?, &args),
         Task::Test { filters } => test::run(&sh()?, &filters),
+        Task::Clients { filters } => clients::run(&sh()?, &filters),
         Task::Build => Built::everything(&sh()?).map(drop),
         Task::Setup => set_up(&sh()?),
         Task::Model(args) => model::run(&sh()?, &args),
@@ -113,8 +122,9 @@ fn run(task: Task) -> Result<()> {
 }
 
 fn set_up(sh: &Shell) -> Result<()> {
-    for purpose in [Purpose::Test, Purpose::Broker, Purpose::Demo] {
+    for purpose in [Purpose::Test, Purpose::Demo] {
         packages::provide(sh, purpose)?;
     }
+    clients::provide_small(sh)?;
     vm::set_up(sh)
 }

@@ -27,10 +27,12 @@ pub enum Purpose {
     Vm,
     Bench,
     Fuzz,
-    /// The broker's tests, which no guest runs.
-    Broker,
+    /// The real clients that `test` runs. No guest runs them.
+    Clients,
+    /// The real clients that only `clients` runs.
+    LargeClients,
 }
-use Purpose::{Bench, Broker, Demo, Fuzz, Lint, Test, Vm};
+use Purpose::{Bench, Clients, Demo, Fuzz, LargeClients, Lint, Test, Vm};
 
 struct Package {
     name: &'static str,
@@ -42,24 +44,31 @@ struct Package {
 
 const PACKAGES: &[Package] = &[
     tool("bind9-dnsutils", "dig", &[Test]),
+    tool("chromium", "chromium", &[LargeClients]),
     tool("curl", "curl", &[Test, Demo]),
+    tool("default-jdk-headless", "javac", &[LargeClients]),
     tool("e2fsprogs", "mke2fs", &[Vm]),
     tool("g++", "c++", &[Fuzz]),
     tool("git", "git", &[Lint, Test]),
     tool("iproute2", "ip", &[Test, Demo, Bench]),
     tool("kmod", "depmod", &[Vm]),
+    tool("maven", "mvn", &[LargeClients]),
+    tool("musl-tools", "musl-gcc", &[Clients]),
     tool("nftables", "nft", &[Test, Bench]),
     tool("npm", "npm", &[Test]),
+    tool("openssh-client", "ssh", &[Clients]),
     tool("openssl", "openssl", &[Test]),
     tool("python3", "python3", &[Test, Demo]),
-    tool("python3-pip", "pip3", &[Broker]),
+    tool("python3-pip", "pip3", &[Clients]),
     tool("shellcheck", "shellcheck", &[Lint]),
     tool("strace", "strace", &[Test]),
     tool("sudo", "sudo", &[Test]),
     server("dnsmasq-base", "dnsmasq", &[Test]),
     server("mmdebstrap", "mmdebstrap", &[Vm]),
+    server("openssh-server", "sshd", &[Clients]),
     server("prometheus", "prometheus", &[Test]),
     server("qemu-system-x86", QEMU, &[Vm]),
+    server("redis-server", "redis-server", &[Clients]),
     server("squid", "squid", &[Test, Demo, Bench]),
 ];
 

@@ -4,12 +4,10 @@
 
 mod addresses;
 mod answers;
-mod clients;
 mod fetch;
 mod files;
 mod hostile_pages;
 mod limits;
-mod needs_node22;
 mod neighbours;
 mod proxy;
 mod reloads;

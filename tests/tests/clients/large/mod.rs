@@ -1,0 +1,7 @@
+//! The clients that take long to install. Only `cargo xtask clients` runs them.
+
+mod chromium;
+mod go;
+mod java;
+mod node;
+mod postgres;
