@@ -99,23 +99,45 @@ pub fn detach_link(pin: &Path) {
 
 /// How many keys a pinned map has, or `None` for a kind that cannot be walked.
 pub fn count_keys(pin: &Path) -> Option<usize> {
+    keys(pin).map(|keys| keys.len())
+}
+
+/// The keys of a pinned map, or `None` for a kind that cannot be walked.
+pub fn keys(pin: &Path) -> Option<Vec<Vec<u8>>> {
     let map = pinned(pin);
-    let mut info = [0_u32; 3];
-    let mut question = [word(&map, size_of_val(&info) as u32), info.as_mut_ptr() as u64];
-    // SAFETY: the size is that of `info`.
-    unsafe { call(OBJ_GET_INFO_BY_FD, &mut question) }.expect("describe a map");
-    let mut key = vec![0_u8; info[2] as usize];
-    let key = key.as_mut_ptr() as u64;
-    let mut count = 0;
+    let mut keys = Vec::<Vec<u8>>::new();
+    let (key_size, _) = sizes(&map);
     loop {
-        let previous = if count == 0 { 0 } else { key };
-        // SAFETY: the buffer has the size of the map's key.
-        match unsafe { call(MAP_GET_NEXT_KEY, &mut [word(&map, 0), previous, key]) } {
-            Ok(_) => count += 1,
-            Err(Errno::ENOENT) => return Some(count),
+        let mut key = vec![0_u8; key_size];
+        let previous = keys.last().map_or(0, |last| last.as_ptr() as u64);
+        let mut question = [word(&map, 0), previous, key.as_mut_ptr() as u64];
+        // SAFETY: both buffers have the size of the map's key.
+        match unsafe { call(MAP_GET_NEXT_KEY, &mut question) } {
+            Ok(_) => keys.push(key),
+            Err(Errno::ENOENT) => return Some(keys),
             Err(_) => return None,
         }
     }
+}
+
+/// Writes one entry of a pinned map. The value is padded with zeros.
+pub fn insert(pin: &Path, key: &[u8], value: &[u8]) {
+    let (map, mut value) = (pinned(pin), value.to_vec());
+    let (key_size, value_size) = sizes(&map);
+    assert!(key.len() == key_size && value.len() <= value_size, "the entry does not fit");
+    value.resize(value_size, 0);
+    let mut update = [word(&map, 0), key.as_ptr() as u64, value.as_ptr() as u64];
+    // SAFETY: the buffers have the sizes of the map's key and value.
+    unsafe { call(MAP_UPDATE_ELEM, &mut update) }.expect("write to a map");
+}
+
+/// The bytes in a map's key, and in its value.
+fn sizes(map: &OwnedFd) -> (usize, usize) {
+    let mut info = [0_u32; 4];
+    let mut question = [word(map, size_of_val(&info) as u32), info.as_mut_ptr() as u64];
+    // SAFETY: the size is that of `info`.
+    unsafe { call(OBJ_GET_INFO_BY_FD, &mut question) }.expect("describe a map");
+    (info[2] as usize, info[3] as usize)
 }
 
 /// Adds zeros under made-up keys to a pinned hash map, until it has no room.

@@ -142,7 +142,7 @@ fn assert_sealed() {
 }
 
 /// Runs each line as an `ip` command, in the calling thread's namespace.
-fn ip(script: &str) {
+pub(crate) fn ip(script: &str) {
     let mut ip = Command::new(tool("ip", "iproute2"));
     let (commands, mut writer) = io::pipe().expect("make a pipe");
     writeln!(writer, "{script}").map(|()| drop(writer)).expect("write to a pipe");

@@ -20,3 +20,4 @@ mod sockets;
 mod support;
 mod verdicts;
 mod verify;
+mod vouching;
