@@ -74,6 +74,20 @@ impl Sinks {
         self.connections_due += 1;
     }
 
+    /// The addresses that the open connections came to, the oldest first.
+    pub fn connections(&mut self) -> Vec<SocketAddr> {
+        self.drain();
+        let own = self.streams.iter().map(|stream| stream.local_addr().unwrap());
+        own.map(|own| SocketAddr::new(own.ip().to_canonical(), own.port())).collect()
+    }
+
+    /// Sends a control from outside, which anything that leaked would precede.
+    pub fn flush(&mut self) {
+        let (token, control) = (self.token(), UdpSocket::bind("[::]:0").unwrap());
+        control.send_to(token.as_bytes(), mapped(SERVICE)).unwrap();
+        self.receive(&token, 1);
+    }
+
     /// Waits for these copies of a token. Anything else that arrives, now or later, is a leak.
     #[track_caller]
     pub fn receive(&mut self, token: &str, copies: usize) {

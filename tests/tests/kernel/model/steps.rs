@@ -88,10 +88,7 @@ impl Episode {
 
     pub fn finish(mut self) {
         std::mem::take(&mut self.flows).into_iter().for_each(|flow| self.close(&flow));
-        // A control from outside, which anything that leaked would precede.
-        let (token, control) = (self.sinks.token(), std::net::UdpSocket::bind("[::]:0").unwrap());
-        control.send_to(token.as_bytes(), mapped(SERVICE)).unwrap();
-        self.sinks.receive(&token, 1);
+        self.sinks.flush();
         let log = self.controller.stop();
         std::mem::take(&mut self.expected).compare(&log);
     }
