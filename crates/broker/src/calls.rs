@@ -13,11 +13,11 @@ use serde_json::Value;
 use crate::fetch::FetchCall;
 use crate::files::{FileTool, Intent};
 use crate::message::{REQUEST_TIMEOUT, json_response};
-use crate::outbound::OutboundRequest;
+use crate::outbound_request::OutboundRequest;
 use crate::quota::Turn;
 use crate::record::{Entry, clipped};
 use crate::refusal::{Reason, ReasonExt, Refusal};
-use crate::tenants::{ActiveTenant, NamedTool, Work};
+use crate::tenant::{ActiveTenant, NamedTool, Work};
 
 const MAX_CALL_BYTES: usize = 1 << 20;
 

@@ -21,6 +21,7 @@ use serde_json::json;
 use url::{Host, Url};
 
 use crate::calls::{self, Call};
+use crate::client::Client;
 use crate::decide;
 use crate::dial::Stream;
 use crate::forward::{self, Forwarded};
@@ -29,8 +30,8 @@ use crate::patient::{Answers, Patient};
 use crate::quota::{Place, Turn};
 use crate::record::Entry;
 use crate::refusal::{Reason, ReasonExt, Refusal};
-use crate::server::{Callers, Client, Server};
-use crate::tenants::ActiveTenant;
+use crate::server::{Callers, Server};
+use crate::tenant::ActiveTenant;
 use crate::tunnel::{Ending, Tunnel};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;

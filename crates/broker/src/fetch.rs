@@ -6,10 +6,10 @@ use hyper::header::HeaderMap;
 use serde::Deserialize;
 
 use crate::decide;
-use crate::outbound::OutboundRequest;
+use crate::outbound_request::OutboundRequest;
 use crate::record::{Entry, clipped};
 use crate::refusal::{Reason, ReasonExt, Refusal};
-use crate::tenants::Tenant;
+use crate::tenant::Tenant;
 
 /// The only headers that a caller may set. A list of the harmful ones would always miss some.
 const CALLERS_HEADERS: [&str; 5] =

@@ -11,15 +11,15 @@ use hyper_util::rt::TokioIo;
 use policy::broker::seconds;
 use url::Url;
 
+use crate::client::Client;
 use crate::decide::Ask;
 use crate::dial::{Dialer, SiteConnection};
 use crate::message::{Body, full};
 use crate::quota::Place;
 use crate::record::Entry;
 use crate::refusal::{Reason, ReasonExt, Refusal};
-use crate::server::Client;
 use crate::splice::splice;
-use crate::tenants::ActiveTenant;
+use crate::tenant::ActiveTenant;
 
 const HOP_BY_HOP: [&str; 8] = [
     "connection",

@@ -5,10 +5,12 @@
 
 #![forbid(unsafe_code)]
 
+mod accept;
 mod answers;
 mod backlog;
 mod body;
 mod calls;
+mod client;
 mod config;
 mod conversation;
 mod credential;
@@ -19,12 +21,15 @@ mod fetch;
 mod files;
 mod forward;
 mod half_closed;
+mod identity;
 mod message;
 mod opening;
 mod outbound;
+mod outbound_request;
 mod paced;
 mod patient;
 mod profile;
+mod profile_broker;
 mod quota;
 mod record;
 mod refusal;
@@ -35,6 +40,7 @@ mod splice;
 mod standalone;
 mod strip;
 mod task;
+mod tenant;
 mod tenants;
 mod tools;
 mod tunnel;
@@ -42,7 +48,8 @@ mod waiting;
 
 pub use config::{Config, MAX_CONFIG_BYTES};
 pub use dial::load_system_roots;
-pub use profile::{Kernel, Order, ProfileBroker, ProfileHandle, State};
+pub use profile::{Kernel, Order, State};
+pub use profile_broker::{ProfileBroker, ProfileHandle};
 pub use record::{Decision, Log};
 pub use runtime::{run, run_reloading};
 pub use standalone::Broker;

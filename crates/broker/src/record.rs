@@ -11,9 +11,9 @@ use url::{Host, Url};
 
 use crate::backlog::Slot;
 use crate::decide::{Ask, Target};
+use crate::identity::Identity;
 use crate::refusal::{Reason, ReasonExt, Refusal};
 use crate::task::AbortOnDrop;
-use crate::tenants::Identity;
 
 const MAX_TEXT_BYTES: usize = 512;
 

@@ -1,31 +1,27 @@
-//! Accepts connections, admits each request, and ends those whose rule has gone.
+//! Admits each request, and ends those whose rule has gone.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use enforcer_common::TCP;
-use enforcer_common::broker::{Caller, DNS_PORT};
 use hyper::header::HeaderValue;
-use records::Via;
-use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
 use crate::backlog::Backlog;
-use crate::conversation::{Conversation, Role};
-use crate::profile::{Profile, dns};
+use crate::client::Client;
+use crate::identity::Identity;
+use crate::profile::Profile;
 use crate::quota::Place;
 use crate::record::{Entry, Lease};
 use crate::refusal::{Reason, ReasonExt, Refusal};
 use crate::task::AbortOnDrop;
-use crate::tenants::{ActiveTenant, Identity, Tenants};
-use crate::tunnel::{Ending, Tunnel};
+use crate::tenant::ActiveTenant;
+use crate::tenants::Tenants;
 use crate::waiting::{Connection, WaitingList};
 
 pub struct Server {
     pub callers: Callers,
     /// For the records of callers that are not known.
     strangers: Backlog,
-    waiting: Arc<WaitingList>,
+    pub waiting: Arc<WaitingList>,
     /// Marked when the rules or the quarantines have changed.
     pub changes: watch::Sender<()>,
     /// True once it takes no new work. Each open connection holds a receiver.
@@ -36,15 +32,6 @@ pub struct Server {
 pub enum Callers {
     ByToken(Tenants),
     ByKernel(Arc<Profile>),
-}
-
-/// An accepted connection. The broker has not drained until the last clone has gone.
-#[derive(Clone)]
-pub struct Client {
-    pub connection: Arc<Connection>,
-    pub draining: watch::Receiver<bool>,
-    /// `None` while each request must show its own token.
-    pub identity: Option<Identity>,
 }
 
 impl Server {
@@ -70,97 +57,6 @@ impl Server {
 
     pub async fn drained(&self) {
         self.draining.closed().await;
-    }
-
-    /// Returns at [`Self::drain`].
-    pub async fn serve(self: &Arc<Self>, listener: TcpListener) {
-        let mut draining = self.draining();
-        loop {
-            let accepted = tokio::select! {
-                biased;
-                _ = draining.wait_for(|is_draining| *is_draining) => return,
-                accepted = listener.accept() => accepted,
-            };
-            let Ok((stream, source)) = accepted else {
-                // Out of descriptors, most likely, until a connection ends.
-                tokio::time::sleep(Duration::from_millis(50)).await;
-                continue;
-            };
-            let caller = match &self.callers {
-                Callers::ByToken(_) => Ok(None),
-                Callers::ByKernel(profile) => profile.caller(source, TCP).map(Some),
-            };
-            match caller {
-                Ok(caller) => {
-                    let (connection, identity) =
-                        (self.waiting.accept(), caller.map(Identity::Kernel));
-                    let client = Client { connection, draining: draining.clone(), identity };
-                    tokio::spawn(Arc::clone(self).attend(stream, client, caller));
-                }
-                Err(refusal) => self.turn_away(&mut Entry::new(Via::Redirect, "CONNECT"), &refusal),
-            }
-            // The connection that made room for this one should close before the next is accepted.
-            tokio::task::yield_now().await;
-        }
-    }
-
-    async fn attend(self: Arc<Self>, stream: TcpStream, client: Client, caller: Option<Caller>) {
-        let connection = Arc::clone(&client.connection);
-        let work = async {
-            match (&self.callers, caller.filter(|caller| !caller.has(Caller::DIRECT))) {
-                (Callers::ByKernel(profile), Some(caller)) if caller.asked.port == DNS_PORT => {
-                    dns::serve_stream(profile, stream, &caller).await;
-                }
-                (Callers::ByKernel(profile), Some(caller)) => {
-                    self.redirected(profile, stream, client, &caller).await;
-                }
-                _ => {
-                    let Ok(own) = stream.local_addr() else { return };
-                    let role = Role::Proxy { own_port: own.port() };
-                    let conversation = Conversation { server: Arc::clone(&self), client, role };
-                    conversation.hold(Vec::new(), Box::new(stream)).await;
-                }
-            }
-        };
-        // Dropping the work ends whatever was being done for the client.
-        connection.unless_evicted(work).await;
-    }
-
-    async fn redirected(
-        self: &Arc<Self>,
-        profile: &Profile,
-        mut stream: TcpStream,
-        client: Client,
-        caller: &Caller,
-    ) {
-        let (asked, mut entry) =
-            (caller.asked.socket_address(), Entry::new(Via::Redirect, "CONNECT"));
-        let hosts = profile.grants.hosts(asked);
-        entry.aim_at(&hosts[0], asked.port());
-        let (tenant, place) = match self.admit(&client, None, &mut entry).await {
-            Ok(admitted) => admitted,
-            Err(refusal) => return entry.refuse(&refusal),
-        };
-        let Some(tunnel) = Tunnel::redirected(&tenant.dialer, hosts, asked) else { return };
-        let role = Role::inside(&tunnel);
-        match tunnel.run(&tenant.dialer, &mut stream, &mut entry).await {
-            Ending::Http(first) => {
-                // Each request gets a record and a place of its own.
-                entry.discard();
-                drop(place);
-                let conversation = Conversation { server: Arc::clone(self), client, role };
-                conversation.hold(first, Box::new(stream)).await;
-            }
-            // A reset tells a client that its connection failed, where a close would look like an end.
-            Ending::Closed if entry.is_refused() && entry.decision.bytes == 0 => {
-                let is_tls = entry.decision.carries == Some(records::Carried::Tls.into());
-                let _ = rustix::net::sockopt::set_socket_linger(
-                    &stream,
-                    (!is_tls).then_some(Duration::ZERO),
-                );
-            }
-            Ending::Closed => {}
-        }
     }
 
     /// Finds the caller's tenant, and checks its limits. Either way, the entry gets its slot in the log.
@@ -197,7 +93,7 @@ impl Server {
         Ok((tenant, place))
     }
 
-    fn turn_away(&self, entry: &mut Entry, refusal: &Refusal) {
+    pub fn turn_away(&self, entry: &mut Entry, refusal: &Refusal) {
         entry.slot = Some(self.strangers.reserve_for_refusal());
         entry.refuse(refusal);
     }

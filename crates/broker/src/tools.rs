@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 use crate::credential::Credential;
 use crate::decide;
-use crate::outbound::OutboundRequest;
+use crate::outbound_request::OutboundRequest;
 use crate::refusal::{Reason, ReasonExt, Refusal};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');

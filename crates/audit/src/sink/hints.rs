@@ -41,6 +41,9 @@ pub fn for_connection(denial: &Connection, name: Option<&str>) -> String {
         (_, Some(class), Some(site)) => {
             format!("{} for TCP, and --allow {target}{udp} for UDP", opening(&site, class))
         }
+        (_, Some(Class::PUBLIC), _) if !udp.is_empty() && target.port() == 443 => {
+            format!("clients do without QUIC; if one cannot, add --allow {target}{udp}")
+        }
         (_, Some(Class::PUBLIC), _) => {
             format!("go through the broker, or add --allow {target}{udp}")
         }

@@ -24,7 +24,7 @@ use crate::answers::Sanitizer;
 use crate::credential::Credential;
 use crate::dial::Rules;
 use crate::files::FileTool;
-use crate::tenants::{NamedTool, Tenant, Work};
+use crate::tenant::{NamedTool, Tenant, Work};
 use crate::tools::Tool;
 
 pub const MAX_CONFIG_BYTES: usize = policy::MAX_BROKER_CONFIG_BYTES;

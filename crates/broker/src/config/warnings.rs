@@ -10,7 +10,7 @@ use url::Url;
 use super::Config;
 use crate::credential::Credential;
 use crate::decide;
-use crate::tenants::{Tenant, Work};
+use crate::tenant::{Tenant, Work};
 
 impl Config {
     /// Each names a setting that has no effect, or not the effect that it seems to have.

@@ -4,11 +4,11 @@
 //! The kernel stamps each caller with the revision of the policy that was in force, and the broker
 //! judges by that same revision. So names change at the same instant as the kernel's tables.
 
-mod datagrams;
+pub mod datagrams;
 pub mod dns;
 mod grants;
+mod news;
 mod orders;
-mod service;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
@@ -16,15 +16,17 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use anyhow::Context;
 use enforcer_common::broker::Caller;
 use tokio::sync::watch;
 
 use self::grants::Grants;
 pub use self::orders::{Order, State};
-pub use self::service::{ProfileBroker, ProfileHandle};
 use crate::dial::{Machine, Rules};
+use crate::identity::Identity;
 use crate::refusal::{Reason, ReasonExt, Refusal};
-use crate::tenants::{ActiveTenant, Identity, Resources, Tenant};
+use crate::resolver::Resolver;
+use crate::tenant::{ActiveTenant, Resources, Tenant};
 use crate::{backlog, lock};
 
 /// How long a caller waits for rules that the kernel has, and the broker has not been sent yet.
@@ -86,6 +88,23 @@ impl Known {
 }
 
 impl Profile {
+    pub fn new(
+        name: &str,
+        kernel: Arc<dyn Kernel>,
+        writer: backlog::Writer,
+    ) -> anyhow::Result<Self> {
+        Ok(Self {
+            grants: Grants::load(Arc::clone(&kernel)).context("cannot read its grants")?,
+            machine: Machine::new(Resolver::default(), Vec::new()).into(),
+            settings: Tenant::new(name, None, &policy::broker::Tenant::default()).into(),
+            known: Default::default(),
+            workloads: Default::default(),
+            refused: Default::default(),
+            kernel,
+            writer,
+        })
+    }
+
     pub fn caller(&self, source: SocketAddr, protocol: u8) -> Result<Caller, Refusal> {
         let unknown = |cause: &dyn std::fmt::Display| {
             Reason::Unauthenticated

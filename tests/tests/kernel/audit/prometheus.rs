@@ -82,7 +82,9 @@ fn promtool_accepts_the_rules_their_tests_and_the_metrics() {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn every_expression_runs_and_names_metrics_that_exist() {
     let fleet = Fleet::new();
-    let (lab, daemon) = (&fleet.lab, fleet.lab.daemon(&fleet.policy("")));
+    fleet.cgroup("/agents/a");
+    let policy = fleet.policy("allow_hosts = ['site.example']");
+    let (lab, daemon) = (&fleet.lab, fleet.lab.daemon(&policy));
     let prometheus = Prometheus::start(lab, daemon.metrics_address(), &alerts(lab));
     prometheus.await_value("enforcer_healthy", 1);
     let names = prometheus.api("label/__name__/values", &[]).to_string();

@@ -4,9 +4,11 @@ use std::path::Path;
 
 use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::address::*;
-use enforcer_tests::dns::{NameServer, Scripted, Zone};
+use enforcer_tests::dns::{NameServer, RecordType, Scripted, Zone};
 use enforcer_tests::site::{Site, respond};
 use enforcer_tests::{EPERM, Lab, Listener, Outcome, Probe, Run, succeed};
+
+use crate::support::names::{NXDOMAIN, ask};
 
 struct World {
     broker: Listener,
@@ -111,7 +113,7 @@ fn a_policy_suggested_from_a_run_with_allow_host_grants_nothing_that_its_broker_
     assert!(curl(&run, "unused.test").contains("host_not_allowed"));
     let mut agent = run.start();
     assert_eq!(agent.reach(Tcp, address), Err(EPERM));
-    assert_eq!(agent.reach(Udp, dns.address()), Err(EPERM));
+    assert_eq!(ask(&mut agent, "unused.test", RecordType::A), (NXDOMAIN, vec![]));
     agent.finish();
     assert_eq!(site.requests().len(), 2);
 }

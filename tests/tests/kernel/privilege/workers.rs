@@ -138,14 +138,19 @@ fn assert_no_capability(worker: Process) {
     }
 }
 
-/// The eBPF objects that it has open must be this many ring buffers.
-#[track_caller]
-fn assert_ring_buffers(process: Process, count: usize) {
+/// What the kernel shows about each eBPF object that it has open.
+fn ebpf_objects(process: Process) -> Vec<String> {
     let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", process.0)).unwrap();
     let described = descriptors.filter_map(|entry| fs::read_to_string(entry.unwrap().path()).ok());
     let is_ebpf =
         |text: &String| ["map_type", "prog_type", "link_type"].iter().any(|key| text.contains(key));
-    let objects: Vec<_> = described.filter(is_ebpf).collect();
+    described.filter(is_ebpf).collect()
+}
+
+/// The eBPF objects that it has open must be this many ring buffers.
+#[track_caller]
+fn assert_ring_buffers(process: Process, count: usize) {
+    let objects = ebpf_objects(process);
     assert!(objects.iter().all(|text| text.contains(BPF_MAP_TYPE_RINGBUF)), "{objects:?}");
     assert_eq!(objects.len(), count);
 }
@@ -236,7 +241,10 @@ fn a_runs_broker_has_no_capability_and_no_descriptor_of_the_controller() {
     let broker = Process(agent.process().id()).worker("broker");
     assert_no_capability(broker);
     assert!(broker.read("status").contains("Uid:\t65533\t65533\t65533\t65533"));
-    assert_ring_buffers(broker, 0);
+    // Its grants, and for reading alone its callers and the quarantines.
+    let objects = ebpf_objects(broker);
+    let is_writable = |text: &&String| !text.contains("flags:\t02000000\n");
+    assert_eq!((objects.len(), objects.iter().filter(is_writable).count()), (3, 1), "{objects:?}");
     for descriptor in fs::read_dir(format!("/proc/{}/fd", broker.0)).unwrap() {
         let target = fs::read_link(descriptor.unwrap().path()).unwrap();
         // A static build opens that one by itself.

@@ -72,7 +72,7 @@ fn a_broker_that_dies_is_reported_while_the_command_runs() {
     let mut agent = Probe::spawn(run);
     Process(agent.process().id()).worker("broker").signal(Signal::SIGKILL);
     let said = || fs::read_to_string(&stderr).unwrap();
-    eventually("a warning", || said().contains("the broker has ended").then_some(()));
+    eventually("a warning", || said().contains("it has ended").then_some(()));
     agent.finish();
     assert!(said().contains("SIGKILL"), "{}", said());
 }

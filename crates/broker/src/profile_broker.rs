@@ -1,0 +1,91 @@
+//! Runs a profile's broker on sockets that are open already, and carries out its orders.
+
+use std::net::{TcpListener, UdpSocket};
+use std::sync::{Arc, Weak};
+
+use anyhow::Result;
+use policy::broker::{Limits, seconds};
+use records::BrokerReport;
+use tokio::runtime::Runtime;
+use tokio::sync::Notify;
+
+use crate::profile::{Kernel, Order, Profile, datagrams};
+use crate::server::{Callers, Server};
+use crate::{backlog, descriptors, dial, runtime};
+
+pub struct ProfileBroker {
+    runtime: Runtime,
+    profile: Arc<Profile>,
+    server: Arc<Server>,
+    stop: Arc<Notify>,
+}
+
+/// The way to give a broker its orders. It does not keep the broker, or its log, alive.
+#[derive(Clone)]
+pub struct ProfileHandle {
+    profile: Weak<Profile>,
+    server: Weak<Server>,
+    stop: Arc<Notify>,
+}
+
+impl ProfileBroker {
+    /// `log` is called on a thread of its own, and is dropped after the last report.
+    pub fn new(
+        name: &str,
+        kernel: Arc<dyn Kernel>,
+        log: impl Fn(BrokerReport) + Send + 'static,
+    ) -> Result<Self> {
+        let (runtime, writer) = (runtime::build()?, backlog::Writer::start(log)?);
+        let strangers = writer.backlog(0);
+        let profile = Arc::new(Profile::new(name, kernel, writer)?);
+        let waiting = descriptors::share_out(descriptors::limit(), &[1])?.waiting_connections;
+        let server = Server::new(Callers::ByKernel(Arc::clone(&profile)), strangers, waiting);
+        Ok(Self { runtime, profile, server, stop: Arc::default() })
+    }
+
+    pub fn handle(&self) -> ProfileHandle {
+        ProfileHandle {
+            profile: Arc::downgrade(&self.profile),
+            server: Arc::downgrade(&self.server),
+            stop: Arc::clone(&self.stop),
+        }
+    }
+
+    /// Returns once it has drained, or has been told to stop. Every request then has its report.
+    pub fn serve(self, listener: TcpListener, dns: UdpSocket) -> Result<()> {
+        let Self { runtime, profile, server, stop } = self;
+        let outcome = runtime.block_on(async {
+            dial::tune(&listener, seconds(Limits::default().stalled_seconds))?;
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            let dns = tokio::net::UdpSocket::from_std(dns)?;
+            tokio::spawn(datagrams::serve(Arc::clone(&profile), dns, server.draining()));
+            let changes = server.changes.clone();
+            tokio::spawn(async move { profile.follow_changes(changes).await });
+            let serving = tokio::spawn(async move {
+                server.serve(listener).await;
+                server.drained().await;
+            });
+            tokio::select! {
+                ended = serving => Ok(ended?),
+                () = stop.notified() => Ok(()),
+            }
+        });
+        runtime.shutdown_timeout(runtime::SHUTDOWN_TIMEOUT);
+        outcome
+    }
+}
+
+impl ProfileHandle {
+    pub fn obey(&self, order: Order) -> Result<()> {
+        let Some((profile, server)) = self.profile.upgrade().zip(self.server.upgrade()) else {
+            return Ok(());
+        };
+        match order {
+            Order::Drain => server.drain(),
+            Order::Stop => self.stop.notify_one(),
+            // The grants of a broker that is draining belong to its successor.
+            news => profile.learn(news, !server.is_draining())?,
+        }
+        Ok(())
+    }
+}
