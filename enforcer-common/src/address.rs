@@ -92,6 +92,14 @@ impl Destination {
         Self { address, port, protocol, padding: 0 }
     }
 
+    /// Stands for the one datagram from this source that begins with these four bytes. While it waits
+    /// for the broker, another workload may take the port.
+    #[inline(always)]
+    pub const fn of_datagram(mut self, start: u32) -> Self {
+        (self.address.0[0], self.padding) = (self.address.0[0] ^ start, 1);
+        self
+    }
+
     pub fn of(target: SocketAddr, protocol: u8) -> Self {
         Self::new(target.ip().into(), target.port(), protocol)
     }

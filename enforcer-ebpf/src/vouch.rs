@@ -148,7 +148,10 @@ fn file_caller(broker: u64, packet: Packet, source: &Destination) -> Option<()> 
     let fits = caller.asked.protocol == source.protocol
         && now().wrapping_sub(caller.time) < IN_FLIGHT_TIMEOUT;
     caller.interface = packet.incoming_interface();
-    let is_filed = fits && maps::set_caller(broker, source, caller);
+    let is_filed = fits
+        && maps::set_caller(broker, source, caller)
+        && (source.protocol != UDP
+            || maps::set_caller(broker, &source.of_datagram(key.fingerprint[0]), caller));
     let _ = maps::IN_FLIGHT.remove(key);
     is_filed.then_some(())
 }

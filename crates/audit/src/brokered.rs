@@ -22,7 +22,7 @@ use crate::names::Source;
 #[derive(Clone, Default)]
 pub struct BrokerTotals {
     pub requests: BTreeMap<(String, Verdict, RequestReason), u64>,
-    pub lookups: BTreeMap<(String, Verdict), u64>,
+    pub lookups: BTreeMap<(String, Verdict, RequestReason), u64>,
 }
 
 /// One report, understood.
@@ -99,15 +99,16 @@ pub fn understand(
         }
         BrokerEvent::Lookup(mut lookup) => {
             let (verdict, ids) = (lookup.verdict.as_ref()?.known()?, caller.as_ref()?);
-            *totals.lookups.entry((profile.to_owned(), verdict)).or_default() += 1;
-            (lookup.origin, lookup.pid) = (origin?, Some(ids.pid));
+            let reason = lookup.reason.as_ref()?.known()?;
+            *totals.lookups.entry((profile.to_owned(), verdict, reason)).or_default() += 1;
+            (lookup.origin, lookup.pid, lookup.comm) =
+                (origin?, Some(ids.pid), Some(ids.comm.clone()));
             let classes = lookup
                 .answers
                 .iter()
                 .filter_map(|answer| Some((answer.address, answer.class.known()?)));
-            let reason = lookup.reason.as_ref().and_then(|reason| reason.known());
-            let resolved =
-                resolved(&lookup.name, classes.collect(), reason).filter(|found| found.is_refused);
+            let resolved = resolved(&lookup.name, classes.collect(), Some(reason))
+                .filter(|found| found.is_refused);
             ((ids.is_recorded || verdict != Verdict::ALLOW).then_some(Body::Dns(lookup)), resolved)
         }
     };

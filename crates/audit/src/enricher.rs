@@ -42,6 +42,8 @@ impl Enricher {
             verdict: None,
             reason: None,
             message: None,
+            rule: None,
+            comm: None,
             resolver: Some(capture.server.socket_address()),
             cnames,
             answers: answers.iter().take(MAX_ANSWERS).map(answer).collect(),

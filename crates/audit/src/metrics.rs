@@ -67,6 +67,13 @@ impl Source {
 
         let decisions = kernel.totals.iter().flat_map(|(profile, totals)| series(profile, totals));
         page.counter("decisions", "Attempts that the kernel judged", decisions);
+        let route_checks = kernel.totals.iter().map(|(profile, totals)| {
+            (
+                vec![("profile", profile.clone())],
+                totals.get(Totals::ROUTE_CHECKS).copied().unwrap_or(0),
+            )
+        });
+        page.counter("route_checks", "Refused attempts that would have sent nothing", route_checks);
 
         let by_profile = |of: fn(&Census) -> u64| {
             census.iter().map(move |(&name, count)| (vec![("profile", name.to_owned())], of(count)))
@@ -157,21 +164,20 @@ impl Source {
                 (Verdict::DENY, RequestReason::HostNotAllowed),
             ] {
                 totals.requests.entry((profile.clone(), verdict, reason)).or_default();
-                totals.lookups.entry((profile.clone(), verdict)).or_default();
+                totals.lookups.entry((profile.clone(), verdict, reason)).or_default();
             }
         }
-        let labels = |profile, verdict: Verdict| {
-            vec![("profile", profile), ("verdict", verdict.name().into())]
+        let series = |((profile, verdict, reason), count): ((_, Verdict, RequestReason), _)| {
+            let (verdict, reason) = (verdict.name().into(), reason.name().into());
+            (vec![("profile", profile), ("verdict", verdict), ("reason", reason)], count)
         };
-        let requests = totals.requests.into_iter().map(|((profile, verdict, reason), count)| {
-            ([labels(profile, verdict), vec![("reason", reason.name().into())]].concat(), count)
-        });
-        page.counter("requests", "Connections and requests that a broker judged", requests);
-        let lookups = totals
-            .lookups
-            .into_iter()
-            .map(|((profile, verdict), count)| (labels(profile, verdict), count));
-        page.counter("lookups", "DNS queries that a broker judged", lookups);
+        let (requests, lookups) = (totals.requests.into_iter(), totals.lookups.into_iter());
+        page.counter(
+            "requests",
+            "Connections and requests that a broker judged",
+            requests.map(series),
+        );
+        page.counter("lookups", "DNS queries that a broker judged", lookups.map(series));
         let up = state
             .brokers
             .iter()

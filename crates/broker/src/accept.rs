@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use enforcer_common::TCP;
 use enforcer_common::broker::{Caller, DNS_PORT};
+use enforcer_common::{Destination, TCP};
 use records::Via;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 
 use crate::client::Client;
 use crate::conversation::{Conversation, Role};
@@ -14,6 +14,7 @@ use crate::identity::Identity;
 use crate::profile::{Profile, dns};
 use crate::record::Entry;
 use crate::server::{Callers, Server};
+use crate::socket::{Reset, Socket};
 use crate::tunnel::{Ending, Tunnel};
 
 impl Server {
@@ -33,13 +34,19 @@ impl Server {
             };
             let caller = match &self.callers {
                 Callers::ByToken(_) => Ok(None),
-                Callers::ByKernel(profile) => profile.caller(source, TCP).map(Some),
+                Callers::ByKernel(profile) => {
+                    profile.caller(&Destination::of(source, TCP)).map(Some)
+                }
             };
             match caller {
+                // After a reset, the source is free for another workload, and so may name that one.
+                Ok(Some(_)) if stream.peer_addr().is_err() => {}
                 Ok(caller) => {
                     let (connection, identity) =
                         (self.waiting.accept(), caller.map(Identity::Kernel));
-                    let client = Client { connection, draining: draining.clone(), identity };
+                    let (draining, reset) = (draining.clone(), Reset::default());
+                    let stream = Socket::new(stream, &reset, Some(self.unread.subscribe()));
+                    let client = Client { connection, draining, identity, reset };
                     tokio::spawn(Arc::clone(self).attend(stream, client, caller));
                 }
                 Err(refusal) => self.turn_away(&mut Entry::new(Via::Redirect, "CONNECT"), &refusal),
@@ -49,7 +56,7 @@ impl Server {
         }
     }
 
-    async fn attend(self: Arc<Self>, stream: TcpStream, client: Client, caller: Option<Caller>) {
+    async fn attend(self: Arc<Self>, stream: Socket, client: Client, caller: Option<Caller>) {
         let connection = Arc::clone(&client.connection);
         let work = async {
             match (&self.callers, caller.filter(|caller| !caller.has(Caller::DIRECT))) {
@@ -60,7 +67,7 @@ impl Server {
                     self.redirected(profile, stream, client, &caller).await;
                 }
                 _ => {
-                    let Ok(own) = stream.local_addr() else { return };
+                    let Ok(own) = stream.stream.local_addr() else { return };
                     let role = Role::Proxy { own_port: own.port() };
                     let conversation = Conversation { server: Arc::clone(&self), client, role };
                     conversation.hold(Vec::new(), Box::new(stream)).await;
@@ -74,7 +81,7 @@ impl Server {
     async fn redirected(
         self: &Arc<Self>,
         profile: &Profile,
-        mut stream: TcpStream,
+        mut stream: Socket,
         client: Client,
         caller: &Caller,
     ) {
@@ -84,9 +91,12 @@ impl Server {
         entry.aim_at(&hosts[0], asked.port());
         let (tenant, place) = match self.admit(&client, None, &mut entry).await {
             Ok(admitted) => admitted,
-            Err(refusal) => return entry.refuse(&refusal),
+            Err(refusal) => {
+                client.reset.arm();
+                return entry.refuse(&refusal);
+            }
         };
-        let Some(tunnel) = Tunnel::redirected(&tenant.dialer, hosts, asked) else { return };
+        let Some(tunnel) = Tunnel::redirected(&tenant.dialer, hosts, asked).await else { return };
         let role = Role::inside(&tunnel);
         match tunnel.run(&tenant.dialer, &mut stream, &mut entry).await {
             Ending::Http(first) => {
@@ -95,14 +105,6 @@ impl Server {
                 drop(place);
                 let conversation = Conversation { server: Arc::clone(self), client, role };
                 conversation.hold(first, Box::new(stream)).await;
-            }
-            // A reset tells a client that its connection failed, where a close would look like an end.
-            Ending::Closed if entry.is_refused() && entry.decision.bytes == 0 => {
-                let is_tls = entry.decision.carries == Some(records::Carried::Tls.into());
-                let _ = rustix::net::sockopt::set_socket_linger(
-                    &stream,
-                    (!is_tls).then_some(Duration::ZERO),
-                );
             }
             Ending::Closed => {}
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use crate::identity::Identity;
+use crate::socket::Reset;
 use crate::waiting::Connection;
 
 /// The broker has not drained until the last clone has gone.
@@ -14,4 +15,5 @@ pub struct Client {
     pub draining: watch::Receiver<bool>,
     /// `None` while each request must show its own token.
     pub identity: Option<Identity>,
+    pub reset: Reset,
 }

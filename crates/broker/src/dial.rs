@@ -39,6 +39,7 @@ use crate::paced::Paced;
 use crate::record::{Entry, Permitted};
 use crate::refusal::{Reason, ReasonExt, Refusal, unreachable};
 use crate::resolver::{Failure, Lookup, Resolver};
+use crate::socket::{Reset, Socket};
 use crate::task::AbortOnDrop;
 
 /// Behind an upstream proxy there may be no DNS at all, so a look-up gets only this long.
@@ -231,13 +232,13 @@ impl Dialer {
                 return Err(refusal);
             }
             if let Some(upstream) = upstream {
-                return self.through(upstream, target).await;
+                return self.through(upstream, target, &entry.reset).await;
             }
             let first = asked.filter(|asked| found.contains(asked));
             let stream =
                 connect(first, &found, target.port, seconds(limits.stalled_seconds)).await?;
             stream.peer_addr().into_iter().for_each(|peer| note(peer.ip()));
-            Ok(Box::new(stream) as Box<dyn Stream>)
+            Ok(Box::new(Socket::new(stream, &entry.reset, None)) as Box<dyn Stream>)
         });
         opened.await.map_err(|_| Reason::Timeout.because("connecting took too long"))?
     }
@@ -276,6 +277,12 @@ impl Dialer {
         }
     }
 
+    /// Whether the target's host has this address now.
+    pub async fn leads_to(&self, target: &Target, address: IpAddr) -> bool {
+        let found = timeout(UPSTREAM_LOOKUP_TIMEOUT, self.addresses(target, false)).await;
+        found.is_ok_and(|found| found.is_ok_and(|found| found.contains(&address)))
+    }
+
     /// Behind an upstream, a name that cannot be looked up here is left to that proxy.
     async fn addresses(&self, target: &Target, is_proxied: bool) -> Result<Vec<IpAddr>, Refusal> {
         if let Some(address) = target.address.or(host_address(&target.host)) {
@@ -292,7 +299,12 @@ impl Dialer {
         }
     }
 
-    async fn through(&self, upstream: &Url, target: &Target) -> Result<Box<dyn Stream>, Refusal> {
+    async fn through(
+        &self,
+        upstream: &Url,
+        target: &Target,
+        reset: &Reset,
+    ) -> Result<Box<dyn Stream>, Refusal> {
         let at = proxy_authority(upstream);
         let about_the_proxy = |refusal: Refusal| {
             refusal.reason.because(format!("the upstream proxy {at}: {}", refusal.message))
@@ -323,7 +335,7 @@ impl Dialer {
             .body(Empty::new().map_err(|never| match never {}).boxed())
             .map_err(unreachable)?;
         request.headers_mut().extend(authorization(upstream));
-        let mut answer = exchange(Box::new(stream), request)
+        let mut answer = exchange(Box::new(Socket::new(stream, reset, None)), request)
             .await
             .map_err(unreachable)
             .map_err(about_the_proxy)?;

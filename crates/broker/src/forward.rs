@@ -113,8 +113,15 @@ impl Forwarded {
             let work = async {
                 if let Ok((ours, theirs)) = tokio::try_join!(upgrade, site) {
                     let (mut ours, theirs) = (TokioIo::new(ours), Box::new(TokioIo::new(theirs)));
-                    splice(&mut ours, theirs, &[], seconds(half_closed), &mut entry.decision.bytes)
-                        .await;
+                    // A WebSocket has its own way to say that it is complete.
+                    let _ = splice(
+                        &mut ours,
+                        theirs,
+                        &[],
+                        seconds(half_closed),
+                        &mut entry.decision.bytes,
+                    )
+                    .await;
                 }
             };
             client.connection.unless_evicted(work).await;

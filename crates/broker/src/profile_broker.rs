@@ -2,16 +2,23 @@
 
 use std::net::{TcpListener, UdpSocket};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use anyhow::Result;
 use policy::broker::{Limits, seconds};
 use records::BrokerReport;
 use tokio::runtime::Runtime;
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use crate::profile::{Kernel, Order, Profile, datagrams};
 use crate::server::{Callers, Server};
 use crate::{backlog, descriptors, dial, runtime};
+
+/// How long a broker that is told to stop goes on reading what its clients have sent.
+pub const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long it then waits for the sites to take the last of it, and to close.
+const LAST_BYTES_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct ProfileBroker {
     runtime: Runtime,
@@ -61,18 +68,36 @@ impl ProfileBroker {
             tokio::spawn(datagrams::serve(Arc::clone(&profile), dns, server.draining()));
             let changes = server.changes.clone();
             tokio::spawn(async move { profile.follow_changes(changes).await });
+            let own = Arc::clone(&server);
             let serving = tokio::spawn(async move {
-                server.serve(listener).await;
-                server.drained().await;
+                own.serve(listener).await;
+                own.drained().await;
             });
             tokio::select! {
-                ended = serving => Ok(ended?),
-                () = stop.notified() => Ok(()),
+                           ended = serving => Ok(ended?),
+                           () = stop.notified() => {
+            deliver(&server).await;
+            Ok(())
             }
+                       }
         });
         runtime.shutdown_timeout(runtime::SHUTDOWN_TIMEOUT);
         outcome
     }
+}
+
+/// A command can end while what it sent is still on its way through the broker.
+async fn deliver(server: &Server) {
+    // Connections that wait to be accepted count too.
+    tokio::time::sleep(Duration::from_millis(2)).await;
+    if timeout(DELIVERY_TIMEOUT, server.unread.closed()).await.is_err() {
+        let seconds = DELIVERY_TIMEOUT.as_secs();
+        tracing::warn!(
+            "a site had not taken all that was sent to it after {seconds} s, and gets a reset"
+        );
+    }
+    server.drain();
+    let _ = timeout(LAST_BYTES_TIMEOUT, server.drained()).await;
 }
 
 impl ProfileHandle {

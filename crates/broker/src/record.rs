@@ -13,6 +13,7 @@ use crate::backlog::Slot;
 use crate::decide::{Ask, Target};
 use crate::identity::Identity;
 use crate::refusal::{Reason, ReasonExt, Refusal};
+use crate::socket::Reset;
 use crate::task::AbortOnDrop;
 
 const MAX_TEXT_BYTES: usize = 512;
@@ -31,6 +32,8 @@ pub struct Entry {
     /// The record's place in the log's queue. No work may be done for a request that has none yet.
     pub slot: Option<Slot>,
     pub lease: Option<Lease>,
+    /// That of the client's connection.
+    pub reset: Reset,
     caller: Option<CallerIds>,
     /// Why it would have been refused, but for learn or audit mode.
     would_deny: Option<Refusal>,
@@ -44,6 +47,8 @@ pub struct Lease {
     pub permitted: watch::Sender<Option<Permitted>>,
     /// Why the task ended it.
     pub cause: oneshot::Receiver<Refusal>,
+    /// A quarantine aborts the caller's socket, which can end the request before the task does.
+    pub is_quarantined: Box<dyn Fn() -> bool + Send + Sync>,
     pub _task: AbortOnDrop,
 }
 
@@ -67,6 +72,7 @@ impl Entry {
             is_signed: false,
             slot: None,
             lease: None,
+            reset: Reset::default(),
             caller: None,
             would_deny: None,
         }
@@ -116,11 +122,6 @@ impl Entry {
         self.decision.status = Some(status);
     }
 
-    pub fn is_refused(&self) -> bool {
-        self.decision.status.is_some_and(|status| status != 200)
-            || self.decision.verdict == Verdict::DENY
-    }
-
     /// Leaves no record.
     pub fn discard(mut self) {
         self.slot = None;
@@ -128,6 +129,7 @@ impl Entry {
 
     pub fn refuse(&mut self, Refusal { reason, message }: &Refusal) {
         if *reason == Reason::Cancelled && self.decision.status.is_some() {
+            self.decision.message.get_or_insert(clipped(message));
             return;
         }
         if reason.is_denial() {
@@ -151,7 +153,11 @@ impl Entry {
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        if let Some(Ok(cause)) = self.lease.as_mut().map(|lease| lease.cause.try_recv()) {
+        let cause = |lease: &mut Lease| {
+            let quarantine = || Reason::Quarantine.because("the workload is quarantined");
+            lease.cause.try_recv().ok().or_else(|| (lease.is_quarantined)().then(quarantine))
+        };
+        if let Some(cause) = self.lease.as_mut().and_then(cause) {
             (self.decision.reason, self.decision.message) =
                 (cause.reason.into(), Some(cause.message));
         }

@@ -26,6 +26,8 @@ pub struct Server {
     pub changes: watch::Sender<()>,
     /// True once it takes no new work. Each open connection holds a receiver.
     draining: watch::Sender<bool>,
+    /// Each connection holds a receiver, until all that its client sent has been read.
+    pub unread: watch::Sender<()>,
 }
 
 /// How callers are told apart.
@@ -36,9 +38,9 @@ pub enum Callers {
 
 impl Server {
     pub fn new(callers: Callers, strangers: Backlog, waiting_connections: usize) -> Arc<Self> {
-        let (waiting, (changes, draining)) =
+        let (waiting, (changes, draining, unread)) =
             (WaitingList::new(waiting_connections), Default::default());
-        Arc::new(Self { callers, strangers, waiting, changes, draining })
+        Arc::new(Self { callers, strangers, waiting, changes, draining, unread })
     }
 
     /// Takes no new connection, and closes each open one after its request.
@@ -72,6 +74,7 @@ impl Server {
                 identity.clone().ok_or_else(|| Reason::Unauthenticated.because("nobody"))
             }
         };
+        entry.reset = client.reset.clone();
         let changes = self.changes.subscribe();
         let tenant = match &identity {
             Ok(identity) => {
@@ -119,6 +122,15 @@ impl Server {
         let (server, (permitted, mut latest)) = (Arc::clone(self), watch::channel(None));
         let (revocation, cause) = tokio::sync::oneshot::channel();
         let eviction = connection.eviction();
+        let of_kernel = match (&self.callers, &identity) {
+            (Callers::ByKernel(profile), Identity::Kernel(caller)) => {
+                Some((Arc::clone(profile), *caller))
+            }
+            _ => None,
+        };
+        let is_quarantined = Box::new(move || {
+            of_kernel.as_ref().is_some_and(|(profile, caller)| profile.is_quarantined(caller))
+        });
         let task = tokio::spawn(async move {
             // A request may get its target only after the change, by rules from before it.
             let mut has_changed = false;
@@ -141,6 +153,6 @@ impl Server {
             let _ = revocation.send(refusal);
             eviction.notify_one();
         });
-        Lease { permitted, cause, _task: AbortOnDrop(task.abort_handle()) }
+        Lease { permitted, cause, is_quarantined, _task: AbortOnDrop(task.abort_handle()) }
     }
 }

@@ -20,14 +20,12 @@ pub async fn splice(
     first: &[u8],
     half_closed: Duration,
     received: &mut u64,
-) {
+) -> io::Result<()> {
     let mut client = HalfClosedTimeout::new(client, half_closed);
     let mut site = HalfClosedTimeout::new(Counted(site, received), half_closed);
-    // Either side may end it with a reset, which is no news.
-    if site.write_all(first).await.is_ok() {
-        let (up, down) = BUFFERS;
-        let _ = tokio::io::copy_bidirectional_with_sizes(&mut client, &mut site, up, down).await;
-    }
+    site.write_all(first).await?;
+    let (up, down) = BUFFERS;
+    tokio::io::copy_bidirectional_with_sizes(&mut client, &mut site, up, down).await.map(drop)
 }
 
 /// Counts what is read, so that the record has it however the tunnel ends.

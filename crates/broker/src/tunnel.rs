@@ -23,8 +23,11 @@ use crate::splice::splice;
 const OPENING_TIMEOUT: Duration = Duration::from_secs(30);
 /// In learn mode, a client that has been silent this long is taken to wait for its server.
 const LEARNING_TIMEOUT: Duration = Duration::from_millis(300);
-/// A fatal `access_denied`, which a TLS client shows to its user.
-const ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
+/// How many of the names that share an address are looked up again, to choose between them.
+const MAX_CANDIDATES: usize = 8;
+/// The alerts that a TLS client shows to its user.
+const ACCESS_DENIED: u8 = 49;
+const INTERNAL_ERROR: u8 = 80;
 
 pub struct Tunnel {
     /// What `CONNECT` asked for, or what the address was granted for.
@@ -69,17 +72,29 @@ impl Tunnel {
     }
 
     /// `hosts` are those that the address was granted for, and there is at least one.
-    pub fn redirected(
+    pub async fn redirected(
         dialer: &Dialer,
         hosts: Vec<Host>,
         asked: std::net::SocketAddr,
     ) -> Option<Self> {
         let tunnel = |host| Self { host, port: asked.port(), asked: Some(asked.ip()), site: None };
-        let rank = |tunnel: &Self| match tunnel.allowed_wire(dialer) {
-            Some(target) => u8::from(target.wire != Wire::Tcp),
-            None => 2,
-        };
-        hosts.into_iter().map(tunnel).min_by_key(rank)
+        let judged = |tunnel: Self| (tunnel.allowed_wire(dialer), tunnel);
+        let mut all: Vec<_> = hosts.into_iter().map(tunnel).map(judged).collect();
+        all.sort_by_key(|(target, _)| {
+            target.as_ref().map_or(2, |it| u8::from(it.wire != Wire::Tcp))
+        });
+        // Under `tcp://`, the client does not say which name it means, and one may have moved away.
+        let targets = all.iter().map_while(|(target, _)| target.as_ref());
+        let unnamed: Vec<_> =
+            targets.take_while(|it| it.wire == Wire::Tcp).take(MAX_CANDIDATES).collect();
+        let mut chosen = 0;
+        for (place, target) in unnamed.iter().enumerate().filter(|_| unnamed.len() > 1) {
+            if dialer.leads_to(target, asked.ip()).await {
+                chosen = place;
+                break;
+            }
+        }
+        all.into_iter().nth(chosen).map(|(_, tunnel)| tunnel)
     }
 
     fn decide(&self, dialer: &Dialer, wire: Wire) -> Result<Target, Refusal> {
@@ -100,17 +115,28 @@ impl Tunnel {
         entry: &mut Entry,
     ) -> Ending {
         let mut first = FirstBytes::default();
-        match self.admit(dialer, client, &mut first, entry).await {
+        let admitted = self.admit(dialer, client, &mut first, entry).await;
+        if !matches!(admitted, Ok(None)) {
+            entry.reset.arm();
+        }
+        match admitted {
             Ok(Some(site)) => {
                 entry.answered(200);
                 let half_closed = seconds(dialer.rules.limits.half_closed_seconds);
-                splice(client, site, &first.bytes, half_closed, &mut entry.decision.bytes).await;
+                let received = &mut entry.decision.bytes;
+                if let Err(error) = splice(client, site, &first.bytes, half_closed, received).await
+                {
+                    entry.decision.message.get_or_insert(format!("it was cut: {error}"));
+                }
             }
             Ok(None) => return Ending::Http(first.bytes),
             Err(refusal) => {
                 entry.refuse(&refusal);
                 if first.bytes.first() == Some(&22) {
-                    let _ = client.write_all(&ALERT).await;
+                    let alert =
+                        if refusal.reason.is_denial() { ACCESS_DENIED } else { INTERNAL_ERROR };
+                    let _ = client.write_all(&[21, 3, 3, 0, 2, 2, alert]).await;
+                    let _ = client.shutdown().await;
                 }
             }
         }
@@ -127,6 +153,9 @@ impl Tunnel {
     ) -> Result<Option<Box<dyn Stream>>, Refusal> {
         entry.aim_at(&self.host, self.port);
         let allowed = self.allowed_wire(dialer);
+        if allowed.is_some() {
+            entry.allow();
+        }
         let any_protocol = match allowed {
             Some(target) if target.wire == Wire::Tcp => target,
             _ => {
@@ -145,13 +174,25 @@ impl Tunnel {
         };
         let mut site = self.site(dialer, &any_protocol, entry).await?;
         entry.answered(200);
+        entry.reset.arm();
         let opening = relay_until_opening(client, &mut site, first, &mut entry.decision.bytes);
         if let Opening::Tls(Some(name)) = opening.await?
             && !any_protocol.is_open_anyway
         {
             let other =
                 Ask { host: Host::Domain(name.clone()), wire: Wire::Tls, ..any_protocol.ask };
-            dialer.decide(other).map_err(|_| self.wrong_name(&name))?;
+            entry.decision.carries = Some(records::Carried::Tls.into());
+            let other = dialer.decide(other).map_err(|_| self.wrong_name(&name))?;
+            // It is the name that a redirected client means, if the site is the one that it asked for.
+            if self.asked.is_some() && other.would_deny.is_none() && other.host != self.host {
+                entry.aim_at(&other.host, self.port);
+                entry.permit(&other);
+                if entry.decision.address != self.asked && entry.decision.bytes == 0 {
+                    site = dialer.open(&other, self.asked, entry).await?;
+                }
+            } else {
+                entry.decision.carries = Some(records::Carried::Tcp.into());
+            }
         }
         Ok(Some(site))
     }
@@ -238,16 +279,18 @@ async fn relay_until_opening(
     let mut greeting = vec![0; 4096];
     first.bytes.reserve(2048);
     loop {
-        if let Some(opening) = first.opening(false)? {
+        // The rule allows any bytes, so a handshake that cannot be read passes too.
+        if let Some(opening) = first.opening(false).unwrap_or(Some(Opening::Other)) {
             return Ok(opening);
         }
+        let cut = |error| Reason::Cancelled.because(format!("it was cut: {error}"));
         tokio::select! {
-            read = client.read_buf(&mut first.bytes) => if !matches!(read, Ok(1..)) {
+            read = client.read_buf(&mut first.bytes) => if read.map_err(cut)? == 0 {
                 // No more will follow, so what is here cannot become a whole hello.
                 return Ok(Opening::Other);
             },
-            read = site.read(&mut greeting) => match read {
-                Ok(length @ 1..) if client.write_all(&greeting[..length]).await.is_ok() => {
+            read = site.read(&mut greeting) => match read.map_err(cut)? {
+                length @ 1.. if client.write_all(&greeting[..length]).await.is_ok() => {
                     *received += length as u64;
                 }
                 // The client may still send, and that must be checked too.

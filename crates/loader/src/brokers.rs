@@ -29,8 +29,8 @@ impl BrokerMaps {
     }
 
     /// Who sent what reached the broker from `source`.
-    pub fn caller(&self, source: SocketAddr, protocol: u8) -> io::Result<Option<Caller>> {
-        self.callers.get(&Destination::of(source, protocol))
+    pub fn caller(&self, source: &Destination) -> io::Result<Option<Caller>> {
+        self.callers.get(source)
     }
 
     pub fn quarantined(&self) -> io::Result<BTreeSet<u64>> {

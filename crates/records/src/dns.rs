@@ -42,6 +42,9 @@ pub struct Dns {
     /// Why the broker refused or failed, for a person.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// Where the broker answered, the site of the first host rule that has the name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
     /// The server that the process asked for.
     // Always written. It is optional so that a reader can do without it.
     pub resolver: Option<SocketAddr>,
@@ -54,6 +57,9 @@ pub struct Dns {
     /// The process that asked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
+    /// Where the broker answered, that process's name, which it chooses itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comm: Option<String>,
 }
 
 impl Dns {

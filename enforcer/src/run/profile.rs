@@ -161,7 +161,7 @@ impl Source {
         }
         if profile.mode == Mode::Audit && !self.quiet {
             let but = if profile.has_broker() {
-                ", except by the broker, which keeps `deny_hosts` and internal addresses closed"
+                ", except that the proxy refuses `deny_hosts` and internal addresses"
             } else {
                 ""
             };

@@ -47,7 +47,9 @@ pub fn finish_broker(brokers: &mut Brokers, child: &mut Child) -> u64 {
         if brokers.counts() != progress.0 {
             progress = (brokers.counts(), Instant::now());
         }
-        if progress.1.elapsed() > STUCK_TIMEOUT || signalled.is_overdue(child) {
+        if progress.1.elapsed() > broker::DELIVERY_TIMEOUT + STUCK_TIMEOUT
+            || signalled.is_overdue(child)
+        {
             warn!("the broker has not ended yet, so its last requests have no record");
             break;
         }

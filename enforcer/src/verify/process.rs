@@ -8,7 +8,7 @@ use std::{fs, io};
 use rustix::thread::CapabilitySet;
 
 use linux::procfs;
-use linux::sockets::Namespace;
+use linux::sockets::{Namespace, owns_routed_namespace};
 
 /// A process, as seen through one of its threads. Threads can differ in everything but `id`.
 #[derive(Clone, Debug)]
@@ -29,6 +29,8 @@ pub struct Credentials {
     pub groups: Vec<u32>,
     /// The permitted set, if it is in the host's user namespace.
     pub capabilities: CapabilitySet,
+    /// The permitted set, if it is in another user namespace that owns a network with a way out.
+    pub over_own_network: CapabilitySet,
     pub mounts: u64,
     /// The device and inode of its root directory.
     pub root: (u64, u64),
@@ -39,6 +41,9 @@ impl Process {
         let path = |name: &str| format!("/proc/{thread}/{name}");
         let status = procfs::status(thread)?;
         let of_host = fs::read_link(path("ns/user"))? == fs::read_link("/proc/self/ns/user")?;
+        let permitted = CapabilitySet::from_bits_retain(status.capprm);
+        let permitted_if = |holds| if holds { permitted } else { CapabilitySet::empty() };
+        let owns_network = !of_host && !permitted.is_empty() && owns_routed_namespace(thread)?;
         let root = fs::metadata(path("root"))?;
         Ok(Self {
             id: status.tgid.cast_unsigned(),
@@ -48,11 +53,8 @@ impl Process {
                 uids: [status.ruid, status.euid, status.suid, status.fuid],
                 gid: status.egid,
                 groups: status.groups,
-                capabilities: CapabilitySet::from_bits_retain(if of_host {
-                    status.capprm
-                } else {
-                    0
-                }),
+                capabilities: permitted_if(of_host),
+                over_own_network: permitted_if(owns_network),
                 mounts: fs::metadata(path("ns/mnt"))?.ino(),
                 root: (root.dev(), root.ino()),
             },

@@ -11,7 +11,7 @@ use rustix::thread::CapabilitySet;
 
 use super::access::AccessChecks;
 use super::gap::{Gap, GapKind};
-use super::process::{Process, has_ended};
+use super::process::{Credentials, Process, has_ended};
 use super::sockets::{HeldSocket, Owner, SocketTable};
 use crate::control::workloads::Workload;
 use linux::cgroup::Walk;
@@ -115,12 +115,15 @@ impl Search {
         if process.credentials.uids.contains(&0) {
             add(GapKind::Root, "runs as root".into());
         }
-        let held = CAPABILITIES
-            .iter()
-            .filter(|(capability, _)| process.credentials.capabilities.contains(*capability));
-        let names: Vec<_> = held.map(|(_, name)| *name).collect();
-        if !names.is_empty() {
-            add(GapKind::Capability, format!("has {}", names.join(", ")));
+        let Credentials { capabilities, over_own_network, .. } = process.credentials;
+        let over_own_network =
+            over_own_network & (CapabilitySet::NET_RAW | CapabilitySet::NET_ADMIN);
+        for (set, place) in [(capabilities, ""), (over_own_network, " over its own network")] {
+            let held = CAPABILITIES.iter().filter(|(capability, _)| set.contains(*capability));
+            let names: Vec<_> = held.map(|(_, name)| *name).collect();
+            if !names.is_empty() {
+                add(GapKind::Capability, format!("has {}{place}", names.join(", ")));
+            }
         }
         let (program, descriptors) = (process.program()?, holder::descriptors(process.thread)?);
         let named =

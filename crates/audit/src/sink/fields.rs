@@ -29,7 +29,10 @@ impl Severity {
         match body {
             Body::Connection(connection) => Self::of_verdict(&connection.verdict),
             Body::Request(request) => Self::of_verdict(&request.decision.verdict),
-            Body::Dns(_) => Self::Info,
+            Body::Dns(lookup) => {
+                let verdict = lookup.verdict.as_ref().filter(|_| lookup.is_denial());
+                verdict.map_or(Self::Info, Self::of_verdict)
+            }
             Body::Rebinding(_) | Body::Lost(_) => Self::Warning,
             Body::Policy(change) => match change.event.known() {
                 Some(Refused | Uncovered | ProofFailed) => Self::Error,

@@ -13,10 +13,13 @@ pub fn for_connection(denial: &Connection, name: Option<&str>) -> String {
     };
     let udp = if denial.protocol == Protocol::Udp { "/udp" } else { "" };
     // Nothing was sent, so on a port that is not well known only `tcp://` is sure to work.
-    let wire =
-        if [80, 443].contains(&target.port()) { Wire::usual_on(target.port()) } else { Wire::Tcp };
+    let is_known = [80, 443, 8443].contains(&target.port());
+    let wire = if is_known { Wire::usual_on(target.port()) } else { Wire::Tcp };
     let by_name = name.and_then(|name| site(name, target.port(), wire));
-    match (denial.reason.known(), denial.known_class(), by_name) {
+    // Behind an upstream, the broker makes such addresses up.
+    let is_made_up = by_name.is_some() && denial.known_class() == Some(Class::BENCHMARK);
+    let class = if is_made_up { Some(Class::PUBLIC) } else { denial.known_class() };
+    match (denial.reason.known(), class, by_name) {
         (Some(Reason::QUARANTINE), ..) => QUARANTINED.into(),
         (Some(Reason::DENY_RULE), ..) => {
             format!("the policy's `deny` has {}", denial.rule.as_deref().unwrap_or("it"))
@@ -36,7 +39,10 @@ pub fn for_connection(denial: &Connection, name: Option<&str>) -> String {
         }
         (_, Some(Class::METADATA), _) => METADATA.into(),
         (_, Some(Class::LOOPBACK), _) => own_servers(target, udp),
-        (_, Some(class), Some(site)) if udp.is_empty() => opening(&site, class),
+        _ if udp.is_empty() && PROXY_PORTS.contains(&target.port()) => {
+            format!("{PROXY}; for anything else, add --allow {target}")
+        }
+        (_, Some(class), Some(site)) if udp.is_empty() || is_made_up => opening(&site, class),
         // Before it connects over TCP, the C library tries the route to each address over UDP.
         (_, Some(class), Some(site)) => {
             format!("{} for TCP, and --allow {target}{udp} for UDP", opening(&site, class))
@@ -51,6 +57,9 @@ pub fn for_connection(denial: &Connection, name: Option<&str>) -> String {
     }
 }
 
+/// The usual ports of SOCKS, Squid and Privoxy.
+const PROXY_PORTS: [u16; 3] = [1080, 3128, 8118];
+const PROXY: &str = "a rule for a proxy opens every site, so give the proxy to `enforcer run` itself, in https_proxy";
 const QUARANTINED: &str = "this run is quarantined; `enforcer release` lets it back";
 const METADATA: &str = "this is a cloud metadata service, which hands out credentials";
 
@@ -63,6 +72,7 @@ pub fn for_request(refused: &Decision) -> Option<String> {
     let for_wire = |wire| site(name, port, wire);
     Some(match (refused.reason.known()?, address) {
         (R::Quarantine, _) => QUARANTINED.into(),
+        _ if refused.is_denial() && PROXY_PORTS.contains(&port) => PROXY.into(),
         (R::HostNotAllowed | R::PortNotAllowed | R::PlainHttp | R::Scheme, _)
             if name == "localhost" =>
         {
@@ -116,6 +126,10 @@ pub fn for_lookup(refused: &Dns) -> Option<String> {
         RequestReason::ProhibitedClass => class?,
         _ => return None,
     };
+    let rule = refused.rule.as_deref().and_then(|rule| rule.parse::<Site>().ok());
+    if let Some(rule) = rule {
+        return Some(opening(&Site::new(hosts, rule.port, rule.wire()), class));
+    }
     let hint = opening(&Site::new(hosts, 443, Wire::Tls), class);
     let others = " for HTTPS; for other protocols write http://NAME, ssh://NAME or tcp://NAME:PORT";
     Some(if Network::NEVER.contains(&class) { hint } else { hint + others })

@@ -23,6 +23,7 @@ pub struct Terminal {
     shown: HashSet<String>,
     unshown: u64,
     last_lookup: Option<String>,
+    last_refused: Option<Arc<str>>,
     /// The names that a listed resolver answered. No host rule would grant their addresses.
     resolved_directly: HashSet<Arc<str>>,
 }
@@ -57,7 +58,8 @@ impl Sink for Terminal {
 
     fn close(&mut self) {
         if self.unshown > 0 {
-            info!("{} more denials, not shown; --log FILE keeps them all", self.unshown);
+            let denials = if self.unshown == 1 { "denial" } else { "denials" };
+            info!("{} more {denials}, not shown; --log FILE keeps them all", self.unshown);
         }
     }
 }
@@ -66,6 +68,8 @@ impl Terminal {
     fn alarm(&mut self, alarm: &Rebinding) -> Option<String> {
         let (Rebinding { name, class, .. }, address) = (alarm, alarm.address?);
         let how = match (alarm.kind.known(), alarm.previous) {
+            // The broker's refusal has said as much, with the way to allow it.
+            (_, None) if self.last_refused.as_ref() == Some(name) => return None,
             (Some(RebindingKind::Flip), Some(previous)) => {
                 format!("was {previous} (public), and is now")
             }
@@ -88,11 +92,13 @@ impl Terminal {
             }
             _ => "failed at",
         };
-        let what = refused.name.as_deref().unwrap_or("a call");
-        self.once(
-            format!("the broker {verb} {} {what}: {cause}", refused.method),
-            hints::for_request(refused),
-        )
+        self.last_refused = refused.name.as_deref().map(Into::into);
+        let what = match (refused.name.as_deref(), refused.port, refused.method.as_str()) {
+            (Some(name), Some(port), "CONNECT") => format!("a connection to {name}:{port}"),
+            (Some(name), _, method) => format!("{method} {name}"),
+            (None, ..) => "a request".into(),
+        };
+        self.once(format!("the broker {verb} {what}: {cause}"), hints::for_request(refused))
     }
 
     fn lookup(&mut self, lookup: &Dns) -> Option<String> {
@@ -103,9 +109,11 @@ impl Terminal {
             return None;
         };
         let (name, cause) = (&lookup.name, lookup.message.as_deref()?);
+        self.last_refused = Some(Arc::clone(name));
         let line = match verdict {
             Verdict::ALLOW => format!("the broker failed: {cause}"),
             _ if !lookup.is_denial() => return None,
+            _ if name.is_empty() => format!("the broker refused a query: {cause}"),
             Verdict::DENY => format!("the broker refused to look up {name}: {cause}"),
             _ => format!("the broker would refuse to look up {name}: {cause}"),
         };
@@ -126,7 +134,13 @@ impl Terminal {
             Some(target) => format!("{} to {target}", denial.protocol),
             None => format!("a socket of type {}", denial.protocol),
         };
-        if self.shown.len() >= MAX_LINES || !self.shown.insert(what.clone()) {
+        let brokered =
+            denial.name.as_deref().filter(|name| !self.resolved_directly.contains(*name));
+        // A client tries each address of a name, and one rule would open them all.
+        let key = brokered.zip(denial.target()).map_or(what.clone(), |(name, target)| {
+            format!("{} to {name}:{}", denial.protocol, target.port())
+        });
+        if self.shown.len() >= MAX_LINES || !self.shown.insert(key) {
             self.unshown += denial.count;
             return None;
         }
@@ -138,8 +152,6 @@ impl Terminal {
             if about.is_empty() { String::new() } else { format!(" ({})", about.join(", ")) };
         let who = denial.comm.as_deref().zip(denial.pid);
         let who = who.map(|(comm, pid)| format!(" from {}[{pid}]", printable(comm)));
-        let brokered =
-            denial.name.as_deref().filter(|name| !self.resolved_directly.contains(*name));
         let (who, hint) = (who.unwrap_or_default(), hints::for_connection(denial, brokered));
         Some(format!("{verb} {what}{class}{who}; hint: {hint}"))
     }

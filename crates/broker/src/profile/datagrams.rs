@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
-use enforcer_common::UDP;
+use enforcer_common::{Destination, UDP};
 use nix::libc::{in_pktinfo, in6_pktinfo};
 use nix::sys::socket::{
     ControlMessage, ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, sendmsg,
@@ -36,7 +36,9 @@ pub async fn serve(profile: Arc<Profile>, socket: UdpSocket, mut draining: watch
         };
         // A stranger's datagram does not get this far, and the kernel has recorded it.
         let Ok((length, path)) = received else { continue };
-        let Ok(caller) = profile.caller(path.source, UDP) else { continue };
+        let start = buffer[..length].first_chunk().map_or(0, |start| u32::from_ne_bytes(*start));
+        let key = Destination::of(path.source, UDP).of_datagram(start);
+        let Ok(caller) = profile.caller(&key) else { continue };
         let (profile, socket, query) =
             (Arc::clone(&profile), Arc::clone(&socket), buffer[..length].to_vec());
         let unfinished = draining.clone();

@@ -12,13 +12,12 @@ use hickory_proto::rr::{DNSClass, RData, Record, RecordType};
 use hickory_proto::serialize::binary::{BinEncodable, BinEncoder};
 use policy::{HostRule, HostVerdict, Mismatch, Mode};
 use records::{Answer, BrokerEvent, BrokerReport, Dns};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use url::Host;
 
 use super::Profile;
 use crate::decide::{self, names_one_host};
-use crate::dial::{Dialer, UPSTREAM_LOOKUP_TIMEOUT, lookup_failure};
+use crate::dial::{Dialer, Stream, UPSTREAM_LOOKUP_TIMEOUT, lookup_failure};
 use crate::lock;
 use crate::refusal::{Reason, ReasonExt, Refusal};
 use crate::resolver::{Failure, Found, Lookup, UDP_PAYLOAD, read_framed, write_framed};
@@ -42,20 +41,28 @@ struct Outcome {
     /// The client is given its records only if the code is `NoError`.
     found: Found,
     refusal: Option<Refusal>,
+    /// The first rule that has the name.
+    rule: Option<String>,
 }
 
 impl Outcome {
     fn allowed(found: Found) -> Self {
-        Self { verdict: Verdict::ALLOW, code: ResponseCode::NoError, found, refusal: None }
+        Self {
+            verdict: Verdict::ALLOW,
+            code: ResponseCode::NoError,
+            found,
+            refusal: None,
+            rule: None,
+        }
     }
 
     fn refused(code: ResponseCode, refusal: Refusal) -> Self {
         let verdict = if refusal.reason.is_denial() { Verdict::DENY } else { Verdict::ALLOW };
-        Self { verdict, code, found: Found::default(), refusal: Some(refusal) }
+        Self { verdict, code, found: Found::default(), refusal: Some(refusal), rule: None }
     }
 }
 
-pub async fn serve_stream(profile: &Profile, mut stream: TcpStream, caller: &Caller) {
+pub async fn serve_stream(profile: &Profile, mut stream: impl Stream, caller: &Caller) {
     while let Ok(Ok(query)) = timeout(IDLE_TIMEOUT, read_framed(&mut stream)).await
         && let Some(answer) = answer(profile, caller, &query, true).await
         && write_framed(&mut stream, &answer).await.is_ok()
@@ -130,6 +137,7 @@ async fn judge(profile: &Profile, dialer: &Dialer, query: &Query) -> Outcome {
         HostVerdict::AddressRule(_) => (Vec::new(), None),
     };
     let mut outcome = look_up(profile, dialer, (&text, query.query_type), &rules).await;
+    outcome.rule = rules.first().map(|rule| rule.host.to_string());
     if let Some(refusal) = would_deny.filter(|_| outcome.verdict == Verdict::ALLOW) {
         (outcome.verdict, outcome.refusal) = (Verdict::WOULD_DENY, Some(refusal));
     }
@@ -194,7 +202,7 @@ async fn look_up(
         } else {
             (Verdict::DENY, ResponseCode::NXDomain)
         };
-        return Outcome { verdict, code, found, refusal: Some(refusal) };
+        return Outcome { verdict, code, found, refusal: Some(refusal), rule: None };
     }
     match profile.grants.give(&dialer.rules, name, &addresses, &own) {
         Ok(()) => Outcome::allowed(found),
@@ -277,6 +285,7 @@ fn record(
             outcome.refusal.as_ref().map_or(Reason::AllowRule, |refusal| refusal.reason).into(),
         ),
         message: outcome.refusal.as_ref().map(|refusal| refusal.message.clone()),
+        rule: outcome.rule.clone(),
         resolver: Some(caller.asked.socket_address()),
         cnames: outcome.found.aliases.clone(),
         answers,

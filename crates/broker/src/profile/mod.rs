@@ -17,6 +17,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Context;
+use enforcer_common::Destination;
 use enforcer_common::broker::Caller;
 use tokio::sync::watch;
 
@@ -39,7 +40,7 @@ const REMEMBERED_WORKLOADS: usize = 256;
 /// The kernel's maps, as far as a broker may use them.
 pub trait Kernel: Send + Sync {
     /// Who sent what reached the broker from `source`.
-    fn caller(&self, source: SocketAddr, protocol: u8) -> io::Result<Option<Caller>>;
+    fn caller(&self, source: &Destination) -> io::Result<Option<Caller>>;
     fn quarantined(&self) -> io::Result<BTreeSet<u64>>;
     fn grant(&self, to: SocketAddr, name: &str) -> io::Result<()>;
     fn revoke(&self, to: SocketAddr) -> io::Result<()>;
@@ -105,12 +106,13 @@ impl Profile {
         })
     }
 
-    pub fn caller(&self, source: SocketAddr, protocol: u8) -> Result<Caller, Refusal> {
+    pub fn caller(&self, key: &Destination) -> Result<Caller, Refusal> {
+        let source = key.socket_address();
         let unknown = |cause: &dyn std::fmt::Display| {
             Reason::Unauthenticated
                 .because(format!("the kernel does not vouch for {source}{cause}"))
         };
-        let found = self.kernel.caller(source, protocol);
+        let found = self.kernel.caller(key);
         found.map_err(|error| unknown(&format!(": {error}")))?.ok_or_else(|| unknown(&""))
     }
 
@@ -130,6 +132,12 @@ impl Profile {
         let (rules, identity) = (found.ok_or_else(unknown)??, Identity::Kernel(*caller));
         let settings = Arc::clone(&self.settings);
         Ok(ActiveTenant::new(identity, settings, (rules, &self.machine), self.resources(caller)))
+    }
+
+    /// Asks the kernel, which may know of a quarantine that the timer has not read yet.
+    pub fn is_quarantined(&self, caller: &Caller) -> bool {
+        let has = |all: BTreeSet<u64>| all.contains(&caller.anchor) || all.contains(&caller.child);
+        self.kernel.quarantined().is_ok_and(has)
     }
 
     fn resources(&self, caller: &Caller) -> Arc<Resources> {

@@ -18,7 +18,7 @@ use rustix::net::{
     AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink, recv, send, socket_with,
 };
 
-pub use namespace::{Namespace, namespace_cookie, threads};
+pub use namespace::{Namespace, namespace_cookie, owns_routed_namespace, threads};
 
 const TIME_WAIT: u8 = 6;
 /// Also the state of an unconnected UDP socket.

@@ -77,3 +77,22 @@ pub fn namespace_cookie(socket: std::os::fd::BorrowedFd<'_>) -> io::Result<u64> 
         _ => Err(io::Error::last_os_error()),
     }
 }
+
+/// Whether a thread's user namespace owns its network namespace, and that has a route out. Its
+/// capabilities then let it rewrite packets after the hooks, or send past them.
+#[expect(unsafe_code, reason = "no crate in use wraps NS_GET_USERNS")]
+pub fn owns_routed_namespace(thread: u32) -> io::Result<bool> {
+    use std::os::fd::{AsRawFd, FromRawFd};
+    let path = |name: &str| format!("/proc/{thread}/{name}");
+    let network = File::open(path("ns/net"))?;
+    // SAFETY: the request takes no argument, and gives a new descriptor.
+    let owner = match unsafe { libc::ioctl(network.as_raw_fd(), libc::NS_GET_USERNS) } {
+        -1 => return Err(io::Error::last_os_error()),
+        // SAFETY: nothing else owns that descriptor.
+        descriptor => unsafe { File::from_raw_fd(descriptor) },
+    };
+    let routes = |file| fs::read_to_string(path(file)).unwrap_or_default();
+    let is_routed = routes("net/route").lines().skip(1).any(|line| !line.starts_with("lo\t"))
+        || routes("net/ipv6_route").lines().any(|line| !line.ends_with(" lo"));
+    Ok(is_routed && owner.metadata()?.ino() == fs::metadata(path("ns/user"))?.ino())
+}

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use broker::{Order, ProfileBroker, ProfileHandle};
+use enforcer_common::Destination;
 use enforcer_common::broker::Caller;
 use linux::cgroup::Cgroup;
 use linux::worker::{self, Access, Channel};
@@ -154,8 +155,8 @@ impl Shared {
 struct Maps(BrokerMaps);
 
 impl broker::Kernel for Maps {
-    fn caller(&self, source: SocketAddr, protocol: u8) -> io::Result<Option<Caller>> {
-        self.0.caller(source, protocol)
+    fn caller(&self, source: &Destination) -> io::Result<Option<Caller>> {
+        self.0.caller(source)
     }
 
     fn quarantined(&self) -> io::Result<BTreeSet<u64>> {

@@ -27,6 +27,8 @@ use crate::control::tracker::WorkloadEvent;
 /// A broker that keeps dying is started no more often than this, after its first few deaths.
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 const QUICK_RESTARTS: u32 = 5;
+/// A broker that has lasted this long is not one that keeps dying.
+const SETTLED: Duration = Duration::from_secs(10);
 /// How long a broker that is no longer needed has to send its last records.
 const RETIREMENT: Duration = Duration::from_secs(10);
 
@@ -230,16 +232,18 @@ impl Served {
         maps: [std::os::fd::OwnedFd; 3],
         events: &mut Vec<WorkloadEvent>,
     ) -> Result<()> {
-        let young = self
-            .started
-            .filter(|(at, _)| at.elapsed() < RESTART_PAUSE)
-            .map_or(0, |(_, count)| count + 1);
-        ensure!(young <= QUICK_RESTARTS, "it keeps ending, and will be tried again in a moment");
+        let (age, young) = match self.started.map(|(at, count)| (at.elapsed(), count)) {
+            Some((age, count)) if age < SETTLED => (age, count + 1),
+            _ => (SETTLED, 0),
+        };
+        let may_start = young <= QUICK_RESTARTS || age >= RESTART_PAUSE;
+        ensure!(may_start, "it keeps ending, and will be tried again in a moment");
         self.started = Some((Instant::now(), young));
         if self.links_mut().next().is_none() && self.cgroup.is_populated() {
             // Nothing there takes orders, so nothing there may go on serving.
             self.cgroup.empty()?;
         }
+        let has_moved = self.sockets.is_none();
         let door = round.home.open_door(&self.cgroup);
         let mut link = Link::start(setup, maps, self.sockets.as_ref(), door)?;
         round.relay.iter().try_for_each(|relay| link.start_relay(&self.name, relay))?;
@@ -247,7 +251,10 @@ impl Served {
         if let Some(mut replaced) = self.current.replace(link) {
             replaced.drain();
             self.draining.push(replaced);
-            let message = "a new one has taken over, and this one ends with its last connection";
+            let message = match has_moved {
+                true => "a new one has taken over on another port, which cuts the open connections",
+                false => "a new one has taken over, and this one ends with its last connection",
+            };
             events.push(self.event(PolicyEvent::BrokerReplaced, message.into()));
         }
         Ok(())

@@ -75,3 +75,20 @@ fn a_port_that_the_kernel_denies_the_broker_is_a_denial_with_its_cause() {
     );
     assert!(named.db.received().is_empty() && named.db_v6.received().is_empty());
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_hint_keeps_the_rules_port_raises_no_false_alarm_and_offers_no_rule_for_a_proxy() {
+    let named = Named::new();
+    let said = |site: &str, script: &str| {
+        shell(&named.lab.run().arg(format!("--allow-host={site}")), script).stderr
+    };
+    let internal = said("tcp://private.test:5432", "direct curl -s private.test:5432");
+    assert_eq!(hinted(&internal), ["--allow-internal-host", "tcp://private.test:5432"]);
+    assert!(!internal.contains("rebinding"), "{internal}");
+    let other_port = said("db.test", "direct curl -s https://db.test:8443");
+    assert_eq!(hinted(&other_port), ["--allow-host", "db.test:8443"]);
+    assert!(other_port.matches("hint").count() <= 2, "{other_port}");
+    let proxy = said("other.test", "direct curl -s -x other.test:3128 db.test");
+    assert!(proxy.contains("a rule for a proxy opens every site"), "{proxy}");
+}

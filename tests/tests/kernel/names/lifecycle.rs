@@ -177,6 +177,10 @@ fn quarantine_ends_the_brokers_side_of_one_workloads_tunnels() {
 
     named.lab.call(&["release", "/agents/bad"]).succeeded();
     open(&mut bad, "db.test");
+    // This aborts the workload's socket, before the broker's timer has noticed.
+    named.lab.call(&["quarantine", "/agents/bad"]).succeeded();
+    let records = daemon.await_records("its end", |it| it.of_type("request").count() == 2);
+    assert_eq!(judged(&records, "request"), ["allow quarantine db.test"]);
 }
 
 #[test]

@@ -97,8 +97,11 @@ fn past_16384_records_without_a_daemon_look_ups_go_on_and_the_loss_is_counted() 
         assert_eq!(agent.resolve(RESOLVER, &names, None)[&0], 1639);
     }
     let daemon = named.lab.launch().start();
-    daemon.await_metric("enforcer_lookups_total{profile=\"agent\",verdict=\"allow\"}", 16_384);
+    daemon.await_metric(
+        "enforcer_lookups_total{profile=\"agent\",verdict=\"allow\",reason=\"allow_rule\"}",
+        16_384,
+    );
     let is_ours = |it: &&enforcer_tests::Record| it.text("reason") == Some("broker_full");
     let records = daemon.await_records("the loss", |it| it.of_type("lost").any(|it| is_ours(&it)));
-    assert_eq!(records.of_type("lost").find(is_ours).unwrap().number("records"), Some(6));
+    assert_eq!(records.of_type("lost").find(is_ours).unwrap().number("other_records"), Some(6));
 }

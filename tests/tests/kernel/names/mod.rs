@@ -5,4 +5,5 @@ mod lifecycle;
 mod limits;
 mod reach;
 mod resolving;
+mod tunnels;
 mod upstream;

@@ -207,7 +207,10 @@ fn one_profiles_database_is_closed_to_another_and_an_unused_profile_has_no_broke
     assert_eq!(data.reach(Tcp, named.db.address()), Err(EPERM));
     assert_eq!(named.private.received().tcp, [GREETING]);
     daemon.await_metric("enforcer_broker_up{profile=\"web\"}", 1);
-    daemon.await_metric("enforcer_lookups_total{profile=\"web\",verdict=\"deny\"}", 1);
+    daemon.await_metric(
+        "enforcer_lookups_total{profile=\"web\",verdict=\"deny\",reason=\"prohibited_class\"}",
+        1,
+    );
 }
 
 #[test]

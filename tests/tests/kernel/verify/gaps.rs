@@ -16,6 +16,7 @@ use enforcer_tests::wire::Request;
 use enforcer_tests::{Lab, Probe, succeed, tool};
 use socket2::{Domain, Socket, Type};
 
+use crate::support::fleet::Fleet;
 use crate::support::flows::{agents, allow, assert_aborted, flow, flows, policy};
 use crate::support::verify::verify;
 
@@ -248,4 +249,19 @@ fn names_that_a_workload_chose_stay_text() {
 
     assert!(text.contains(r"a\u{1b}[2Jb") && text.contains(r"runs as root (\u{1b}[2J"), "{text}");
     assert!(!text.contains('\x1b'));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn capabilities_over_a_network_with_a_way_out_are_reported_even_in_a_user_namespace() {
+    let fleet = Fleet::new();
+    let _routed = fleet.lab.container_in(&fleet.cgroup("/agents/routed"));
+    let mut sealed = fleet.lab.command_in(&fleet.cgroup("/agents/sealed"), "unshare");
+    sealed.args(["--user", "--map-root-user", "--net", fleet.lab.probe_path()]);
+    let _sealed = enforcer_tests::Probe::spawn(sealed);
+    fleet.lab.apply(&fleet.policy(""));
+    let shown = fleet.lab.call(&["verify"]).succeeded();
+    let (routed, sealed) = shown.split_once("/agents/sealed").unwrap();
+    assert!(routed.contains("has CAP_NET_RAW, CAP_NET_ADMIN over its own network"), "{shown}");
+    assert!(!sealed.contains("CAP_"), "{shown}");
 }

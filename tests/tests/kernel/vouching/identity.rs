@@ -6,6 +6,7 @@ use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::address::*;
 use enforcer_tests::wire::{Handle, Request, Setting};
 use enforcer_tests::{GREETING, Probe};
+use nix::sys::signal::Signal;
 
 use super::teams::*;
 
@@ -160,4 +161,28 @@ fn a_connection_from_an_address_and_port_that_were_anothers_is_recorded_as_its_o
 
     assert_eq!(teams.tunnellers(2), expected);
     assert_eq!(teams.site.received().tcp, [GREETING; 2]);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn queries_that_wait_together_from_one_address_and_port_are_never_recorded_as_anothers() {
+    let teams = Teams::start();
+    let broker = teams.broker("red").process();
+    let mut agents = WORKLOADS.map(|path| teams.agent(path));
+    broker.signal(Signal::SIGSTOP);
+    enforcer_tests::eventually("the broker to stop", || {
+        broker.read("status").contains("State:\tT").then_some(())
+    });
+    for (agent, name) in agents.iter_mut().zip(["first.site.test", "second.site.test"]) {
+        // One workload cannot know the id of another's query.
+        let mut query = question(name);
+        query[0] = name.as_bytes()[0];
+        let (socket, _) = agent.serve(Udp, (LOOPBACK_V4, 40_000).into());
+        agent.send_bytes(socket, Some(RESOLVER), &query).unwrap();
+        agent.close(socket);
+    }
+    broker.signal(Signal::SIGCONT);
+
+    assert_eq!(teams.askers("second.site.test"), [caller("/red/two", &mut agents[1])]);
+    assert_eq!(teams.askers("first.site.test"), [caller("/red/one", &mut agents[0])]);
 }
