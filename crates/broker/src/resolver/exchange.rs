@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use hickory_proto::op::{Edns, Message, MessageType, Query, ResponseCode};
+use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query, ResponseCode};
 use hickory_proto::rr::{Name, RData, RecordType};
 use linux::ResolverConfig;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::rand::{GetRandomFlags, getrandom};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::task::JoinSet;
@@ -88,12 +89,20 @@ pub async fn ask(config: &ResolverConfig, name: &str, kind: RecordType) -> Resul
     }
 }
 
+/// In a static build, hickory's own generator opens `/dev/urandom`, which a confined broker may not.
+fn random_id() -> io::Result<u16> {
+    let mut bytes = [0; 2];
+    rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))?;
+    Ok(u16::from_ne_bytes(bytes))
+}
+
 async fn ask_server(server: SocketAddr, query: Query) -> Result<Found, Failure> {
     let failure = |error: io::Error| match error.kind() {
         io::ErrorKind::PermissionDenied => Failure::Denied(server),
         _ => Failure::Other(format!("cannot ask the DNS server: {error}")),
     };
-    let mut message = Message::query();
+    let mut message =
+        Message::new(random_id().map_err(failure)?, MessageType::Query, OpCode::Query);
     message.metadata.recursion_desired = true;
     let mut edns = Edns::new();
     edns.set_max_payload(UDP_PAYLOAD);
