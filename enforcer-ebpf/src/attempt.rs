@@ -8,7 +8,6 @@ use enforcer_common::{Address, Class, Decision, Destination, Facts, Reason, TCP,
 
 use crate::context::{Call, NewSocket, Process};
 use crate::redirect::{self, Attempt};
-use crate::report::{Report, Reported};
 use crate::scope::Scope;
 use crate::subject::Subject;
 use crate::{capture, maps, report, vouch};
@@ -211,8 +210,7 @@ fn decide(
             && asked.protocol == UDP
             && lacks_a_rule(decision.reason)
             && redirect::is_route_check(scope, asked);
-        let report = Report::new(scope, Process, workload.id, asked, decision);
-        Process.report(&report.of_route_check(is_route_check));
+        report::attempt(scope, asked, attempt, is_route_check);
     }
     verdict != Verdict::DENY
 }

@@ -224,16 +224,18 @@ pub fn is_listening(broker: u64) -> bool {
     true
 }
 
+/// The key is copied to the stack, because Linux 6.1 takes none from a global function's argument.
 #[inline(always)]
-pub fn is_granted(broker: u64, to: &Destination) -> bool {
+pub fn is_granted(broker: u64, &to: &Destination) -> bool {
     // SAFETY: the value is never read.
-    unsafe { GRANTED.get_value_ptr_mut(&broker, to) }.is_some()
+    unsafe { GRANTED.get_value_ptr_mut(&broker, &to) }.is_some()
 }
 
+/// The key is copied, as in [`is_granted`].
 #[inline(always)]
-pub fn caller(broker: u64, source: &Destination) -> Option<&'static mut Caller> {
+pub fn caller(broker: u64, &source: &Destination) -> Option<&'static mut Caller> {
     // SAFETY: the inner map stays until the program returns.
-    found(unsafe { CALLERS.get_value_ptr_mut(&broker, source) })
+    found(unsafe { CALLERS.get_value_ptr_mut(&broker, &source) })
 }
 
 #[inline(always)]

@@ -12,6 +12,7 @@ use crate::context::{Process, now};
 use crate::global::unpadded;
 use crate::maps::{self, EVENTS};
 use crate::packet::Packet;
+use crate::redirect::Attempt;
 use crate::scope::Scope;
 use crate::subject::Subject;
 
@@ -53,12 +54,7 @@ impl Reported for Packet {
 #[inline(never)]
 unsafe extern "C" fn report_process_raw(report: *const Report) -> u64 {
     // SAFETY: the pointer is null or valid.
-    unsafe { report.as_ref() }
-        .map(|report| {
-            deliver(report, |event| (event.pid, event.uid) = Process.identify(&mut event.comm))
-        })
-        .is_some()
-        .into()
+    unsafe { report.as_ref() }.map(deliver_with_process).is_some().into()
 }
 
 #[unsafe(no_mangle)]
@@ -80,11 +76,34 @@ impl Report {
         let (binding, anchor, cgroup) = (scope.binding, scope.anchor, subject.cgroup());
         Self { binding, anchor, workload, cgroup, destination, decision, route_check: 0 }
     }
+}
 
-    #[inline(always)]
-    pub fn of_route_check(self, is_one: bool) -> Self {
-        Self { route_check: is_one.into(), ..self }
-    }
+/// Reports a system call's attempt. The report is made in another frame than the caller's, because
+/// Linux 6.1 rounds each frame up to 32 bytes, and the caller's deepest chain has no room for it.
+#[inline(always)]
+pub fn attempt(scope: &Scope, asked: &Destination, attempt: &Attempt, is_route_check: bool) {
+    let (scope, asked, attempt) = (unpadded(scope), unpadded(asked), unpadded(attempt));
+    // SAFETY: a reference is a valid pointer.
+    unsafe { report_attempt_raw(scope, asked, attempt, is_route_check.into()) };
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn report_attempt_raw(
+    scope: *const Scope,
+    asked: *const Destination,
+    attempt: *const Attempt,
+    route_check: u64,
+) -> u64 {
+    // SAFETY: each pointer is null or valid.
+    let (Some(scope), Some(asked), Some(attempt)) =
+        (unsafe { (scope.as_ref(), asked.as_ref(), attempt.as_ref()) })
+    else {
+        return 0;
+    };
+    let report = Report::new(scope, Process, attempt.workload, asked, &attempt.decision);
+    deliver_with_process(&Report { route_check: route_check as u32, ..report });
+    1
 }
 
 #[inline(always)]
@@ -96,6 +115,11 @@ pub fn decision(
     decision: &Decision,
 ) {
     subject.report(&Report::new(scope, subject, workload, destination, decision));
+}
+
+#[inline(always)]
+fn deliver_with_process(report: &Report) {
+    deliver(report, |event| (event.pid, event.uid) = Process.identify(&mut event.comm));
 }
 
 /// `add_process` fills in the process, if there is one.
