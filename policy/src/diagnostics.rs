@@ -7,6 +7,7 @@ use std::ops::Range;
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 
 use crate::Problem;
+use crate::masking::with_stars;
 
 const MOST_SHOWN: usize = 50;
 /// The characters of a long line that are shown before a mistake, of it, and after it.
@@ -37,6 +38,11 @@ impl Diagnostics {
         self.shown.insert(place, (span, finding));
         self.shown.truncate(MOST_SHOWN);
         self.total += 1;
+    }
+
+    /// Adds a warning about the whole file.
+    pub fn warn(&mut self, problem: Problem) {
+        self.push(None, Finding::Warning(problem));
     }
 
     /// Makes [`Self::render`] hide these parts of the file, and any URL's user and password.
@@ -93,29 +99,6 @@ impl Diagnostics {
         }
         text
     }
-}
-
-/// The source with a star for each byte of a possible secret, so that every offset still holds.
-fn with_stars(source: &[u8], spans: &[Range<usize>]) -> Vec<u8> {
-    let hide = |bytes: &mut [u8]| {
-        bytes.iter_mut().filter(|byte| !b"\"'\r\n".contains(byte)).for_each(|byte| *byte = b'*');
-    };
-    let mut starred = source.to_vec();
-    // A password can also be in a comment, or on a line that could not be parsed.
-    for line in starred.split_mut(|byte| *byte == b'\n') {
-        let Some(end) = line.iter().rposition(|byte| *byte == b'@') else { continue };
-        let after = |mark: &[u8]| {
-            Some(line[..end].windows(mark.len()).position(|part| part == mark)? + mark.len())
-        };
-        let start = after(b"://").or_else(|| after(b"=")).unwrap_or(0);
-        hide(&mut line[start..end]);
-    }
-    let mut hidden_until = 0;
-    for span in spans {
-        hide(starred.get_mut(span.start.max(hidden_until)..span.end).unwrap_or_default());
-        hidden_until = hidden_until.max(span.end);
-    }
-    starred
 }
 
 /// The part of a line that is shown. A generated policy may be one line of many megabytes.

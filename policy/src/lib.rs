@@ -16,6 +16,7 @@ mod compile;
 mod diagnostics;
 mod hosts;
 mod kubernetes;
+mod masking;
 mod model;
 mod parse;
 mod prefix;

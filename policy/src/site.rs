@@ -13,6 +13,9 @@ use crate::{Problem, syntax};
 const FORMS: &str = "write `NAME`, `*.NAME`, `.NAME` or `public`, with any `:PORT`; put `http://` \
                      first for plain HTTP, or `tcp://` for any other protocol";
 
+const WITHOUT_LOGIN: &str =
+    "write only the host, with any scheme and port; for git over SSH, write `ssh://HOST`";
+
 /// With no scheme, these ports mean `tcp://`, since their protocols do not open with TLS.
 #[rustfmt::skip]
 const TCP_PORTS: &[u16] = &[
@@ -82,6 +85,14 @@ impl Hosts {
 /// A host's name in the form that [`Hosts`] holds, or `None` if it is not a well-formed one.
 pub fn host_name(text: &str) -> Option<String> {
     syntax::domain(text).ok()
+}
+
+/// Whether the text is a CIDR, with any brackets and port.
+pub(crate) fn is_network(text: &str) -> bool {
+    text.split_once('/').is_some_and(|(address, rest)| {
+        let length = rest.split([':', ']']).next().unwrap_or_default();
+        address.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() && length.parse::<u8>().is_ok()
+    })
 }
 
 /// The address that a host is, unless it is a name.
@@ -155,7 +166,7 @@ impl FromStr for Site {
         let refuse = |cause: &str| Problem::new(format!("the site {} {cause}", quote(text)), FORMS);
         if text.contains('@') {
             // The text is left out of the message, which may reach a log.
-            return Err(Problem::new("a site cannot have a user or password", FORMS));
+            return Err(Problem::new("a site cannot have a user or password", WITHOUT_LOGIN));
         }
         let (scheme, rest) = text.split_once("://").unzip();
         let (wire, usual_port) = match scheme.map(str::to_ascii_lowercase).as_deref() {
@@ -168,6 +179,14 @@ impl FromStr for Site {
         };
         let rest = rest.unwrap_or(text);
         let rest = rest.strip_suffix('/').unwrap_or(rest);
+        if is_network(rest) {
+            let help =
+                "open it with an address rule in `allow`, or put it in the `networks` of a name";
+            return Err(Problem::new(
+                format!("{} is a network, and not a site", quote(text)),
+                help,
+            ));
+        }
         if rest.contains(['/', '?', '#']) {
             return Err(refuse("has a path"));
         }

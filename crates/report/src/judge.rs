@@ -94,7 +94,18 @@ impl<'a> Judge<'a> {
         let Some(broker) = &self.broker else {
             return self.without_broker();
         };
-        Ruling::from(broker.lookup(name)).leading_to(answers, broker, own)
+        self.unless_audited(Ruling::from(broker.lookup(name)).leading_to(answers, broker, own))
+    }
+
+    /// The verdict for a client that looks a name up and connects by itself. In audit mode the broker
+    /// answers for a denied name or a closed address too, and the kernel lets the connection pass.
+    pub fn unless_audited<'r>(&self, ruling: Ruling<'r>) -> Ruling<'r> {
+        use RequestReason::{DenyHosts, DenyRule, ProhibitedClass};
+        let passes = matches!(ruling.reason, DenyHosts | DenyRule | ProhibitedClass);
+        match self.profile.mode {
+            Mode::Audit if passes => Ruling { verdict: Verdict::WOULD_DENY, ..ruling },
+            _ => ruling,
+        }
     }
 
     pub fn visit(&self, visit: &Visit, own: &[IpAddr]) -> Ruling<'_> {

@@ -35,7 +35,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut stderr = io::stderr();
     let colour = stderr.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|v| v.is_empty());
 
-    let Parsed { policy, warnings } = match policy::parse(&bytes) {
+    let Parsed { policy, warnings } = match policy_file::validate(&path, &bytes) {
         Ok(parsed) => parsed,
         Err(errors) => {
             write!(stderr, "{}", errors.render(&name, &bytes, colour))?;
@@ -134,8 +134,7 @@ fn summarise_broker(out: &mut impl Write, broker: &BrokerSettings) -> io::Result
         return Ok(());
     }
     let upstream = broker.upstream.iter().map(|proxy| {
-        let has_login = !proxy.username().is_empty() || proxy.password().is_some();
-        policy::proxy_authority(proxy) + if has_login { ", with a login" } else { "" }
+        policy::proxy_authority(proxy) + if broker.has_login() { ", with a login" } else { "" }
     });
     let no_proxy = broker.no_proxy.iter().map(|bypass| match bypass {
         Bypass::All => "*".to_owned(),

@@ -77,3 +77,19 @@ fn a_file_that_others_could_change_gets_a_note() {
     let output = enforcer(&format!("check {}", file.path().display()), "");
     assert!(output.status == 0 && output.stderr.contains("sudo install -D -m 644"), "{output:?}");
 }
+
+#[test]
+fn a_login_in_a_file_that_every_user_can_read_gets_a_warning() {
+    let file = tempfile::NamedTempFile::new_in("/tmp").unwrap();
+    for (login, mode, warns) in
+        [("a:hunter2@", 0o644, true), ("a:hunter2@", 0o640, false), ("", 0o644, false)]
+    {
+        let policy =
+            format!("version = 1\nbroker.upstream = 'http://{login}p.example'\n[profiles.a]");
+        fs::write(&file, policy).unwrap();
+        fs::set_permissions(&file, Permissions::from_mode(mode)).unwrap();
+        let output = enforcer(&format!("check {}", file.path().display()), "");
+        assert_eq!(output.stderr.contains("every user can read"), warns, "{output:?}");
+        assert!(output.status == 0 && !output.stderr.contains("hunter2"), "{output:?}");
+    }
+}

@@ -50,6 +50,14 @@ fn a_name_is_judged_by_its_host_port_and_protocol() {
         "plain.example:80 = allow allow_rule http://plain.example",
         "ssh://git@git.example/a/b.git = allow allow_rule ssh://git.example",
         "postgres://db.example:5432/app = allow allow_rule tcp://db.example:5432",
+        "postgres://u@db.example/app = allow allow_rule tcp://db.example:5432",
+        "jdbc:postgresql://db.example/app = allow allow_rule tcp://db.example:5432",
+        "mysql+pymysql://db.example/app = deny port_not_allowed",
+        "git@git.example:acme/app.git = allow allow_rule ssh://git.example",
+        "git@git.example = allow allow_rule ssh://git.example",
+        "git+ssh://git@git.example/app = allow allow_rule ssh://git.example",
+        "git@web.example:/app = deny port_not_allowed",
+        "u@web.example:443 = allow allow_rule web.example",
         "https://db.example:5432 = allow allow_rule tcp://db.example:5432",
         "http://web.example = deny plain_http",
         "tcp://web.example:443 = deny scheme",
@@ -95,6 +103,35 @@ fn learn_mode_lets_a_name_through_but_no_address_and_nothing_in_deny_hosts() {
 }
 
 #[test]
+fn audit_mode_keeps_deny_hosts_only_at_the_proxy() {
+    let keys = format!("{RULES}mode = 'audit'");
+    assert_verdicts(&keys, &["a.up.wide.example = would_deny deny_hosts *.up.wide.example"]);
+    assert!(explain(&keys, "a.up.wide.example").stdout.contains("a request to the proxy"));
+}
+
+#[test]
+fn an_address_that_a_look_up_could_grant_says_so() {
+    for (arguments, name) in [
+        ("10.30.0.1:5432", Some("`db.example`")),
+        ("8.8.8.8:443", Some("an allowed name")),
+        ("10.31.0.1:5432", None),
+        ("8.8.8.8:25", None),
+        ("--udp 8.8.8.8:443", None),
+    ] {
+        let line = explain(RULES, arguments).stdout;
+        let said =
+            line.split_once("has looked up ").and_then(|(_, rest)| rest.split(" and").next());
+        assert_eq!(said, name, "{line}");
+    }
+}
+
+#[test]
+fn a_password_in_a_destination_is_not_printed() {
+    let line = explain(RULES, "postgres://u:hunter2@db.example/app").stdout;
+    assert!(line.contains("(from postgres://u:***@db.example/app)"), "{line}");
+}
+
+#[test]
 fn an_address_goes_to_the_broker_only_for_dns_or_as_a_host_rule() {
     let rows = [
         "--udp 8.8.8.8:53 = allow redirected",
@@ -134,6 +171,7 @@ fn a_pattern_or_a_missing_port_is_a_usage_error() {
         ("*.wide.example", "not a valid name"),
         (".wide.example", "not a valid name"),
         ("tcp://db.example", "no port"),
+        ("kafka://db.example/a", "tcp://db.example:PORT"),
     ] {
         let output = explain(RULES, destination);
         assert!(output.status == 2 && output.stderr.contains(cause), "{output:?}");
@@ -147,7 +185,7 @@ fn check_shows_how_each_rule_was_read_and_never_a_password() {
                   no_proxy = ['corp.example', '10.0.0.0/8']";
     let policy = format!("version = 1\n{broker}\n[profiles.p]\nmode = 'learn'{RULES}");
     let expected = "\
-/dev/stdin is valid: 1 profile, 1 warning
+/dev/stdin is valid: 1 profile, 2 warnings
 
 each profile's own broker
   address      10.1.0.1

@@ -54,7 +54,10 @@ impl HostPolicy {
             nat64_prefixes: policy.nat64_prefixes.clone(),
             upstream: match &broker.upstream {
                 Some(proxy) => Upstream::new(Some(proxy.clone()), broker.no_proxy.clone()),
-                None => broker.callers_proxy.clone(),
+                None => Upstream {
+                    no_proxy: [&broker.callers_proxy.no_proxy[..], &broker.no_proxy].concat(),
+                    ..broker.callers_proxy.clone()
+                },
             },
             ca_file: broker.ca_file.clone(),
             address: broker.address.clone(),

@@ -24,18 +24,27 @@ table! {
         /// The range from which each broker takes its port, for a host whose firewall must let
         /// containers reach it. Left out, the kernel chooses.
         pub ports: Option<RangeInclusive<u16>> = text(syntax::port_range).optional();
-        pub upstream: Option<Url> = shared::upstream();
+        pub upstream: Option<Url> =
+            shared::upstream().check(|reader, proxy, _, _| reader.upstream.clone_from(proxy));
         pub no_proxy: Vec<Bypass> = shared::no_proxy();
         /// The whole path of a PEM file of authorities that `/fetch` trusts beside the system's.
         pub ca_file: Option<PathBuf> = text(absolute_path).optional();
     }
     not_keys {
-        /// Under `run`, what the caller's variables say. It applies if there is no `upstream`.
+        /// Under `run`, what the caller's variables say. It applies if there is no `upstream`, and
+        /// `no_proxy` adds to its own.
         pub callers_proxy: Upstream,
     }
 }
 
 default_from_keys!(BrokerSettings);
+
+impl BrokerSettings {
+    /// Whether `upstream` has a user or a password.
+    pub fn has_login(&self) -> bool {
+        self.upstream.iter().any(|proxy| !proxy.username().is_empty() || proxy.password().is_some())
+    }
+}
 
 fn own_address(text: &str) -> Result<IpAddr, Problem> {
     let net = syntax::network(text)?;

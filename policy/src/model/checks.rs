@@ -9,8 +9,9 @@ use std::net::SocketAddr;
 use enforcer_common::Class;
 use enforcer_common::table::MAX_ENDPOINTS;
 use ipnet::IpNet;
+use url::Url;
 
-use super::{Policy, Ports, Profile, Rule, Target};
+use super::{Policy, Ports, Profile, Rule, Target, host_checks};
 use crate::class::{self, Classifier};
 use crate::diagnostics::Finding::{self, Error, Warning};
 use crate::prefix::{Prefix, PrefixSet};
@@ -22,6 +23,9 @@ pub(crate) enum Entry {
     Profile,
     Broker(usize),
     Resolver(usize),
+    Resolvers,
+    /// In the order of [`Profile::all_host_rules`].
+    Host(usize),
     Allow(usize),
     Deny(usize),
 }
@@ -30,7 +34,10 @@ impl Policy {
     /// Checks a profile that was built or added to in code. Returns the warnings on its entries.
     pub fn validate_profile(&self, profile: &Profile) -> Result<Vec<String>, Problem> {
         let mut findings = Vec::new();
-        check_profile(&Classifier::new(self), profile, |_, finding| findings.push(finding));
+        let upstream = self.broker.upstream.as_ref();
+        check_profile(&Classifier::new(self), upstream, profile, |_, finding| {
+            findings.push(finding)
+        });
         findings
             .into_iter()
             .map(|finding| match finding {
@@ -43,6 +50,7 @@ impl Policy {
 
 pub(crate) fn check_profile(
     classes: &Classifier,
+    upstream: Option<&Url>,
     profile: &Profile,
     mut report: impl FnMut(Entry, Finding),
 ) {
@@ -69,6 +77,7 @@ pub(crate) fn check_profile(
     for (index, net) in profile.deny.iter().enumerate() {
         note(Entry::Deny(index), unaligned(*net).map(Warning));
     }
+    host_checks::check(profile, upstream, |entry, problem| report(entry, Warning(problem)));
 }
 
 struct Checker<'a> {

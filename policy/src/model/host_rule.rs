@@ -15,7 +15,7 @@ use super::define::{Format, Reader, TableAt, checked_table, items, list, table, 
 use super::shared::{method, url_path};
 use crate::class::Classifier;
 use crate::problem::{Problem, one_of, quote};
-use crate::site::{Hosts, Site};
+use crate::site::{Hosts, Site, is_network};
 use crate::syntax;
 
 table! {
@@ -98,20 +98,23 @@ fn check(reader: &mut Reader, rule: &HostRule, at: &TableAt<HostRule>) {
     }
 }
 
-/// A profile's `allow_hosts`: the entries that are only a site, and those that are tables.
+/// A profile's `allow_hosts`: the entries that are only a site, and those that are tables. Their
+/// places are collected in that order too.
 pub(super) fn sites_and_rules() -> Format<(Vec<Site>, Vec<HostRule>)> {
     let table = host_rule();
     Format::new(
-        move |reader, value, _| {
-            let (mut sites, mut rules) = (Vec::new(), Vec::new());
+        move |reader, value, spans| {
+            let (mut sites, mut rules, mut rule_spans) = (Vec::new(), Vec::new(), Vec::new());
             for item in items(Some(value)) {
                 let site = match item.get_ref().is_table() {
                     true => table.read(reader, item).and_then(|rule| {
                         rules.push(rule);
+                        rule_spans.push(item.span());
                         rules.last().map(|rule| &rule.host)
                     }),
                     false => reader.text(item, str::parse).and_then(|site| {
                         sites.push(site);
+                        spans.push(item.span());
                         sites.last()
                     }),
                 };
@@ -119,6 +122,7 @@ pub(super) fn sites_and_rules() -> Format<(Vec<Site>, Vec<HostRule>)> {
                     reader.warn(item.span(), problem);
                 }
             }
+            spans.append(&mut rule_spans);
             Some((sites, rules))
         },
         |generator| {
@@ -149,11 +153,13 @@ pub(super) fn deny_hosts() -> Format<Vec<Hosts>> {
 }
 
 fn denied_host(text: &str) -> Result<Hosts, Problem> {
+    let not_a_name = |what| {
+        let message = format!("{} is {what}, and `deny_hosts` takes names", quote(text));
+        Err(Problem::new(message, "put it in `deny`"))
+    };
     match text.parse() {
-        Ok(Hosts::Address(_)) => Err(Problem::new(
-            format!("{} is an address, and `deny_hosts` takes names", quote(text)),
-            "put it in `deny`",
-        )),
+        Ok(Hosts::Address(_)) => not_a_name("an address"),
+        Err(_) if is_network(text) => not_a_name("a network"),
         Ok(Hosts::Public) | Err(_) => Err(Problem::new(
             format!("{} is not a name to deny", quote(text)),
             "write `NAME`, `*.NAME` or `.NAME`, with no scheme or port: it is denied on all",

@@ -12,6 +12,7 @@ pub mod broker;
 mod broker_settings;
 mod checks;
 pub(crate) mod define;
+mod host_checks;
 mod host_rule;
 mod policy;
 mod profile;

@@ -184,11 +184,14 @@ pub(super) fn check(
     }
     // Lent out for the check, which reports to the reader as it goes.
     let classes = std::mem::take(&mut reader.classes);
-    check_profile(&classes, profile, |entry, finding| {
+    let upstream = reader.upstream.clone();
+    check_profile(&classes, upstream.as_ref(), profile, |entry, finding| {
         let span = match entry {
             Entry::Profile => &name,
             Entry::Broker(index) => &keys.brokers.entries[index],
             Entry::Resolver(index) => &keys.resolvers.entries[index],
+            Entry::Resolvers => keys.resolvers.span.as_ref().unwrap_or(&name),
+            Entry::Host(index) => &keys.allow_hosts.entries[index],
             Entry::Allow(index) => &keys.allow.entries[index],
             Entry::Deny(index) => &keys.deny.entries[index],
         };

@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 use toml::de::DeTable;
 
 use crate::diagnostics::{Diagnostics, Finding};
+use crate::masking::has_login;
 use crate::model::define::{Document, Reader, Table};
 use crate::model::{Policy, Profile, RULES, VERSION, VERSION_HELP, broker, version};
 use crate::problem::Problem;
@@ -56,10 +57,6 @@ pub fn parse(bytes: &[u8]) -> Result<Parsed, Diagnostics> {
     Ok(Parsed { policy, warnings: conceal(warnings) })
 }
 
-fn has_login(line: &[u8]) -> bool {
-    line.iter().rposition(|byte| *byte == b'@').is_some_and(|at| line[..at].contains(&b':'))
-}
-
 /// From each `upstream =` to the end of its line. A malformed URL can have a password anywhere.
 fn upstream_values(bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
     const KEY: &[u8] = b"upstream";
@@ -85,7 +82,7 @@ fn parse_policy(bytes: &[u8]) -> Result<Parsed, Diagnostics> {
     let mut policy = read.filter(|_| errors.is_empty()).ok_or(errors)?;
     if policy.profiles.is_empty() {
         let message = "the policy has no profiles, so it confines nothing";
-        warnings.push(None, Finding::Warning(Problem::new(message, Profile::HELP)));
+        warnings.warn(Problem::new(message, Profile::HELP));
     }
     policy.hash = Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect();
     Ok(Parsed { policy, warnings })

@@ -9,6 +9,7 @@ mod confinement;
 mod flags;
 mod host_rules;
 mod host_verdicts;
+mod host_warnings;
 mod large;
 mod limits;
 mod mistakes;

@@ -99,7 +99,8 @@ fn by_name(
         .as_ref()
         .filter(|_| resolvers.is_empty() && resolver_services.is_empty())?;
     let (host, port, address) = (sites::host(name)?, target.port(), Some(target.ip()));
-    Some(judge.visit(&Visit { host, port, wire: None, request: None, address }, own).into())
+    let ruling = judge.visit(&Visit { host, port, wire: None, request: None, address }, own);
+    Some(judge.unless_audited(ruling).into())
 }
 
 /// Whether the broker's verdict is one that another profile could change.

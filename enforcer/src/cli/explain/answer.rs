@@ -99,7 +99,11 @@ impl Explainer<'_> {
         };
         let (verdict, reason) = (Verdict::ALLOW.into(), Reason::REDIRECTED.name());
         Ok(match judge.redirect((target, *protocol), decision.reason, own) {
-            None => answer,
+            None => {
+                let note =
+                    reasons::after_a_lookup(judge, (target, *protocol), decision.reason, own);
+                Answer { why: answer.why + &note.unwrap_or_default(), ..answer }
+            }
             Some(Redirect::Dns) => {
                 Answer { verdict, reason, rule: None, why: reasons::DNS.into(), ..answer }
             }
@@ -116,7 +120,7 @@ impl Explainer<'_> {
     }
 
     fn for_name<'a>(&self, blank: Answer<'a>) -> Result<Answer<'a>> {
-        let ruling = self.visit(blank.asked);
+        let ruling = self.judge.unless_audited(self.visit(blank.asked));
         let mut answer = match ruling.by_address_rule {
             _ if self.protocol != TCP => Answer { why: reasons::UDP.into(), ..blank },
             Some(address) => return self.for_address((address, blank.port).into(), blank),

@@ -45,7 +45,7 @@ pub struct Args {
     /// Ask the real kernel programs; needs root, and still sends nothing
     #[arg(long)]
     kernel: bool,
-    /// NAME, NAME:PORT, ADDR:PORT or a URL; IPv4 may be in decimal, hex, octal or short form
+    /// NAME, NAME:PORT, ADDR:PORT, USER@HOST:PATH or a URL; IPv4 may be in decimal, hex, octal or short form
     #[arg(value_name = "DEST", required = true, value_parser = Asked::parse)]
     destinations: Vec<Asked>,
 }

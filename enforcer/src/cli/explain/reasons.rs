@@ -1,7 +1,9 @@
 //! The reason for each verdict, in words.
 
-use enforcer_common::{Class, Decision, Reason, Verdict};
-use policy::{Mode, Profile};
+use std::net::{IpAddr, SocketAddr};
+
+use enforcer_common::{Class, Decision, Reason, TCP, Verdict};
+use policy::{HostRule, Hosts, Mode, Profile};
 use records::RequestReason;
 use report::judge::{Judge, Ruling};
 use url::Host;
@@ -10,6 +12,7 @@ use crate::cli::check::reading;
 
 pub const DNS: &str = "DNS goes to the profile's broker instead, which answers only allowed names";
 pub const UDP: &str = "host rules open only TCP";
+const ONLY_AT_THE_PROXY: &str = "; in audit mode a client can still connect directly, and only a request to the proxy is refused";
 
 pub fn of_kernel(decision: &Decision, rule: &str, profile: &Profile) -> String {
     let words = match (decision.reason, decision.class) {
@@ -29,6 +32,31 @@ pub fn of_kernel(decision: &Decision, rule: &str, profile: &Profile) -> String {
         _ => "the profile's rules had no part in this",
     };
     words.to_owned()
+}
+
+/// What to add for an address that the kernel denies for `reason`, if a look-up could grant it.
+pub fn after_a_lookup(
+    judge: &Judge,
+    (target, protocol): (SocketAddr, u8),
+    reason: Reason,
+    own: &[IpAddr],
+) -> Option<String> {
+    let broker = judge.broker.as_ref().filter(|_| protocol == TCP && !reason.allows())?;
+    let may_lead_there = |networks: &[_]| broker.address(target.ip(), networks, own).is_ok();
+    let may_grant = |rule: &&HostRule| {
+        rule.host.port == target.port()
+            && !matches!(rule.host.hosts, Hosts::Address(_))
+            && may_lead_there(&rule.networks)
+    };
+    let name = match broker.policy.rules.iter().find(may_grant) {
+        _ if broker.policy.is_learning() && may_lead_there(&[]) => "a name".to_owned(),
+        Some(_) if may_lead_there(&[]) => "an allowed name".to_owned(),
+        Some(rule) => format!("`{}`", rule.host.hosts),
+        None => return None,
+    };
+    Some(format!(
+        "; it goes to the broker once any workload of the profile has looked up {name} and got this address"
+    ))
 }
 
 /// The rule that decided, as the policy spells it.
@@ -64,6 +92,9 @@ pub fn of_broker(ruling: &Ruling, host: &Host, judge: &Judge) -> String {
         }
     };
     match (ruling.verdict, judge.profile.mode) {
+        (Verdict::WOULD_DENY, _) if ruling.reason == RequestReason::DenyHosts => {
+            words + ONLY_AT_THE_PROXY
+        }
         (Verdict::WOULD_DENY, Mode::Learn) => words + "; learn mode lets it reach a public address",
         (Verdict::WOULD_DENY, _) => words + "; audit mode lets it reach a public address",
         _ => words,

@@ -11,12 +11,12 @@ mod trust;
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use policy::{MAX_POLICY_BYTES, Parsed, Policy};
+use policy::{Diagnostics, MAX_POLICY_BYTES, Parsed, Policy, Problem};
 use rustix::fs::{OFlags, fcntl_setfl};
 
 pub use self::lease::BeingWritten;
@@ -51,9 +51,31 @@ pub fn is_being_written(path: &Path, reader: &Trust) -> bool {
         .is_err_and(|error| error.is::<BeingWritten>())
 }
 
+/// Parses the bytes that were read from `path`, and adds the warnings about the file itself.
+pub fn validate(path: &Path, bytes: &[u8]) -> Result<Parsed, Diagnostics> {
+    let mut parsed = policy::parse(bytes)?;
+    if parsed.policy.broker.has_login() && is_readable_by_all(path) {
+        parsed.warnings.warn(Problem {
+            message: "`upstream` has a login, and every user can read this file".into(),
+            help: format!("keep it from the workloads: sudo chmod o-r {}", name(path)),
+        });
+    }
+    Ok(parsed)
+}
+
+/// Whether the modes of a regular file, and of the directories above it, let any user read it.
+fn is_readable_by_all(path: &Path) -> bool {
+    let has = |path: &Path, bit| path.metadata().is_ok_and(|found| found.mode() & bit != 0);
+    path.canonicalize().is_ok_and(|file| {
+        file.is_file()
+            && has(&file, libc::S_IROTH)
+            && file.ancestors().skip(1).all(|directory| has(directory, libc::S_IXOTH))
+    })
+}
+
 fn parse(path: &Path, bytes: &[u8]) -> Result<Loaded> {
     let name = name(path);
-    match policy::parse(bytes) {
+    match validate(path, bytes) {
         Ok(Parsed { policy, warnings }) => {
             Ok(Loaded { policy, warnings: warnings.render(&name, bytes, false) })
         }

@@ -143,3 +143,17 @@ fn a_person_sees_the_names_whose_verdicts_change() {
     assert_says(&text, "1 tcp db.example:5432 host_not_allowed curl /agents.slice/a.scope");
     assert_says(&text, "1 dns db.example host_not_allowed /agents.slice/a.scope");
 }
+
+#[test]
+fn in_audit_mode_deny_hosts_stops_only_a_request_to_the_proxy() {
+    let through_proxy = json!({ "via": "proxy" });
+    let policy = "version = 1\n[profiles.agent]\nmode = 'audit'\n\
+                  allow_hosts = 'public'\ndeny_hosts = 'up.example'";
+    let desk = Desk::with(log([
+        lookup("deny deny_hosts up.example"),
+        named("up.example", "deny not_allowed public tcp 8.8.8.8:443"),
+        with(request("allow allow_rule tls up.example 443"), through_proxy),
+    ]));
+    let changes = &desk.and("policy", policy).json("report --against policy")["changes"];
+    assert_eq!([0, 3].map(|index| &changes[index]["count"]), [1, 2], "{changes}");
+}

@@ -5,6 +5,7 @@ use std::ops::{Range, RangeInclusive};
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use url::Url;
 
 use super::format::Limit;
 use crate::class::Classifier;
@@ -39,6 +40,8 @@ pub(crate) struct Reader {
     pub warnings: Diagnostics,
     /// The address classes, by the networks that have been read so far.
     pub classes: Classifier,
+    /// The `upstream` of a policy's `[broker]` table, which is read before its profiles.
+    pub upstream: Option<Url>,
     /// The values that could be secrets, which errors must not show.
     pub concealed: Vec<Span>,
     /// Lines with a syntax error, in order. What was recovered from them is only a guess, so
