@@ -83,8 +83,9 @@ fn check(input: &[u8]) {
         Err(error) => assert_printable(&format!("{error:#}")),
     }
 
-    let totals = &printed(&summary.finish(log, 3))["totals"];
-    assert_eq!(sum(totals, &["allow", "deny", "would_deny"]), attempts);
+    let report = printed(&summary.finish(log, 3));
+    let decisions = sum(&report["totals"], &["allow", "deny", "would_deny"]);
+    assert_eq!(decisions.saturating_add(sum(&report, &["route_checks"])), attempts);
 
     let policy = policy::parse(POLICY.as_bytes()).expect("a valid policy").policy;
     let mut replay = Replay::new(&policy).expect("a policy that compiles");

@@ -5,7 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::Deref;
 
 use enforcer_common::{Reason, TCP, UDP, Verdict};
-use records::{Body, Carried, Connection, Decision, Dns, Protocol, StoredRecord, WorkloadRef};
+use records::{
+    Body, Carried, Code, Connection, Decision, Dns, Protocol, RequestReason, StoredRecord,
+    WorkloadRef,
+};
 use serde::Serialize;
 
 use super::sites;
@@ -14,6 +17,15 @@ use super::words::Name;
 /// The account that `run` gives its broker. Logs outlast releases, so this value must stay known here
 /// even if `run` changes its own.
 const RUN_BROKER_UID: u32 = 65_533;
+/// The reasons that no rule caused.
+const FAILURES: [RequestReason; 6] = [
+    RequestReason::Unreachable,
+    RequestReason::UpstreamRefused,
+    RequestReason::Timeout,
+    RequestReason::Cancelled,
+    RequestReason::NotFound,
+    RequestReason::FileError,
+];
 
 pub struct Line {
     record: StoredRecord,
@@ -103,6 +115,29 @@ impl Line {
     /// Whether it is a UDP `connect` that sent nothing.
     pub fn is_route_check(&self) -> bool {
         self.connection().is_some_and(|(connection, _)| connection.route_check == Some(true))
+    }
+
+    /// Whether it is a request or a look-up that the rules let through, and that reached nothing.
+    pub fn has_failed(&self) -> bool {
+        let (verdict, reason) = match (self.request(), self.lookup()) {
+            (Some(request), _) if request.bytes == 0 => {
+                (request.verdict.known(), request.reason.known())
+            }
+            (_, Some((dns, verdict))) => (Some(verdict), dns.reason.as_ref().and_then(Code::known)),
+            _ => return false,
+        };
+        verdict != Some(Verdict::DENY) && reason.is_some_and(|reason| FAILURES.contains(&reason))
+    }
+
+    /// The verdict, if a profile's own broker refused a look-up or a request, or would have.
+    pub fn refusal(&self) -> Option<Verdict> {
+        match &self.body {
+            Some(Body::Dns(dns)) if dns.is_denial() => dns.verdict.as_ref()?.known(),
+            Some(Body::Request(request)) if request.is_denial() && request.caller.is_some() => {
+                request.decision.verdict.known()
+            }
+            _ => None,
+        }
     }
 
     /// Whether it is about a profile's own broker, or about a stranger's packet for one. No workload

@@ -113,11 +113,14 @@ pub struct BrokerTotals {
     /// that a client makes by itself.
     pub deny: u64,
     pub would_deny: u64,
+    /// Those that were let through, and reached nothing. They are in no other count.
+    pub failed: u64,
 }
 
 impl BrokerTotals {
-    fn add(&mut self, verdict: Option<Verdict>, is_denial: bool) {
+    fn add(&mut self, line: &Line, verdict: Option<Verdict>, is_denial: bool) {
         match verdict {
+            _ if line.has_failed() => self.failed += 1,
             Some(Verdict::ALLOW) => self.allow += 1,
             Some(Verdict::DENY) if is_denial => self.deny += 1,
             Some(Verdict::WOULD_DENY) if is_denial => self.would_deny += 1,
@@ -151,8 +154,9 @@ pub struct Summary {
 pub struct Report {
     pub first: Option<Timestamp>,
     pub last: Option<Timestamp>,
+    /// The kernel's decisions. `workloads` and `trend` add what a profile's own broker refused.
     pub totals: Counts,
-    /// The UDP connects among `totals` that sent nothing. The tables of attempts leave them out.
+    /// The UDP connects that sent nothing. They are in no other count or table.
     pub route_checks: u64,
     pub request_totals: BrokerTotals,
     pub lookup_totals: BrokerTotals,
@@ -201,10 +205,20 @@ impl Summary {
         let (first, last) = self.span.unwrap_or((line.time, line.time));
         self.span = Some((first.min(line.time), last.max(line.time)));
         self.incidents.add(line);
+        if line.refusal().is_some() {
+            self.add_to_trend_and_workload(line);
+        }
         match &line.body {
+            _ if line.is_route_check() => {
+                self.route_checks = self.route_checks.saturating_add(line.count());
+            }
             Some(Body::Connection(_) | Body::Lost(_)) => self.add_decisions(line),
             Some(Body::Request(request)) => {
-                self.request_totals.add(request.decision.verdict.known(), request.is_denial());
+                self.request_totals.add(
+                    line,
+                    request.decision.verdict.known(),
+                    request.is_denial(),
+                );
                 self.add_request(line, &request.decision);
             }
             Some(Body::Dns(dns)) => self.add_lookup(line, dns),
@@ -241,7 +255,7 @@ impl Summary {
         let Some((_, verdict)) = line.lookup() else {
             return;
         };
-        self.lookup_totals.add(Some(verdict), dns.is_denial());
+        self.lookup_totals.add(line, Some(verdict), dns.is_denial());
         if dns.is_denial() {
             let (name, workload) = (Name::new(&dns.name), Name::new(line.workload()));
             let reason = Name::optional(&dns.reason);
@@ -250,9 +264,8 @@ impl Summary {
         }
     }
 
-    fn add_decisions(&mut self, line: &Line) {
+    fn add_to_trend_and_workload(&mut self, line: &Line) {
         let counts = Counts::of(line);
-        self.totals.add(counts);
         self.trend.add(line.time, counts);
         if !line.workload().is_empty() {
             let [workload, profile, host] =
@@ -260,12 +273,15 @@ impl Summary {
             let key = Workload { workload, profile, host };
             self.workloads.add(line.profile(), key, line).add(counts);
         }
+    }
+
+    fn add_decisions(&mut self, line: &Line) {
+        let counts = Counts::of(line);
+        self.totals.add(counts);
+        self.add_to_trend_and_workload(line);
         let Some((connection, verdict)) = line.connection() else {
             return;
         };
-        if line.is_route_check() {
-            return self.route_checks = self.route_checks.saturating_add(line.count());
-        }
         if connection.reason == Reason::BROKER
             && line.instance().len() <= 64
             && self.instances.len() < MANY

@@ -23,7 +23,7 @@ pub struct Counts {
 
 impl Counts {
     pub fn of(line: &Line) -> Self {
-        let verdict = line.connection().map(|(_, verdict)| verdict);
+        let verdict = line.connection().map(|(_, verdict)| verdict).or_else(|| line.refusal());
         let when = |holds| if holds { line.count() } else { 0 };
         Self {
             allow: when(verdict == Some(Verdict::ALLOW)),

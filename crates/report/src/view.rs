@@ -51,7 +51,7 @@ impl Report {
         let (first, last) = (moment(first), moment(last));
         let route_checks = match self.route_checks {
             0 => String::new(),
-            count => format!(", counting {} that sent nothing", amount(count, "route check")),
+            count => format!(", not counting {} that sent nothing", amount(count, "route check")),
         };
         let requests = by_the_broker(self.request_totals, "request");
         let lookups = by_the_broker(self.lookup_totals, "look-up");
@@ -153,13 +153,22 @@ impl Report {
 }
 
 /// A line of the heading, or nothing if the broker decided nothing of this kind.
-fn by_the_broker(BrokerTotals { allow, deny, would_deny }: BrokerTotals, noun: &str) -> String {
-    let learned = match (allow, deny, would_deny) {
-        (0, 0, 0) => return String::new(),
+fn by_the_broker(totals: BrokerTotals, noun: &str) -> String {
+    let BrokerTotals { allow, deny, would_deny, failed } = totals;
+    let learned = match (allow, deny, failed, would_deny) {
+        (0, 0, 0, 0) => return String::new(),
         (.., 0) => String::new(),
         _ => format!("; it let {} more through in audit or learn mode", number(would_deny)),
     };
-    format!("the broker allowed {}, and refused {}{learned}\n", amount(allow, noun), number(deny))
+    let failed = match failed {
+        0 => String::new(),
+        _ => format!("; {} more failed", number(failed)),
+    };
+    format!(
+        "the broker allowed {}, and refused {}{learned}{failed}\n",
+        amount(allow, noun),
+        number(deny)
+    )
 }
 
 pub fn attempts(title: &str, listing: &Listing<Attempt>) -> String {

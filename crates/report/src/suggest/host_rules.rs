@@ -14,15 +14,18 @@ use toml_writer::ToTomlValue;
 use url::Host;
 
 use super::hosts::Outcome;
-use super::write::MAX_COMMENTED;
-use super::{RecordedProfile, Treatment};
+use super::write::{MAX_COMMENTED, list};
+use super::{RecordedProfile, Treatment, named};
 use crate::words::amount;
 
 const HEADINGS: [(Outcome, &str); 5] = [
     (Outcome::SchemeUnknown, "the log has no scheme; put `http://` first for plain HTTP"),
     (Outcome::Silent, "they would open any protocol, and nothing came back on them"),
-    (Outcome::Internal, "they lead to internal addresses"),
-    (Outcome::DenyHosts, "the old policy had them in `deny_hosts`"),
+    (
+        Outcome::Failed,
+        "they could not be reached; check each name, since anyone could register a mistyped one",
+    ),
+    (Outcome::Internal, "they lead to internal addresses; remove a `#` to open one"),
     (Outcome::Refused, "the broker refused them"),
 ];
 
@@ -62,23 +65,33 @@ impl Entries {
 }
 
 pub fn write(out: &mut String, seen: &RecordedProfile) -> fmt::Result {
-    let mut lists = sort_requests(seen);
+    let vetoed = vetoed(seen);
+    let mut lists = sort_requests(seen, &vetoed);
     let mut open = lists.remove(&Outcome::Allowed).unwrap_or_default();
-    add_direct_connections(&mut open, lists.entry(Outcome::Refused).or_default(), seen);
+    add_direct_connections(&mut open, lists.entry(Outcome::Refused).or_default(), seen, &vetoed);
     let mut lines: Vec<_> =
         open.0.iter().filter(|site| !is_subsumed(&open, site)).map(line).collect();
     lines.sort_unstable();
 
-    let (mut unused, mut refused) = (Entries::default(), Entries::default());
+    let [mut unused, mut internal, mut refused] = <[Entries; 3]>::default();
     for row in &seen.lookups {
         let host = Host::Domain(row.key.name.clone());
-        if !open.has_host(&host) && !lists.values().any(|list| list.has_host(&host)) {
-            let list = if row.key.outcome == Outcome::Allowed { &mut unused } else { &mut refused };
+        let is_listed = open.has_host(&host) || lists.values().any(|list| list.has_host(&host));
+        if !is_listed && !vetoed.contains(&host) {
+            let list = match row.key.outcome {
+                Outcome::Allowed => &mut unused,
+                Outcome::Internal => &mut internal,
+                _ => &mut refused,
+            };
             list.add((host, 443, Carried::Tls), row.key.internal, row.count, "look-up");
         }
     }
     let requested = HEADINGS.iter().filter_map(|(outcome, why)| Some((lists.get(outcome)?, *why)));
     let looked_up = [
+        (
+            &internal,
+            "they are internal, and a look-up shows no port; write a database as `tcp://NAME:PORT`",
+        ),
         (&refused, "the broker refused to look them up; add any port but 443"),
         (&unused, "they were looked up, and never connected to"),
     ];
@@ -93,10 +106,24 @@ pub fn write(out: &mut String, seen: &RecordedProfile) -> fmt::Result {
             lines.push(format!("# and {}", amount(more as u64, "other site")));
         }
     }
-    if lines.is_empty() {
-        return Ok(());
+    if !lines.is_empty() {
+        writeln!(out, "allow_hosts = [\n    {}\n]", lines.join("\n    "))?;
     }
-    writeln!(out, "allow_hosts = [\n    {}\n]", lines.join("\n    "))
+    if !vetoed.is_empty() {
+        let names = vetoed.iter().map(|name| Hosts::Name(name.to_string()));
+        writeln!(
+            out,
+            "# The log has only the names that were tried. Copy any patterns from the old policy."
+        )?;
+        writeln!(out, "deny_hosts = {}", list(names))?;
+    }
+    if seen.used_an_upstream {
+        writeln!(
+            out,
+            "# Its broker went through another proxy. Copy any `[broker]` table from the old policy."
+        )?;
+    }
+    Ok(())
 }
 
 /// The names that someone chose to deny, even if an older or newer policy in the log did not.
@@ -104,54 +131,67 @@ fn vetoed(seen: &RecordedProfile) -> BTreeSet<Host> {
     let requests = seen.requests.iter().filter(|row| row.key.outcome == Outcome::DenyHosts);
     let lookups = seen.lookups.iter().filter(|row| row.key.outcome == Outcome::DenyHosts);
     let lookups = lookups.map(|row| Host::Domain(row.key.name.clone()));
-    requests.map(|row| row.key.host.clone()).chain(lookups).collect()
+    let names = requests.map(|row| &row.key.host).filter(|host| matches!(host, Host::Domain(_)));
+    names.cloned().chain(lookups).collect()
 }
 
-fn sort_requests(seen: &RecordedProfile) -> BTreeMap<Outcome, Entries> {
-    let vetoed = vetoed(seen);
+fn sort_requests(seen: &RecordedProfile, vetoed: &BTreeSet<Host>) -> BTreeMap<Outcome, Entries> {
     let allowed = seen.requests.iter().filter(|row| row.key.outcome == Outcome::Allowed);
     let narrower = allowed.filter(|row| row.key.carries != Carried::Tcp);
     let narrower: BTreeSet<_> = narrower.map(|row| (&row.key.host, row.key.port)).collect();
+    let lookups = seen.lookups.iter().map(|row| &row.key);
+    let internal: BTreeMap<_, _> =
+        lookups.filter_map(|to| Some((Host::Domain(to.name.clone()), to.internal?))).collect();
+    let requests = seen.requests.iter().map(|row| (row, "request"));
+    let rows = requests.chain(seen.named_attempts.iter().map(|row| (row, "attempt")));
     let mut lists = BTreeMap::<_, Entries>::new();
-    for row in &seen.requests {
+    for (row, noun) in rows.filter(|(row, _)| !vetoed.contains(&row.key.host)) {
         let (host, port) = (&row.key.host, row.key.port);
         let outcome = match row.key.outcome {
-            _ if vetoed.contains(host) => Outcome::DenyHosts,
             Outcome::Silent if !narrower.contains(&(host, port)) => Outcome::Allowed,
             outcome => outcome,
         };
-        let key = (host.clone(), port, row.key.carries);
-        lists.entry(outcome).or_default().add(key, row.key.internal, row.count, "request");
-    }
-    for row in seen.lookups.iter().filter(|row| row.key.outcome == Outcome::DenyHosts) {
-        let (list, host) = (lists.entry(Outcome::DenyHosts).or_default(), &row.key.name);
-        if !list.has_host(&Host::Domain(host.clone())) {
-            list.add((Host::Domain(host.clone()), 443, Carried::Tls), None, row.count, "look-up");
-        }
+        // A request that reached nothing has no address, and its comment needs the look-up's.
+        let looked_up =
+            internal.get(host).filter(|_| matches!(outcome, Outcome::Failed | Outcome::Refused));
+        let (key, networks) =
+            ((host.clone(), port, row.key.carries), row.key.internal.or(looked_up.copied()));
+        lists.entry(outcome).or_default().add(key, networks, row.count, noun);
     }
     lists
 }
 
-/// Adds the connections that left no request, to addresses that the broker gave. One that an address
-/// rule let out still needs a host rule, or its name could not be looked up.
-fn add_direct_connections(open: &mut Entries, refused: &mut Entries, seen: &RecordedProfile) {
-    let vetoed = vetoed(seen);
+/// Adds the connections that left no request, to addresses that a name gave. One that an address
+/// rule lets out still needs a host rule, or its name could not be looked up.
+fn add_direct_connections(
+    open: &mut Entries,
+    refused: &mut Entries,
+    seen: &RecordedProfile,
+    vetoed: &BTreeSet<Host>,
+) {
     let answered = seen.lookups.iter().filter(|row| row.key.outcome == Outcome::Allowed);
     let answered: BTreeSet<_> = answered.map(|row| &*row.key.name).collect();
     let mut needed = Entries::default();
-    for row in seen.uses.iter().filter(|row| row.key.protocol == TCP) {
-        let Some(name) = row.value.name.verbatim().filter(|name| answered.contains(name)) else {
+    for row in &seen.uses {
+        let Some(name) = row.key.name.verbatim().filter(|name| answered.contains(name)) else {
             continue;
         };
         let (host, target) = (Host::Domain(name.into()), row.key.target);
+        let (is_tcp, port) = (row.key.protocol == TCP, target.port());
         let list = match row.key.treatment {
             _ if vetoed.contains(&host) => continue,
-            Treatment::Open if !open.has_host(&host) => &mut needed,
-            Treatment::Denied if !refused.has_port(&host, target.port()) => &mut *refused,
+            Treatment::Open | Treatment::Audited if !open.has_host(&host) => &mut needed,
+            Treatment::Denied if is_tcp && !refused.has_port(&host, port) => &mut *refused,
             _ => continue,
         };
-        let key = (host, target.port(), Wire::usual_on(target.port()).into());
-        list.add(key, (!row.value.public).then_some(target.ip()), row.count, "attempt");
+        // A rule that is there only for the look-up opens as little as a rule can.
+        let wire = if is_tcp { named::wire(port) } else { Wire::Tls };
+        list.add(
+            (host, port, wire.into()),
+            (!row.value.public).then_some(target.ip()),
+            row.count,
+            "attempt",
+        );
     }
     open.0.append(&mut needed.0);
 }

@@ -1,13 +1,13 @@
 //! Gathers what workloads asked of their profile's broker, for `allow_hosts`.
 //!
 //! A site opens only if the log shows it allowed, or shows a public one let through for want of a
-//! rule. An internal address opens only for a site that was allowed to reach it.
+//! rule, and the broker reached it. An internal address opens only for a site that was allowed to reach it.
 
 use std::net::IpAddr;
 
 use enforcer_common::{Class, Verdict};
 use policy::{Classifier, Network, Wire};
-use records::{Carried, Code, RequestReason};
+use records::{Body, Carried, Code, RequestReason, Via};
 use url::Host;
 
 use crate::line::Line;
@@ -31,6 +31,8 @@ pub enum Outcome {
     /// It was a connection of no known protocol on which nothing came back, as when a browser
     /// connects ahead of need.
     Silent,
+    /// The rules let it through, and the broker could not reach it.
+    Failed,
     Internal,
     DenyHosts,
     Refused,
@@ -47,14 +49,14 @@ pub struct SiteUse {
     pub internal: Option<IpAddr>,
 }
 
-/// A name that the broker was asked to look up.
+/// A name that was looked up.
 #[derive(Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Lookup {
     pub profile: Name,
     /// `Allowed`, `Internal`, `DenyHosts` or `Refused`.
     pub outcome: Outcome,
     pub name: String,
-    /// For `Internal`, the first address that was closed.
+    /// Its first address that is not public.
     pub internal: Option<IpAddr>,
 }
 
@@ -65,6 +67,21 @@ fn placed(classes: &Classifier, address: IpAddr, recorded: Option<Class>) -> (Ip
         Class::PUBLIC => (classes.judged_as(address), recorded.unwrap_or(Class::PUBLIC)),
         class => (classes.judged_as(address), class),
     }
+}
+
+/// Whether it is in `198.18.0.0/15`, from which a broker makes up addresses behind an upstream.
+pub fn is_made_up(address: IpAddr) -> bool {
+    matches!(address, IpAddr::V4(address) if matches!(address.octets(), [198, 18 | 19, ..]))
+}
+
+/// Whether a request was passed to another proxy. The broker then learns no address for the site.
+pub fn went_through_an_upstream(line: &Line) -> bool {
+    line.request().is_some_and(|request| {
+        let is_relayed = request.via == Via::Proxy || request.via == Via::Redirect;
+        let was_answered = request.verdict != Verdict::DENY && request.bytes > 0;
+        request.reason == RequestReason::UpstreamRefused
+            || is_relayed && was_answered && request.address.is_none()
+    })
 }
 
 /// How to list a refusal. `None` if no host rule would have prevented it.
@@ -91,6 +108,7 @@ impl SiteUse {
         let outcome = match (request.verdict.known()?, wire) {
             (Verdict::DENY, _) => refusal(request.reason.known()?, internal)?,
             (Verdict::WOULD_DENY, _) if internal.is_some() => Outcome::Internal,
+            _ if line.has_failed() => Outcome::Failed,
             (_, None) => Outcome::SchemeUnknown,
             (_, Some(Wire::Tcp)) if request.bytes == 0 => Outcome::Silent,
             _ => Outcome::Allowed,
@@ -110,23 +128,27 @@ impl SiteUse {
 impl Lookup {
     /// `None` unless the record is of a well-formed name that a host rule could allow.
     pub fn of(line: &Line, classes: &Classifier) -> Option<Self> {
-        let (dns, verdict) = line.lookup()?;
+        let Some(Body::Dns(dns)) = &line.body else {
+            return None;
+        };
+        let verdict = line.lookup().map(|(_, verdict)| verdict);
         let reason = dns.reason.as_ref().and_then(Code::known);
         let Some(Host::Domain(name)) = sites::host(&dns.name) else {
             return None;
         };
         let mut places = dns.answers.iter().map(|to| placed(classes, to.address, to.class.known()));
-        let closed = places.find(|(_, class)| *class != Class::PUBLIC);
+        let closed = places.find(|(at, class)| *class != Class::PUBLIC && !is_made_up(*at));
         let internal =
             closed.filter(|(_, class)| !Network::NEVER.contains(class)).map(|(at, _)| at);
         let outcome = match verdict {
-            Verdict::DENY => refusal(reason?, internal)?,
+            Some(Verdict::DENY) => refusal(reason?, internal)?,
+            // Audit mode answers for these.
+            _ if reason == Some(RequestReason::DenyHosts) => Outcome::DenyHosts,
             _ if dns.answers.is_empty() || reason == Some(RequestReason::Incidental) => {
                 return None;
             }
             _ => Outcome::Allowed,
         };
-        let internal = internal.filter(|_| outcome == Outcome::Internal);
         Some(Self { profile: Name::new(line.profile()), outcome, name, internal })
     }
 }

@@ -2,12 +2,14 @@
 //!
 //! It opens an address, port and protocol only if the log shows them allowed, or shows a public
 //! address let through by audit mode for want of a rule. Everything else that was tried is a
-//! comment. What a workload reached through its profile's broker becomes `allow_hosts`, and what
-//! that broker did itself is left out. The text is parsed and compiled before anyone sees it.
+//! comment. What a workload reached through its profile's broker, or by a name that the log has,
+//! becomes `allow_hosts`, and what that broker did itself is left out. The text is parsed and
+//! compiled before anyone sees it.
 
 mod cgroups;
 mod host_rules;
 mod hosts;
+mod named;
 mod proxy_ports;
 mod rules;
 mod runs;
@@ -41,7 +43,12 @@ const MAX_COMMENT_BYTES: usize = 253;
 enum Treatment {
     Broker,
     Resolver,
+    /// An address rule allowed it.
     Open,
+    /// It is public, and audit mode let it through.
+    Audited,
+    /// As `Audited`, for UDP that a client can do without.
+    BesideTcp,
     Prohibited(Class),
     DenyRule,
     /// It was stopped, so it is no part of the traffic.
@@ -54,6 +61,8 @@ struct Use {
     treatment: Treatment,
     target: SocketAddr,
     protocol: u8,
+    /// The name that gave the address, or empty.
+    name: Name,
     /// The run, if it takes the rest of its records to tell the command's traffic from the broker's.
     pending: Option<RunId>,
     /// Set if it could be the proxy port of the profile's own broker.
@@ -62,7 +71,6 @@ struct Use {
 
 #[derive(Default)]
 struct Detail {
-    name: Name,
     public: bool,
 }
 
@@ -82,7 +90,12 @@ struct RecordedProfile {
     activity: Activity,
     uses: Vec<Row<Use, Detail>>,
     requests: Vec<Row<SiteUse>>,
+    /// The connections that are no longer in `uses`, since their names stand for them.
+    named_attempts: Vec<Row<SiteUse>>,
     lookups: Vec<Row<Lookup>>,
+    /// Those that no broker answered.
+    observed_lookups: Vec<Row<Lookup>>,
+    used_an_upstream: bool,
     workloads: Vec<Name>,
 }
 
@@ -95,6 +108,7 @@ pub struct Traffic {
     uses: Counters<Use, Detail>,
     requests: Counters<SiteUse>,
     lookups: Counters<Lookup>,
+    observed_lookups: Counters<Lookup>,
     /// By profile and path.
     workloads: Counters<(Name, Name)>,
 }
@@ -121,6 +135,7 @@ impl Traffic {
             uses: Counters::new(MAX_USES),
             requests: Counters::new(MAX_SITES),
             lookups: Counters::new(MAX_SITES),
+            observed_lookups: Counters::new(MAX_SITES),
             workloads: Counters::new(MAX_WORKLOADS),
         }
     }
@@ -135,6 +150,7 @@ impl Traffic {
             return self.too_many_profiles = true;
         }
         let seen = self.profiles.entry(profile.clone()).or_default();
+        seen.used_an_upstream |= hosts::went_through_an_upstream(line);
         let (run, activity) = if line.is_from_run() {
             let Some((id, run)) = self.runs.note(line).filter(|_| !line.has_broker_account())
             else {
@@ -153,7 +169,12 @@ impl Traffic {
             self.requests.add((line.workload(), request.outcome), request, line);
         }
         if let Some(lookup) = Lookup::of(line, &self.classes) {
-            self.lookups.add((line.workload(), lookup.outcome), lookup, line);
+            let lookups = if line.lookup().is_some() {
+                &mut self.lookups
+            } else {
+                &mut self.observed_lookups
+            };
+            lookups.add((line.workload(), lookup.outcome), lookup, line);
         }
         let Some((connection, verdict)) = line.connection().filter(|_| !line.is_route_check())
         else {
@@ -190,17 +211,13 @@ impl Traffic {
             (Verdict::ALLOW, Reason::ALLOW_RULE) => Treatment::Open,
             (_, Reason::DENY_RULE) => Treatment::DenyRule,
             _ if class != Class::PUBLIC => Treatment::Prohibited(class),
-            (Verdict::WOULD_DENY, Reason::NOT_ALLOWED) => Treatment::Open,
+            (Verdict::WOULD_DENY, Reason::NOT_ALLOWED) => Treatment::Audited,
             _ => Treatment::Denied,
         };
         let pending = run.filter(|_| connection.uid.is_none());
-        let key = Use { profile, treatment, target, protocol, pending, proxy_port };
-        let detail = self.uses.add((line.workload(), treatment), key, line);
-        detail.public = class == Class::PUBLIC;
-        if detail.name.is_empty() {
-            detail.name =
-                Name::within(connection.name.as_deref().unwrap_or_default(), MAX_COMMENT_BYTES);
-        }
+        let name = Name::within(connection.name.as_deref().unwrap_or_default(), MAX_COMMENT_BYTES);
+        let key = Use { profile, treatment, target, protocol, name, pending, proxy_port };
+        self.uses.add((line.workload(), treatment), key, line).public = class == Class::PUBLIC;
     }
 
     pub fn finish(mut self, log: &Completeness) -> Result<Suggestion> {
@@ -249,9 +266,16 @@ impl Traffic {
         for row in lookups.rows {
             self.profiles.entry(row.key.profile.clone()).or_default().lookups.push(row);
         }
+        for row in self.observed_lookups.top(usize::MAX).rows {
+            // These can be all that is left of the broker of an earlier release.
+            if let Some(seen) = self.profiles.get_mut(&row.key.profile) {
+                seen.observed_lookups.push(row);
+            }
+        }
         for Row { key: (profile, workload), .. } in workloads.rows {
             self.profiles.entry(profile).or_default().workloads.push(workload);
         }
+        self.profiles.values_mut().for_each(named::restate);
         let text = write::policy(&self.profiles, &mut warnings)?;
         let parsed = policy::parse(text.as_bytes()).map_err(|errors| {
             let errors = errors.render("suggestion", text.as_bytes(), false);

@@ -27,11 +27,11 @@ pub fn by_address<'a>(
 }
 
 impl<'a> Ports<'a> {
-    pub fn add(&mut self, Row { key, value, count, .. }: &'a Row<Use, Detail>) {
+    pub fn add(&mut self, Row { key, count, .. }: &'a Row<Use, Detail>) {
         let ports = if key.protocol == TCP { &mut self.tcp } else { &mut self.udp };
         ports.insert(key.target.port());
         self.count = self.count.saturating_add(*count);
-        self.name = self.name.or(Some(&value.name).filter(|name| !name.is_empty()));
+        self.name = self.name.or(Some(&key.name).filter(|name| !name.is_empty()));
     }
 
     /// One inline table for each protocol, or one for both if their ports are the same.

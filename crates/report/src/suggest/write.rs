@@ -44,7 +44,8 @@ pub fn policy(
         warnings.iter().map(|warning| format!("# warning: {warning}\n")).collect();
     Ok(format!(
         "# Suggested by `enforcer report`. Read it first: it allows whatever public traffic the log\n\
-         # shows, wanted or not. The old policy's `deny` and top-level keys are not in a log.\n\
+         # shows, wanted or not. A log does not have the old policy's `deny`, `deny_hosts`, `files`,\n\
+         # `[broker]` or other top-level keys, so copy those yourself.\n\
          {warnings}version = 1\n{body}"
     ))
 }
@@ -53,7 +54,7 @@ fn is_profile_name(name: &str) -> bool {
     policy::parse(format!("version = 1\n[profiles.{}]", name.to_toml_value()).as_bytes()).is_ok()
 }
 
-fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string().to_toml_value()).collect();
     match items.len() {
         ..4 => format!("[{}]", items.join(", ")),
@@ -140,8 +141,10 @@ fn allow(out: &mut String, seen: &RecordedProfile) -> fmt::Result {
     let vetoed: BTreeSet<_> = having(Treatment::DenyRule).map(|row| place(&row.key)).collect();
     let endpoints = having(Treatment::Broker).chain(having(Treatment::Resolver));
     let mut settled: BTreeSet<_> = endpoints.map(|row| place(&row.key)).collect();
-    let open = having(Treatment::Open).filter(|row| !vetoed.contains(&place(&row.key)));
-    let open: Vec<_> = open.filter(|row| settled.insert(place(&row.key))).collect();
+    let open = having(Treatment::Open).chain(having(Treatment::Audited));
+    let is_decided = |key: &Use| vetoed.contains(&place(key)) || settled.contains(&place(key));
+    let open: Vec<_> = open.filter(|row| !is_decided(&row.key)).collect();
+    settled.extend(open.iter().map(|row| place(&row.key)));
 
     let addresses = rules::by_address(open.iter().copied());
     let mut lines: Vec<_> = addresses.iter().flat_map(|(to, ports)| ports.remarked(*to)).collect();
@@ -176,7 +179,12 @@ fn allow(out: &mut String, seen: &RecordedProfile) -> fmt::Result {
 
 fn why_closed(treatment: Treatment) -> Option<String> {
     Some(match treatment {
-        Treatment::Broker | Treatment::Resolver | Treatment::Open => return None,
+        Treatment::Broker | Treatment::Resolver | Treatment::Open | Treatment::Audited => {
+            return None;
+        }
+        Treatment::BesideTcp => {
+            "this UDP is QUIC or a route check, and clients do without it".into()
+        }
         Treatment::Prohibited(Class::METADATA) => "a metadata service hands out credentials".into(),
         Treatment::Prohibited(Class::LOOPBACK) => {
             "class loopback; for the workload's own servers, set `own_loopback` instead".into()

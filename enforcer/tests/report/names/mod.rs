@@ -21,6 +21,11 @@ fn request(words: &str) -> Value {
     })
 }
 
+/// As [`request`], with nothing that came back.
+fn failed(words: &str) -> Value {
+    with(request(words), json!({ "bytes": 0, "status": 502 }))
+}
+
 /// A `dns` record from a broker, from `VERDICT REASON NAME[ ADDRESS CLASS]`.
 fn lookup(words: &str) -> Value {
     let words: Vec<_> = words.split(' ').collect();

@@ -21,7 +21,7 @@ fn desk() -> Desk {
 fn the_summary_names_what_the_broker_allowed_and_refused() {
     let text = desk().text("report log");
     for words in [
-        "counting 2 route checks that sent nothing",
+        "not counting 2 route checks that sent nothing",
         "the broker allowed 1 request, and refused 0; it let 1 more through in audit or learn mode",
         "the broker allowed 1 look-up, and refused 1",
         "(broker_full 3)",
@@ -35,8 +35,38 @@ fn the_summary_names_what_the_broker_allowed_and_refused() {
         assert_says(&text, words);
     }
     assert!(["search", "8.8.7.1", "8.8.7.2"].iter().all(|absent| !text.contains(absent)), "{text}");
-    let totals = json!({ "allow": 1, "deny": 0, "would_deny": 1 });
+    let totals = json!({ "allow": 1, "deny": 0, "would_deny": 1, "failed": 0 });
     assert_eq!(desk().json("report")["request_totals"], totals);
+}
+
+#[test]
+fn refused_names_count_as_denials_and_route_checks_do_not() {
+    let route_check =
+        with(attempt("deny not_allowed public udp 8.8.8.8:0"), json!({ "route_check": true }));
+    let report = Desk::with(log([
+        with(route_check, json!({ "count": 10 })),
+        attempt("deny not_allowed public tcp 8.8.8.8:25"),
+        lookup("deny host_not_allowed refused.example"),
+        lookup("deny incidental web.example.search.example"),
+        request("deny host_not_allowed tls other.example 443"),
+    ]))
+    .json("report");
+    assert_eq!((&report["totals"]["deny"], &report["route_checks"]), (&json!(1), &json!(10)));
+    assert_eq!(report["workloads"]["rows"][0]["deny"], 3);
+    assert_eq!(report["trend"]["buckets"][0]["deny"], 3);
+}
+
+#[test]
+fn a_request_that_reached_nothing_counts_as_failed() {
+    let text = Desk::with(log([
+        failed("allow upstream_refused tcp git.example 22"),
+        failed("would_deny unreachable tls typo.example 443"),
+        request("allow timeout tls slow.example 443"),
+        lookup("allow unreachable web.example"),
+    ]))
+    .text("report");
+    assert_says(&text, "allowed 1 request, and refused 0; 2 more failed");
+    assert_says(&text, "allowed 0 look-ups, and refused 0; 1 more failed");
 }
 
 #[test]
