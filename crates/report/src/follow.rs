@@ -167,7 +167,10 @@ fn describe(line: &Line) -> Option<String> {
             let verdict = dns.verdict.as_ref()?.known()?;
             let [name, query_type] = [&*dns.name, &dns.query_type].map(Name::new);
             let reason = Name::optional(&dns.reason);
-            format!("{verdict:<10} look-up {query_type} {name} at the broker: {reason}{workload}")
+            let comm = part(" by ", line.comm());
+            format!(
+                "{verdict:<10} look-up {query_type} {name} at the broker: {reason}{comm}{workload}"
+            )
         }
         Body::Dns(dns) => {
             let answers = dns.answers.iter().map(|answer| format!(" {}", answer.address));

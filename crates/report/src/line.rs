@@ -108,6 +108,7 @@ impl Line {
         match &self.body {
             Some(Body::Connection(connection)) => connection.comm.as_deref().unwrap_or_default(),
             Some(Body::Request(request)) => request.caller.as_ref().map_or("", |by| &by.comm),
+            Some(Body::Dns(dns)) => dns.comm.as_deref().unwrap_or_default(),
             _ => "",
         }
     }

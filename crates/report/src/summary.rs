@@ -102,6 +102,8 @@ pub struct RefusedName {
     pub verdict: &'static str,
     pub reason: Name,
     pub name: Name,
+    #[serde(skip_serializing_if = "Name::is_empty")]
+    pub comm: Name,
     pub workload: Name,
 }
 
@@ -258,8 +260,8 @@ impl Summary {
         self.lookup_totals.add(line, Some(verdict), dns.is_denial());
         if dns.is_denial() {
             let (name, workload) = (Name::new(&dns.name), Name::new(line.workload()));
-            let reason = Name::optional(&dns.reason);
-            let refused = RefusedName { verdict: verdict.name(), reason, name, workload };
+            let (reason, comm) = (Name::optional(&dns.reason), Name::new(line.comm()));
+            let refused = RefusedName { verdict: verdict.name(), reason, name, comm, workload };
             self.refused_names.add((line.workload(), verdict), refused, line);
         }
     }

@@ -129,11 +129,11 @@ impl Report {
 
     fn refused_names(&self) -> String {
         let rows = self.refused_names.rows.iter().map(|Row { key, count, .. }| {
-            let [name, reason, workload] =
-                [&key.name, &key.reason, &key.workload].map(ToString::to_string);
-            [number(*count), key.verdict.into(), name, reason, workload]
+            let [name, reason, comm, workload] =
+                [&key.name, &key.reason, &key.comm, &key.workload].map(ToString::to_string);
+            [number(*count), key.verdict.into(), name, reason, comm, workload]
         });
-        let head = [">COUNT", "VERDICT", "NAME", "REASON", "WORKLOAD"];
+        let head = [">COUNT", "VERDICT", "NAME", "REASON", "PROCESS", "WORKLOAD"];
         section("Look-ups that the rules do not allow", head, rows, self.refused_names.unshown)
     }
 

@@ -16,7 +16,7 @@ fn desk() -> Desk {
         with(json!({ "type": "policy" }), fields(&["event", "message", "workload"])),
         with(json!({ "type": "lost" }), fields(&["reason"])),
         with(by_broker("request"), fields(&["name", "method", "carries", "class", "comm"])),
-        with(by_broker("dns"), fields(&["name", "query_type", "workload"])),
+        with(by_broker("dns"), fields(&["name", "query_type", "workload", "comm"])),
         with(by_broker("dns"), fields(&["name", "reason"])),
     ]);
     let bytes: Vec<_> = text.bytes().map(|byte| if byte == b'@' { 0xff } else { byte }).collect();

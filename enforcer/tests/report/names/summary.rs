@@ -9,7 +9,7 @@ fn desk() -> Desk {
         request("allow allow_rule tls web.example 443"),
         request("would_deny host_not_allowed tcp git.example 22"),
         lookup("allow allow_rule web.example 8.8.8.8 public"),
-        lookup("deny host_not_allowed refused.example"),
+        with(lookup("deny host_not_allowed refused.example"), json!({ "comm": "ssh" })),
         lookup("deny incidental web.example.search.example"),
         json!({ "type": "policy", "event": "broker_restarted", "message": "it was killed" }),
         json!({ "type": "lost", "count": 0, "other_records": 3, "reason": "broker_full" }),
@@ -29,7 +29,7 @@ fn the_summary_names_what_the_broker_allowed_and_refused() {
         "udp 10.0.0.2:53 via the broker",
         "tcp 8.8.8.8:443 (web.example) via the broker",
         "1 would_deny CONNECT git.example:22 (tcp) host_not_allowed curl /agents.slice/a.scope",
-        "1 deny refused.example host_not_allowed /agents.slice/a.scope",
+        "1 deny refused.example host_not_allowed ssh /agents.slice/a.scope",
         "tcp 8.8.7.3:41000 public unvouched",
     ] {
         assert_says(&text, words);
@@ -74,7 +74,7 @@ fn follow_gives_the_name_the_process_and_the_reason() {
     let text = desk().text("report --follow");
     for words in [
         "would_deny CONNECT git.example:22 at the broker: host_not_allowed, tcp by curl[7] in /agents",
-        "deny look-up A refused.example at the broker: host_not_allowed in /agents",
+        "deny look-up A refused.example at the broker: host_not_allowed by ssh in /agents",
         "dns web.example: 8.8.8.8 in /agents",
         "dns web.example.search.example: incidental in /agents",
         "a.scope (a route check, which sends nothing)",
