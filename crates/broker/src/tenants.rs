@@ -16,10 +16,12 @@ use crate::refusal::{Reason, ReasonExt, Refusal};
 use crate::tenant::{ActiveTenant, Resources, Tenant, digest};
 use crate::{backlog, descriptors, lock};
 
+type Loaded = (Arc<Tenant>, Arc<Rules>, Arc<Resources>);
+
 pub struct Tenants {
     machine: Arc<Machine>,
     writer: backlog::Writer,
-    loaded: Mutex<Vec<(Arc<Tenant>, Arc<Rules>, Arc<Resources>)>>,
+    loaded: Mutex<Vec<Loaded>>,
 }
 
 impl Tenants {

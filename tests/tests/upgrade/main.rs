@@ -45,13 +45,13 @@ fn no_verdict_changes_while_the_releases_take_turns() {
 
     traffic::under_probing(&fleet, &mut agent, &allowed, |traffic| {
         for round in 0..10 {
-            let (command, layout) = match round % 2 {
-                0 => (lab.enforcer(), "layout-3"),
-                _ => (last_release(lab), "layout-1"),
+            let (command, layout, hooks) = match round % 2 {
+                0 => (lab.enforcer(), "layout-3", HOOKS),
+                _ => (last_release(lab), "layout-1", 9),
             };
             let daemon = lab.launch().through(command).start();
             assert!(lab.layout().ends_with(layout));
-            assert_eq!(fleet.cgroup("/agents/a").programs(), HOOKS);
+            assert_eq!(fleet.cgroup("/agents/a").programs(), hooks);
             traffic.await_round();
             if round % 4 < 2 { daemon.end() } else { drop(daemon.kill()) }
         }

@@ -29,7 +29,10 @@ const RULES: &str = "table inet agent {
 }\n";
 
 pub fn times() -> String {
-    let mut rows = vec![run()];
+    let mut rows = vec![
+        run("confine `true`, and clean up", "--broker 127.0.0.1:3128"),
+        run("the same, with a host rule and its broker", "--allow-host site.test"),
+    ];
     rows.extend([10_000, 100_000, 200_000].map(reload));
     rows.extend([100, 1000, 4000].map(attach));
     table(&["milliseconds", "enforcer", "`ip` and `nft`", "times as fast"], rows)
@@ -58,7 +61,7 @@ fn race(
     ]
 }
 
-fn run() -> Vec<String> {
+fn run(name: &str, options: &str) -> Vec<String> {
     let lab = Lab::new();
     let script = BY_HAND.replace("RULES", &lab.write("agent.nft", RULES).to_string_lossy());
     // Started as from a shell: the lab's own way to start a command waits for the kernel.
@@ -69,13 +72,13 @@ fn run() -> Vec<String> {
     };
     let (state, root) = (lab.state_dir(), lab.cgroup_root().path());
     let ours = format!(
-        "{} --state-dir {} --cgroup-root {} run --broker 127.0.0.1:3128 -- true",
+        "{} --state-dir {} --cgroup-root {} run {options} -- true",
         lab.enforcer_path(),
         state.display(),
         root.display()
     );
     let by_hand = |_| milliseconds(|| script.lines().for_each(step));
-    race("confine `true`, and clean up".into(), 31, |_| milliseconds(|| step(&ours)), by_hand)
+    race(name.into(), 31, |_| milliseconds(|| step(&ours)), by_hand)
 }
 
 fn reload(rules: u32) -> Vec<String> {
