@@ -126,9 +126,12 @@ static GRANTED: HashOfMaps<
     MAX_PROFILES,
     SPARSE,
 > = HashOfMaps::new();
+/// A [`Caller`]. User space makes the inner maps without BTF, and Linux 6.1 takes such a map only if
+/// the template's value is no struct.
+type CallerWords = [u64; size_of::<Caller>() / 8];
 /// By the source of the packet, as it reached the broker.
 #[btf_map]
-static CALLERS: HashOfMaps<u64, LruHashMap<Destination, Caller, 1>, MAX_PROFILES, SPARSE> =
+static CALLERS: HashOfMaps<u64, LruHashMap<Destination, CallerWords, 1>, MAX_PROFILES, SPARSE> =
     HashOfMaps::new();
 /// The packets between a workload's egress hook and its broker's ingress hook.
 #[btf_map]
@@ -235,13 +238,14 @@ pub fn is_granted(broker: u64, &to: &Destination) -> bool {
 #[inline(always)]
 pub fn caller(broker: u64, &source: &Destination) -> Option<&'static mut Caller> {
     // SAFETY: the inner map stays until the program returns.
-    found(unsafe { CALLERS.get_value_ptr_mut(&broker, &source) })
+    found(unsafe { CALLERS.get_value_ptr_mut(&broker, &source) }.map(<*mut _>::cast))
 }
 
 #[inline(always)]
 pub fn set_caller(broker: u64, source: &Destination, caller: &Caller) -> bool {
+    let words: &CallerWords = bytemuck::cast_ref(caller);
     // SAFETY: the inner map stays until the program returns.
-    unsafe { CALLERS.get(&broker) }.is_some_and(|callers| callers.insert(source, caller, 0).is_ok())
+    unsafe { CALLERS.get(&broker) }.is_some_and(|callers| callers.insert(source, words, 0).is_ok())
 }
 
 #[inline(always)]
