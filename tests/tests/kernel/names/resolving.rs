@@ -1,8 +1,11 @@
 //! The broker resolves as the host does.
 
+use std::net::UdpSocket;
+use std::process::Command;
+
 use enforcer_tests::address::{OTHER_PUBLIC_V4, PUBLIC_V4};
 use enforcer_tests::dns::{NameServer, Scripted, Zone};
-use enforcer_tests::eventually;
+use enforcer_tests::{Protocol, STEP_TIMEOUT, eventually, succeed};
 
 use crate::support::names::*;
 
@@ -72,4 +75,28 @@ fn search_lists_and_the_hosts_file_are_used() {
     open(&mut agent, "listed.test");
     assert_eq!([&named.db, &named.other].map(|it| it.received().tcp.len()), [1, 1]);
     assert!(!named.dns.queries().concat().contains("listed"));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_link_local_server_is_asked_on_the_link_that_resolv_conf_names() {
+    let named = Named::new();
+    let add = |address| {
+        succeed(Command::new("ip").args(["address", "add", address, "dev", "lab0", "nodad"]))
+    };
+    add("fe80::1/64");
+    let server = named.lab.on_internet(|| {
+        add("fe80::53/64");
+        UdpSocket::bind("[fe80::53%72]:53").unwrap()
+    });
+    server.set_read_timeout(Some(STEP_TIMEOUT)).unwrap();
+    std::thread::spawn(move || {
+        let mut query = [0; 512];
+        while let Ok((length, client)) = server.recv_from(&mut query) {
+            server.send_to(&zone().answer(&query[..length], Protocol::Udp), client).unwrap();
+        }
+    });
+    named.lab.cover("resolv.conf", "nameserver fe80::53%lab0\n");
+    open(&mut named.lab.run().profile(DB).start(), "db.test");
+    assert_eq!(named.dns.queries(), [""; 0]);
 }
