@@ -231,8 +231,12 @@ fn is_incidental(profile: &Profile, dialer: &Dialer, name: &str, kind: RecordTyp
         let without_namespace = stem.rsplit_once('.').filter(|_| domain.starts_with("svc."));
         Some([stem].into_iter().chain(without_namespace.map(|(stem, _)| stem)))
     });
+    // A short name, such as `db.data`, is tried under other domains before the one that allows it.
+    let is_short_for_allowed =
+        |stem: &str| config.search.iter().any(|domain| is_allowed(&format!("{stem}.{domain}")));
     let mut refused = lock(&profile.refused.0);
-    if stems.flatten().any(|stem| is_allowed(stem) || refused.contains(stem)) {
+    let is_known = |stem| is_allowed(stem) || is_short_for_allowed(stem) || refused.contains(stem);
+    if stems.flatten().any(is_known) {
         return true;
     }
     refused.insert(name.to_owned());
