@@ -21,7 +21,12 @@ pub fn all(dir: &StateDir, root: Option<&Root>) -> Result<Option<usize>> {
     )?;
     let unread = Store::open(dir)?.map_or(Ok(0), |store| store.unread_events())?;
     // A broker must not outlive what confines it.
-    let brokers = root.map(|root| Home::of_host(root, dir).end_brokers()).transpose()?;
+    let end_brokers = |root| {
+        // State that cannot be read must still be removable.
+        let observed = Store::open(dir).ok().flatten().and_then(|store| store.observe(root).ok());
+        Home::of_host(root, dir).end_brokers(&observed.unwrap_or_default())
+    };
+    let brokers = root.map(end_brokers).transpose()?;
     let count = loader::detach_all(dir)?.saturating_sub(brokers.unwrap_or(0));
     if unread > 0 {
         warn!("{unread} decisions that no daemon had read were discarded");

@@ -72,20 +72,25 @@ impl Home {
         let covered =
             observed.anchors.values().filter(|covered| covered.binding.has(Binding::BROKER));
         for other in covered.filter_map(|covered| covered.cgroup.as_ref()) {
-            if !found.iter().any(|own| own.id == other.id) {
-                let _ = other.destroy();
+            if !found.iter().any(|own| own.id == other.id) && other.destroy().is_ok() {
+                // This fails until the last of its brokers has gone.
+                let _ = other.path.parent().map(fs::remove_dir);
             }
         }
         let profile = |cgroup: &Cgroup| {
             Some(cgroup.name.file_name()?.to_str()?.strip_prefix(PREFIX)?.to_owned())
         };
         found.retain(|cgroup| profile(cgroup).is_some());
+        // A container's brokers end with it, and leave their sockets behind.
+        let kept: Vec<_> = found.iter().flat_map(|cgroup| doors(dir, Some(cgroup))).collect();
+        let stale = doors(dir, None).into_iter().filter(|door| !kept.contains(door));
+        stale.for_each(|door| drop(fs::remove_file(door)));
         found.into_iter().map(|cgroup| (profile(&cgroup).unwrap_or_default(), cgroup)).collect()
     }
 
     /// Kills every broker, and removes its cgroup. Gives how many there were.
-    pub fn end_brokers(mut self) -> Result<usize> {
-        let cgroups = self.cgroups(&Observed::default());
+    pub fn end_brokers(mut self, observed: &Observed) -> Result<usize> {
+        let cgroups = self.cgroups(observed);
         cgroups.iter().try_for_each(|(_, cgroup)| cgroup.empty())?;
         // Their links keep the cgroups in the kernel until those are detached.
         let count =
