@@ -72,6 +72,23 @@ groups:
           summary: "The audit process was restarted"
           description: "Enforcement was not affected, but records may be lost. The daemon's standard error has the cause."
 
+      - alert: EnforcerBrokerDown
+        expr: enforcer_broker_up == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Profile {{ $labels.profile }} has no broker"
+          description: "Its workloads reach no name, and new ones wait at their gate. `enforcer status` says why."
+
+      - alert: EnforcerBrokerRestarts
+        expr: increase(enforcer_broker_restarts_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "A broker ended, and was started again"
+          description: "Its connections were cut, and nothing got out. The `broker_restarted` records name the profile."
+
       - alert: EnforcerProofStale
         expr: time() - enforcer_last_proof_timestamp_seconds > 600
         for: 2m

@@ -182,3 +182,29 @@ tests:
         eval_time: 6m
         exp_samples:
           - { labels: '{alertname="EnforcerRebinding", severity="warning", profile="a", kind="flip"}', value: 1 }
+
+  - name: a profile that stays without its broker, but not a blip
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'enforcer_broker_up{profile="a"}', values: 1 0 1 1 0x10 }
+      - { series: 'enforcer_broker_up{profile="b"}', values: 1x14 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 1m }
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - { labels: '{alertname="EnforcerBrokerDown", severity="critical", profile="a"}', value: 1 }
+
+  - name: a restarted broker
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'enforcer_broker_restarts_total', values: 0x4 1x30 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 4m }
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - { labels: '{alertname="EnforcerBrokerRestarts", severity="warning"}', value: 1 }
+      - { expr: *firing, eval_time: 25m }
