@@ -35,6 +35,7 @@ pub mod dns;
 mod faults;
 mod files;
 pub mod guest;
+pub mod guest_sites;
 mod journal;
 mod lab;
 mod listener;

@@ -1,36 +1,16 @@
 //! Docker and Podman, with their usual bridge networks.
 
 use enforcer_tests::guest::PROBE;
+use enforcer_tests::guest_sites::RESOLVER;
 use enforcer_tests::{GREETING, Probe};
 
-use crate::support::{Host, RESOLVER};
-
-const ID_FILE: &str = "/tmp/container-id";
-
-/// The host with an engine, and an image that holds `probe` alone.
-fn with_engine(engine: &str) -> Host {
-    let host = Host::installed();
-    host.sh(&format!(
-        "[ {engine} = podman ] || systemctl start docker
-         # Docker closes forwarding to all but its own containers.
-         iptables --policy FORWARD ACCEPT
-         test -e /tmp/{engine}-image && exit
-         tar --create {PROBE} | {engine} import - localhost/probe >/tmp/{engine}-image"
-    ));
-    host
-}
-
-fn start(host: &Host, engine: &str, options: &str, command: &str) -> Probe {
-    host.probe(&format!(
-        "rm -f {ID_FILE}; exec {engine} run --rm --interactive --cidfile {ID_FILE} \
-         --user 1000 --cap-drop ALL {options} localhost/probe {command} {PROBE}"
-    ))
-}
+use crate::support::Host;
+use crate::support::engine::{container_id, start, with_engine};
 
 #[track_caller]
 fn assert_confined_and_named(host: &Host, mut container: Probe) {
     host.assert_confined(&mut container);
-    let id = host.sh(&format!("cat {ID_FILE}"));
+    let id = container_id(host);
     for verdict in ["deny", "allow"] {
         let record = host.await_record(verdict, &[("verdict", verdict), ("container", &id)]);
         assert!(record.text("workload").is_some_and(|it| it.contains(&id)), "{record:?}");
@@ -70,7 +50,7 @@ fn answers_from_dockers_own_resolver_are_audited() {
     let mut upstream = host.name_server();
     host.confine_the_slice("resolvers = ['127.0.0.11']");
     host.sh("docker network create own");
-    let options = format!("--cgroup-parent agents.slice --network own --dns {RESOLVER}");
+    let options = format!("--cgroup-parent agents.slice --network own --dns {}", RESOLVER.ip());
     let mut container = start(&host, "docker", &options, "");
     host.assert_rebinding_is_seen(&mut container, &mut upstream, "127.0.0.11");
     container.finish();

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod containers;
+mod names;
 mod reboot;
 mod support;
 mod systemd;

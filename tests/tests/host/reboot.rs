@@ -11,6 +11,9 @@ use crate::support::{Host, POLICY};
 /// The starter policy's broker, and a service that it does not allow.
 const BROKER: u16 = 3128;
 const FORBIDDEN: u16 = 7001;
+/// A service that a host rule opens.
+const NAMED: u16 = 7002;
+const PORTS: [u16; 3] = [BROKER, NAMED, FORBIDDEN];
 /// The example, and the same with nothing but its gate to order it.
 const AGENTS: [&str; 2] = ["ordered", "eager"];
 
@@ -29,7 +32,7 @@ fn an_agent_leaks_nothing_at_boot_and_does_not_start_on_a_broken_policy() {
         &|| set_up(&host),
         &|| {
             await_results("success");
-            assert_eq!([BROKER, FORBIDDEN].map(|port| arrivals(&host, port)), [2, 0]);
+            assert_eq!(PORTS.map(|port| arrivals(&host, port)), [2, 2, 0]);
             let log = fs::read_to_string("/var/log/enforcer/audit.jsonl").unwrap();
             assert!(log.contains(&format!(r#""port":{FORBIDDEN}"#)), "{log}");
             fs::write(POLICY, "version = 1\n[profiles.agent\n").unwrap();
@@ -39,7 +42,7 @@ fn an_agent_leaks_nothing_at_boot_and_does_not_start_on_a_broken_policy() {
         },
         &|| {
             await_results("exit-code");
-            assert_eq!([BROKER, FORBIDDEN].map(|port| arrivals(&host, port)), [0, 0]);
+            assert_eq!(PORTS.map(|port| arrivals(&host, port)), [0, 0, 0]);
             assert!(host.sh("journalctl -b -u enforcer -o cat").contains("it is not valid"));
             assert!(host.sh("journalctl -b -u ordered -o cat").contains("is not covered"));
         },
@@ -50,24 +53,29 @@ fn an_agent_leaks_nothing_at_boot_and_does_not_start_on_a_broken_policy() {
 fn set_up(host: &Host) {
     let write =
         |name: &str, text: &str| fs::write(format!("/etc/systemd/system/{name}"), text).unwrap();
-    for port in [BROKER, FORBIDDEN] {
+    for port in PORTS {
         let socket = format!("[Socket]\nListenStream=127.0.0.1:{port}\nAccept=yes\n");
         write(&format!("port{port}.socket"), &(socket + "[Install]\nWantedBy=sockets.target\n"));
         let service = format!("StandardInput=socket\nStandardOutput=append:/run/port{port}\n");
         write(&format!("port{port}@.service"), &format!("[Service]\nExecStart=cat\n{service}"));
     }
     let example = fs::read_to_string("/usr/share/enforcer/examples/agent.service").unwrap();
-    // A listener has the broker's port, and the broker's own gate would only delay the agents'.
-    let example = example.replace(" enforcer-broker.service", "");
+    // `nslookup` asks the broker, where the C library would find the name in /etc/hosts.
     let attempts = format!(
         "[Service]\nType=oneshot\nExecStart=\n\
-         ExecStart=-{PROBE} tcp 127.0.0.1:{FORBIDDEN}\nExecStart={PROBE} tcp 127.0.0.1:{BROKER}\n"
+         ExecStart=-{PROBE} tcp 127.0.0.1:{FORBIDDEN}\nExecStart={PROBE} tcp 127.0.0.1:{BROKER}\n\
+         ExecStart=sh -c 'address=$$(busybox nslookup -type=a db.test 127.0.0.1 | sed -n \"s/^Address: //p\"); \
+         exec {PROBE} tcp $$address:{NAMED}'\n"
     );
     write("ordered.service", &format!("{example}{attempts}"));
     write("eager.service", &format!("{example}{attempts}").replace("After=", "#"));
+    let rule = format!("{{ host = 'tcp://db.test:{NAMED}', networks = ['127.0.0.1/32'] }}, ");
+    let starter = fs::read_to_string("/usr/share/enforcer/examples/policy.toml").unwrap();
+    fs::write(POLICY, starter.replacen("allow_hosts = [", &format!("allow_hosts = [{rule}"), 1))
+        .unwrap();
     host.sh(&format!(
-        "cp /usr/share/enforcer/examples/policy.toml {POLICY}
-         systemctl enable ordered eager port{BROKER}.socket port{FORBIDDEN}.socket"
+        "echo 127.0.0.1 db.test >>/etc/hosts
+         systemctl enable ordered eager port{{{BROKER},{NAMED},{FORBIDDEN}}}.socket"
     ));
 }
 

@@ -3,13 +3,14 @@
 use std::fs;
 use std::net::SocketAddr;
 
-use enforcer_tests::address::{PRIVATE_V4, PUBLIC_V4};
-use enforcer_tests::dns::{NameServer, Zone};
+use enforcer_tests::address::PRIVATE_V4;
+use enforcer_tests::dns::Zone;
 use enforcer_tests::guest::{PROBE, commands, under_probing};
+use enforcer_tests::guest_sites::{PAGE, RESOLVER, SITE, Sites};
 use enforcer_tests::worker::Process;
-use enforcer_tests::{GREETING, Origin, eventually};
+use enforcer_tests::{GREETING, eventually};
 
-use crate::support::{DEB, Host, POLICY, RESOLVER};
+use crate::support::{DEB, Host, POLICY};
 
 #[test]
 #[ignore = "needs the guest: run `cargo xtask vm`"]
@@ -48,14 +49,11 @@ fn the_package_installs_enforces_upgrades_with_no_leak_and_detaches_on_removal()
 #[ignore = "needs the guest: run `cargo xtask vm`"]
 fn the_manual_leads_from_the_package_to_a_confined_agent() {
     let host = Host::without_package();
-    let page = host.lab.write("site/index.html", "the page of example.com");
-    let [site, service] = [PUBLIC_V4, PRIVATE_V4]
-        .map(|it| Origin::http(&host.lab, SocketAddr::new(it, 80), page.parent().unwrap()));
-    let mut server = host.name_server();
-    server.publish(Zone::of("example.com", &[PUBLIC_V4]));
+    let sites = Sites::start(&host.lab, Zone::default());
+    let service = host.lab.remote_at(SocketAddr::new(PRIVATE_V4, 80));
+    host.use_resolver(RESOLVER.ip());
     host.sh(&format!(
-        "echo nameserver {RESOLVER} >/etc/resolv.conf; cp {DEB} /home/tester
-         echo 'tester ALL=NOPASSWD: ALL' >/etc/sudoers.d/tester"
+        "cp {DEB} /home/tester; echo 'tester ALL=NOPASSWD: ALL' >/etc/sudoers.d/tester"
     ));
 
     let script = commands(include_str!("../../../docs/systemd.md")).concat();
@@ -64,14 +62,22 @@ fn the_manual_leads_from_the_package_to_a_confined_agent() {
         host.sh(&format!("cd /home/tester; runuser -u tester -- bash -e {}", script.display()));
     assert!(said.contains("10.0.0.5:80"), "the report shows no denial:\n{said}");
     eventually("the agent to fetch its page", || {
-        host.sh("journalctl -u agent -o cat").contains("the page of example.com").then_some(())
+        host.sh("journalctl -u agent -o cat").contains(PAGE).then_some(())
     });
-    assert_eq!(site.visits().requests, ["GET /"]);
-    assert_eq!(service.visits().connections, 0);
-    host.await_record(
-        "the broker's visit",
-        &[("unit", "enforcer-broker.service"), ("name", "example.com")],
-    );
+    assert_eq!(sites.site.visits().requests, ["GET /"; 2], "one by each broker");
+    assert!(service.received().is_empty());
+    for (kind, unit) in [("request", "agent.service"), ("connection", "enforcer-broker.service")] {
+        host.await_record(unit, &[("type", kind), ("unit", unit), ("name", SITE)]);
+    }
+
+    let broker = host.show("enforcer-broker", "MainPID");
+    host.sh("sed -i 's,\"http://example.com\"\\,,,' /etc/enforcer/broker.toml
+             systemctl reload enforcer-broker");
+    let ask = format!("curl --silent --proxy 127.0.0.1:3128 http://{SITE}/");
+    eventually("the reload", || (host.sh(&ask) != PAGE).then_some(()));
+    host.sh("echo broken >>/etc/enforcer/broker.toml");
+    host.try_sh("systemctl reload enforcer-broker").refused("enforcer-broker.service");
+    assert_eq!(host.show("enforcer-broker", "MainPID"), broker);
 
     // The examples leave no way around the boundary, which shows only while they run.
     host.sh("sed -i 's/^ExecStart=.*/ExecStart=sleep 600/' /etc/systemd/system/agent.service
@@ -155,7 +161,8 @@ fn answers_from_the_stub_of_systemd_resolved_are_audited() {
     let host = Host::installed();
     let mut upstream = host.name_server();
     host.sh(&format!(
-        "systemctl start systemd-resolved; resolvectl dns lab0 {RESOLVER}; resolvectl domain lab0 '~.'"
+        "systemctl start systemd-resolved; resolvectl dns lab0 {}; resolvectl domain lab0 '~.'",
+        RESOLVER.ip()
     ));
     host.confine_the_slice("resolvers = ['127.0.0.53']");
     host.assert_rebinding_is_seen(&mut host.agent("stub"), &mut upstream, "127.0.0.53");

@@ -1,20 +1,22 @@
 //! The guest with the package installed, a broker, and a service that agents must not reach.
 
+pub mod engine;
+
 use std::fs;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Deref;
 
 use enforcer_tests::Protocol::Tcp;
 use enforcer_tests::address::{HOST_V4, PRIVATE_V4, PUBLIC_V4};
 use enforcer_tests::dns::{NameServer, Scripted, Zone};
 use enforcer_tests::guest::{Guest, PROBE};
+use enforcer_tests::guest_sites::RESOLVER;
 use enforcer_tests::{
     EPERM, GREETING, Listener, Probe, Protocol, Record, Records, eventually, hash,
 };
 
 pub const POLICY: &str = "/etc/enforcer/policy.toml";
 pub const DEB: &str = "/payload/dist/enforcer_*.deb";
-pub const RESOLVER: &str = "10.0.0.2";
 const LOG: &str = "/var/log/enforcer/audit.jsonl";
 
 pub struct Host {
@@ -62,6 +64,8 @@ impl Host {
     pub fn confine(&self, keys: &str) {
         let broker = self.broker.address();
         let policy = format!("version = 1\n[profiles.agent]\nbrokers = ['{broker}']\n{keys}\n");
+        // An earlier test may have loaded the same rules, and then there would be no record.
+        let policy = format!("# {}\n{policy}", self.earlier);
         fs::write(POLICY, &policy).expect("write the policy");
         let hash = hash(&policy);
         self.await_record("the policy to load", &[("event", "loaded"), ("hash", &hash)]);
@@ -108,7 +112,14 @@ impl Host {
 
     /// A DNS server at [`RESOLVER`].
     pub fn name_server(&self) -> Scripted {
-        Scripted::start(&self.lab, format!("{RESOLVER}:53").parse().expect("an address"))
+        Scripted::start(&self.lab, RESOLVER)
+    }
+
+    /// Replaces `/etc/resolv.conf` with a new file, as network managers do.
+    pub fn use_resolver(&self, server: IpAddr) {
+        self.sh(&format!(
+            "cd /etc; echo nameserver {server} >resolv.new; mv resolv.new resolv.conf"
+        ));
     }
 
     /// Has an agent look a name up through a local resolver, before and after the name turns
