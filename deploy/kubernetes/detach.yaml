@@ -25,6 +25,8 @@ spec:
       serviceAccountName: enforcer
       # To know the node's own addresses, and to start before the CNI.
       hostNetwork: true
+      # The brokers resolve as the daemon does, and so find Services by name.
+      dnsPolicy: ClusterFirstWithHostNet
       hostPID: false
       priorityClassName: "system-node-critical"
       imagePullSecrets: []
@@ -57,7 +59,7 @@ spec:
               memory: 64Mi
           volumeMounts:
             - {name: policy, mountPath: /etc/enforcer, readOnly: true}
-            - {name: cgroup, mountPath: /host/cgroup, readOnly: true}
+            - {name: cgroup, mountPath: /host/cgroup, readOnly: false}
             # Not at /sys/fs/bpf, where the runtime's AppArmor profile forbids writes.
             - {name: bpf, mountPath: /host/bpf}
             - {name: control, mountPath: /run/enforcer}
@@ -87,7 +89,7 @@ spec:
               memory: 64Mi
           volumeMounts:
             - {name: policy, mountPath: /etc/enforcer, readOnly: true}
-            - {name: cgroup, mountPath: /host/cgroup, readOnly: true}
+            - {name: cgroup, mountPath: /host/cgroup, readOnly: false}
             # Not at /sys/fs/bpf, where the runtime's AppArmor profile forbids writes.
             - {name: bpf, mountPath: /host/bpf}
             - {name: control, mountPath: /run/enforcer}

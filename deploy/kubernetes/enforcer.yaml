@@ -19,6 +19,8 @@ data:
   
     [profiles.agent]
     pods = [{ namespace = "agents", labels = { role = "agent" } }]
+    allow_hosts = ["example.com", "http://example.com"]
+    # This line and the next profile are only for a proxy of your own, or `broker.enabled`.
     brokers = ["service:agents/broker:3128"]
   
     [profiles.broker]
@@ -78,6 +80,8 @@ spec:
       serviceAccountName: enforcer
       # To know the node's own addresses, and to start before the CNI.
       hostNetwork: true
+      # The brokers resolve as the daemon does, and so find Services by name.
+      dnsPolicy: ClusterFirstWithHostNet
       hostPID: false
       priorityClassName: "system-node-critical"
       imagePullSecrets: []
@@ -113,7 +117,7 @@ spec:
               memory: 64Mi
           volumeMounts:
             - {name: policy, mountPath: /etc/enforcer, readOnly: true}
-            - {name: cgroup, mountPath: /host/cgroup, readOnly: true}
+            - {name: cgroup, mountPath: /host/cgroup, readOnly: false}
             # Not at /sys/fs/bpf, where the runtime's AppArmor profile forbids writes.
             - {name: bpf, mountPath: /host/bpf}
             - {name: control, mountPath: /run/enforcer}

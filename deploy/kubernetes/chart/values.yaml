@@ -6,12 +6,15 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Give yours with `--set-file policy=policy.toml`. A change reloads, and restarts nothing.
+# Give yours with `--set-file policy=policy.toml`. A change reloads, and restarts nothing, unless
+# it adds the first host rule or removes the last: those need other mounts and DNS settings.
 policy: |
   version = 1
 
   [profiles.agent]
   pods = [{ namespace = "agents", labels = { role = "agent" } }]
+  allow_hosts = ["example.com", "http://example.com"]
+  # This line and the next profile are only for a proxy of your own, or `broker.enabled`.
   brokers = ["service:agents/broker:3128"]
 
   [profiles.broker]
@@ -25,7 +28,8 @@ admission:
   # Adds the gate to those pods. The cluster must serve MutatingAdmissionPolicy.
   inject: false
 
-# The bundled broker, as the Service that the default policy names. Its namespace must exist.
+# The standalone broker, as the Service that the default policy names. Its namespace must exist.
+# Host rules do not need it.
 broker:
   enabled: false
   name: broker
@@ -44,8 +48,9 @@ broker:
     requests: {cpu: 20m, memory: 32Mi}
     limits: {memory: 512Mi}
 
-# Lets the daemon prove its work by real attempts and abort revoked flows, and lets
-# `enforcer verify` run. It takes the host's PID namespace, CAP_SYS_ADMIN and CAP_SYS_PTRACE.
+# Lets the daemon prove its work by real attempts and abort revoked flows, lets `enforcer verify`
+# run, and lets the brokers of host rules outlast the daemon's pod. It takes the host's PID namespace,
+# CAP_SYS_ADMIN and CAP_SYS_PTRACE.
 enterNamespaces: false
 
 # The first step of uninstalling: removes all enforcement from every node.

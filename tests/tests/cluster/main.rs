@@ -6,6 +6,7 @@ mod admission;
 mod boundary;
 mod bundled_broker;
 mod first_act;
+mod names;
 mod outages;
 mod support;
 mod uninstall;

@@ -13,8 +13,7 @@ fn an_update_a_new_policy_and_an_api_outage_leak_nothing_and_cut_no_broker_conne
     let daemon = || cluster.try_sh("pgrep --full '^/usr/bin/enforcer daemon'").stdout;
     under_probing(&mut agent, BROKER, cluster.other_pod.address(), || {
         let first = daemon();
-        cluster.sh("kubectl --namespace enforcer rollout restart daemonset/enforcer
-                    kubectl --namespace enforcer rollout status daemonset/enforcer --timeout=7m");
+        cluster.restart_the_daemon();
         let second = daemon();
         assert_ne!(first, second);
         cluster.say("the DaemonSet has been updated");

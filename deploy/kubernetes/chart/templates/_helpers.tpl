@@ -2,6 +2,11 @@
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 
+{{/* Not empty if the policy may have host rules. Helm 3 cannot be relied on to parse TOML. */}}
+{{- define "enforcer.hasHostRules" -}}
+{{ regexReplaceAll `(?m)^\s*#.*$` .Values.policy "" | regexFind `allow_hosts|["']learn["']` }}
+{{- end }}
+
 {{/* What the daemon's container and the detaching ones share. */}}
 {{- define "enforcer.container" -}}
 image: {{ include "enforcer.image" . }}
@@ -33,7 +38,7 @@ securityContext:
 resources: {{- toYaml .Values.resources | nindent 2 }}
 volumeMounts:
   - {name: policy, mountPath: /etc/enforcer, readOnly: true}
-  - {name: cgroup, mountPath: /host/cgroup, readOnly: {{ not .Values.enterNamespaces }}}
+  - {name: cgroup, mountPath: /host/cgroup, readOnly: {{ not (or .Values.enterNamespaces (include "enforcer.hasHostRules" .)) }}}
   # Not at /sys/fs/bpf, where the runtime's AppArmor profile forbids writes.
   - {name: bpf, mountPath: /host/bpf}
   - {name: control, mountPath: /run/enforcer}

@@ -22,6 +22,10 @@ spec:
       serviceAccountName: {{ .Release.Name }}
       # To know the node's own addresses, and to start before the CNI.
       hostNetwork: true
+      {{- if include "enforcer.hasHostRules" . }}
+      # The brokers resolve as the daemon does, and so find Services by name.
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       hostPID: {{ .Values.enterNamespaces }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
@@ -69,4 +73,9 @@ spec:
         - name: bpf
           hostPath: {path: {{ .Values.bpfMount }}, type: Directory}
         - name: control
+          {{- if .Values.enterNamespaces }}
+          # The next pod finds the running brokers here.
+          hostPath: {path: /run/enforcer, type: DirectoryOrCreate}
+          {{- else }}
           emptyDir: {}
+          {{- end }}

@@ -9,12 +9,16 @@ use std::time::{Duration, Instant};
 
 use enforcer_tests::Protocol::Tcp;
 use enforcer_tests::address::HOST_V4;
+use enforcer_tests::dns::Zone;
 use enforcer_tests::guest::{Guest, commands};
+use enforcer_tests::guest_sites::{PAGE, Sites};
 use enforcer_tests::{EPERM, GREETING, Listener, Probe, Record, Records, hash};
 
 pub const BROKER: SocketAddr = service(2, 3128);
 /// A Service that `public:443` would open, were the cluster's range not known to be internal.
 pub const OTHER_SERVICE: SocketAddr = service(3, 443);
+/// The kubelet's `clusterDNS`: a Service that leads to the DNS server of [`Sites`].
+pub const CLUSTER_DNS: SocketAddr = service(10, 53);
 /// It selects the daemon's own pod too, which must be left out.
 pub const POLICY: &str = "version = 1
 [profiles.agent]
@@ -114,6 +118,12 @@ impl Cluster {
         self.await_health("healthz", true);
     }
 
+    /// Replaces the daemon's pod, and returns once the new one is ready.
+    pub fn restart_the_daemon(&self) {
+        self.sh("kubectl --namespace enforcer rollout restart daemonset/enforcer
+                 kubectl --namespace enforcer rollout status daemonset/enforcer --timeout=7m");
+    }
+
     #[track_caller]
     pub fn await_health(&self, route: &str, passing: bool) {
         let ask = format!("curl --silent --fail 127.0.0.1:9464/{route}");
@@ -176,9 +186,10 @@ fn install(guest: &Guest) {
     guest.sh(&format!("bash {} {node}", up.display()));
     guest.say("the cluster is up");
 
+    let _sites = Sites::start(&guest.lab, Zone::default());
     let said = guest.sh(&format!("exec 2>&1; {}", manual().0));
     for expected in
-        ["the broker answered", "Operation not permitted", "agents/agent", "192.175.48.1:443"]
+        [PAGE, "bad address", "Operation not permitted", "agents/agent", "192.175.48.1:443"]
     {
         assert!(said.contains(expected), "following the manual gave no `{expected}`:\n{said}");
     }

@@ -15,6 +15,10 @@ items:
     metadata: {name: other, namespace: web}
     spec: {clusterIP: 192.175.48.3, selector: {app: server}, ports: [{port: 443, targetPort: 8001}]}
   - apiVersion: v1
+    kind: Service
+    metadata: {name: db, namespace: web}
+    spec: {clusterIP: 192.175.48.6, selector: {app: server}, ports: [{port: 5432, targetPort: 8000}]}
+  - apiVersion: v1
     kind: Pod
     metadata: {name: server, namespace: web, labels: {app: server, role: agent}}
     spec:

@@ -100,6 +100,8 @@ tlsCertFile: $here/all.crt
 tlsPrivateKeyFile: $here/all.key
 authentication: {x509: {clientCAFile: $here/ca.crt}}
 authorization: {mode: AlwaysAllow}
+clusterDNS: [$services.10]
+clusterDomain: cluster.local
 syncFrequency: 10s
 localStorageCapacityIsolation: false
 END
@@ -117,3 +119,14 @@ serve kube-scheduler $admin --leader-elect=false --secure-port=0
 serve kube-proxy $admin --proxy-mode=nftables --cluster-cidr=$pods --conntrack-max-per-core=0
 serve kubelet $admin --config=$here/kubelet.yaml --node-ip=$node --housekeeping-interval=60s
 until_true kubectl wait --for=create --for=condition=Ready node/guest --timeout=120s
+
+# The cluster's DNS is a test's own server, behind a Service as CoreDNS would be.
+ports='[{name: udp, port: 53, protocol: UDP}, {name: tcp, port: 53, protocol: TCP}]'
+kubectl --namespace kube-system create --validate=false --filename - <<END
+---
+{apiVersion: v1, kind: Service, metadata: {name: kube-dns}, spec: {clusterIP: $services.10, ports: $ports}}
+---
+{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, addressType: IPv4, ports: $ports,
+ metadata: {name: kube-dns, labels: {kubernetes.io/service-name: kube-dns}},
+ endpoints: [{addresses: [10.0.0.2], conditions: {ready: true}}]}
+END
