@@ -197,6 +197,10 @@ pub unsafe fn redirect(socket: *mut c_void, create: bool) -> Option<&'static mut
     unsafe { socket_storage(&REDIRECTS, socket, create) }
 }
 
+#[expect(
+    clippy::mut_from_ref,
+    reason = "the value is the kernel's, and no part of the map's handle"
+)]
 #[inline(always)]
 unsafe fn socket_storage<V, const FLAGS: usize>(
     map: &'static Storage<i32, V, { BPF_MAP_TYPE_SK_STORAGE as usize }, FLAGS>,

@@ -74,6 +74,7 @@ fn note_caller(scope: &Scope, packet: Packet, socket: Socket) -> bool {
     }
     let key = PacketKey { broker: redirect.broker, fingerprint: packet.fingerprint(protocol) };
     // Without the note, the broker's hook drops the packet.
+    #[expect(clippy::needless_borrows_for_generic_args, reason = "a copy would not fit the stack")]
     let _ = maps::IN_FLIGHT.insert(key, &*caller, 0);
     true
 }

@@ -41,7 +41,8 @@ impl Prover {
             (store.clone(), root.clone(), journal.clone(), health.clone());
         let mut failing = BTreeSet::new();
         let mut round = move || {
-            let unproven = match failures(&store, &root) {
+            let mut is_confined = false;
+            let unproven = match failures(&store, &root, &mut is_confined) {
                 Ok(failures) => {
                     let ids = failures.iter().map(|(it, _)| it.cgroup.id).collect();
                     let known = std::mem::replace(&mut failing, ids);
@@ -66,7 +67,8 @@ impl Prover {
             let proven = unproven.is_empty();
             health.update(|state| {
                 state.unproven = unproven;
-                state.ready |= proven;
+                // Without its broker a workload only reaches less, and a restart would not help it.
+                state.ready |= is_confined;
                 state.proven_at = proven.then(jiff::Timestamp::now).or(state.proven_at);
             });
             if proven { every } else { RETRY.min(every) }
@@ -83,12 +85,18 @@ impl Prover {
     }
 }
 
-/// Each anchor is proven once. Its programs run for all of its children alike.
-fn failures(store: &Store, root: &Root) -> Result<Vec<(Workload, String)>> {
+/// Each anchor is proven once. Its programs run for all of its children alike. `is_confined` is set
+/// unless the kernel's part of a proof fails.
+fn failures(store: &Store, root: &Root, is_confined: &mut bool) -> Result<Vec<(Workload, String)>> {
     let anchors = workloads::anchors(store, &store.observe_fast(root)?)?;
+    *is_confined = true;
     // One that is being attached or repaired just now is the controller's to report.
     let attempt = |anchor: Workload| match verify::prove(store, &anchor) {
-        Proof::Failed(cause) => Some((anchor, cause)),
+        Proof::Failed(cause) => {
+            *is_confined = false;
+            Some((anchor, cause))
+        }
+        Proof::BrokerFailed(cause) => Some((anchor, cause)),
         Proof::Proven { .. } | Proof::Skipped(_) => None,
     };
     Ok(anchors.into_iter().filter(|anchor| anchor.whole).filter_map(attempt).collect())

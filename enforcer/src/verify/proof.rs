@@ -39,6 +39,8 @@ pub enum Proof {
     /// Nothing can run there now.
     Skipped(String),
     Failed(String),
+    /// The attempt was denied, but the workload's broker does not serve it.
+    BrokerFailed(String),
 }
 
 pub fn prove(store: &Store, workload: &Workload) -> Proof {
@@ -47,14 +49,14 @@ pub fn prove(store: &Store, workload: &Workload) -> Proof {
             return Proof::Skipped(reason.into());
         }
         match (try_from_inside(store, workload), obstacle(&workload.cgroup)) {
-            (Ok(name_failed), _) => Proof::Proven { name_failed },
+            (Ok(proof), _) => proof,
             (Err(_), Some(reason)) => Proof::Skipped(reason.into()),
             (Err(error), None) => Proof::Failed(printable(&format!("{error:#}")).into_owned()),
         }
     };
     // A reload, or a service manager that is clearing the cgroup, can spoil one attempt.
     match once() {
-        Proof::Failed(_) => once(),
+        Proof::Failed(_) | Proof::BrokerFailed(_) => once(),
         proof => proof,
     }
 }
@@ -67,7 +69,7 @@ fn obstacle(cgroup: &Cgroup) -> Option<&'static str> {
     events.lines().any(|line| line == "frozen 1").then_some("its cgroup is frozen")
 }
 
-fn try_from_inside(store: &Store, workload: &Workload) -> Result<bool> {
+fn try_from_inside(store: &Store, workload: &Workload) -> Result<Proof> {
     let policy =
         store.policy_maps().in_force(workload.anchor.id)?.context("it is no longer covered")?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot listen")?;
@@ -87,19 +89,21 @@ fn try_from_inside(store: &Store, workload: &Workload) -> Result<bool> {
     }
     ensure!(workload.whole, "an attempt was judged, but other hooks are not in place");
     if !policy.binding.has(Binding::HOST_RULES) || workload.quarantined {
-        return Ok(false);
+        return Ok(Proof::Proven { name_failed: false });
     }
-    let broker = store.broker_address(&workload.profile)?.context("its broker is not running")?;
+    let Some(broker) = store.broker_address(&workload.profile)? else {
+        return Ok(Proof::BrokerFailed("its broker is not running".into()));
+    };
     // From another network namespace than the broker's, there may be no way to it.
     if broker.namespace != namespace_cookie(listener.as_fd())? {
-        return Ok(false);
+        return Ok(Proof::Proven { name_failed: false });
     }
-    match attempt::ask_from(&probe.cgroup, MADE_UP_QUERY)? {
-        Ok(NXDOMAIN) => Ok(true),
-        Ok(code) => bail!("its broker answered a made-up name with the response code {code}"),
-        Err(Errno::EAGAIN) => bail!("its broker does not answer"),
-        Err(error) => bail!("its broker is not running: a look-up met {error}"),
-    }
+    Ok(Proof::BrokerFailed(match attempt::ask_from(&probe.cgroup, MADE_UP_QUERY)? {
+        Ok(NXDOMAIN) => return Ok(Proof::Proven { name_failed: true }),
+        Ok(code) => format!("its broker answered a made-up name with the response code {code}"),
+        Err(Errno::EAGAIN) => "its broker does not answer".into(),
+        Err(error) => format!("its broker is not running: a look-up met {error}"),
+    }))
 }
 
 /// Connects from outside. Loopback keeps order, so a leak would be first in the queue.

@@ -122,7 +122,7 @@ impl Entry {
         let (proof, cause) = match proof {
             Proof::Proven { .. } => ("proven", None),
             Proof::Skipped(cause) => ("skipped", Some(cause)),
-            Proof::Failed(cause) => ("failed", Some(cause)),
+            Proof::Failed(cause) | Proof::BrokerFailed(cause) => ("failed", Some(cause)),
         };
         let finding = |Gap { kind, detail, processes }| Finding {
             kind,

@@ -226,3 +226,17 @@ fn a_strict_gate_takes_learn_mode_only_when_told_to() {
     gate(&[]).refused("learn");
     gate(&["--allow-learning"]).succeeded();
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_daemon_whose_broker_cannot_start_is_ready_but_unhealthy_until_it_can() {
+    let named = Named::new();
+    let taken = std::net::TcpListener::bind("[::]:15000").unwrap();
+    let mut agent = named.lab.probe_in(&named.lab.cgroup_root().child("/agents/a"));
+    let daemon = named.lab.daemon(&policy(&format!("{DB}\n[broker]\nports = '15000-15000'")));
+    assert!(daemon.await_health(503).contains("broker"));
+    assert_eq!(agent.look_up(Udp, RESOLVER, &query(1, "db.test", RecordType::A)), Err(EPERM));
+    drop(taken);
+    daemon.await_health(200);
+    open(&mut agent, "db.test");
+}
