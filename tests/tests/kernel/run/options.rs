@@ -63,5 +63,5 @@ fn denials_past_the_hundredth_are_counted_and_not_printed() {
     let run = lab.run();
     let (_, said) = outcome(&mut python(&run, &script));
     assert_eq!(said.matches("denied tcp").count(), 100, "{said}");
-    assert!(said.contains(" 1 more denials") && run.records().accounted() == 101, "{said}");
+    assert!(said.contains(" 1 more denial,") && run.records().accounted() == 101, "{said}");
 }
