@@ -22,7 +22,7 @@ pub struct Footprint {
 impl Lab {
     /// The directory of the newest layout that is there, or else of this release's.
     pub fn layout(&self) -> PathBuf {
-        let [current, earlier] = ["layout-3", "layout-2"].map(|name| self.state_dir().join(name));
+        let [current, earlier] = ["layout-3", "layout-1"].map(|name| self.state_dir().join(name));
         if earlier.exists() && !current.exists() { earlier } else { current }
     }
 

@@ -87,7 +87,7 @@ fn one_connection_too_many_closes_the_oldest_and_never_starves_the_control_loop(
         // The newest is closed too, once its time is up.
         let newest = idle.last_mut().unwrap();
         newest.set_read_timeout(Some(STEP_TIMEOUT)).unwrap();
-        assert_eq!(newest.read(&mut [0]).unwrap(), 0);
+        assert_eq!(newest.read_to_end(&mut Vec::new()).unwrap(), 0);
     }
 }
 

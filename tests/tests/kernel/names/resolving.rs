@@ -5,7 +5,7 @@ use std::process::Command;
 
 use enforcer_tests::address::{OTHER_PUBLIC_V4, PUBLIC_V4};
 use enforcer_tests::dns::{NameServer, Scripted, Zone};
-use enforcer_tests::{Protocol, STEP_TIMEOUT, eventually, succeed};
+use enforcer_tests::{Protocol, eventually, succeed};
 
 use crate::support::names::*;
 
@@ -89,10 +89,11 @@ fn a_link_local_server_is_asked_on_the_link_that_resolv_conf_names() {
         add("fe80::53/64");
         UdpSocket::bind("[fe80::53%72]:53").unwrap()
     });
-    server.set_read_timeout(Some(STEP_TIMEOUT)).unwrap();
     std::thread::spawn(move || {
         let mut query = [0; 512];
-        while let Ok((length, client)) = server.recv_from(&mut query) {
+        // One for the look-up, and one for each family when the broker connects.
+        for _ in 0..3 {
+            let (length, client) = server.recv_from(&mut query).unwrap();
             server.send_to(&zone().answer(&query[..length], Protocol::Udp), client).unwrap();
         }
     });
