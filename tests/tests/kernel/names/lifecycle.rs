@@ -1,11 +1,11 @@
 //! Reloads, restarts, upgrades and quarantine, with tunnels open.
 
-use std::fs;
+use std::process::Command;
 
 use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::address::{OTHER_PUBLIC_V4, PUBLIC_V4};
 use enforcer_tests::dns::{NameServer, RecordType, query};
-use enforcer_tests::{EPERM, GREETING, Probe, eventually};
+use enforcer_tests::{EPERM, GREETING, Probe, eventually, succeed};
 use nix::sys::signal::Signal;
 
 use crate::support::names::*;
@@ -106,7 +106,8 @@ fn an_upgrade_replaces_the_broker_and_the_old_one_drains() {
     daemon.stop();
 
     let upgraded = named.lab.directory().join("upgraded");
-    fs::copy(named.lab.enforcer_path(), &upgraded).unwrap();
+    // A copy made in this process could stay open in another test's child, and so not be executable.
+    succeed(Command::new("cp").arg(named.lab.enforcer_path()).arg(&upgraded));
     let daemon = named.lab.launch().through(named.lab.command(upgraded)).start();
     daemon.await_records("the replacement", |it| it.events("broker_replaced").count() == 1);
     assert_eq!(named.brokers().len(), 2);

@@ -142,7 +142,7 @@ fn a_rebinding_reaches_nothing_and_is_recorded_against_the_agent() {
             ["allow allow_rule db.test", "deny prohibited_class db.test"]
         );
         let own = records.attempts().next().unwrap().text("workload");
-        let rebinding = records.0.iter().find(|it| it.0.contains_key("rebinding"));
+        let rebinding = records.of_type("rebinding").next();
         assert_eq!(rebinding.expect("a record of the rebinding").text("workload"), own);
     });
 }
