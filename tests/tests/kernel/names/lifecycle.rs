@@ -148,6 +148,13 @@ fn a_runs_broker_has_a_user_of_its_own_and_is_restarted_on_its_port() {
     let broker = || named.lab.run_cgroups().iter().flat_map(members).find(|it| *it != own);
     let first = broker().unwrap();
     assert!(first.read("status").contains("Uid:\t65533\t65533"));
+    let cgroup = named.lab.run_cgroups().into_iter().find(|it| members(it) == [first]).unwrap();
+    let mut beside = named.lab.probe_in(&cgroup);
+    assert_eq!(beside.reach(Tcp, named.db.address()), Ok(()));
+    assert_eq!(beside.reach(Tcp, named.private.address()), Err(EPERM));
+    assert!(named.private.received().is_empty());
+    beside.finish();
+
     first.signal(Signal::SIGKILL);
     eventually("another broker", || broker().filter(|it| *it != first));
 
