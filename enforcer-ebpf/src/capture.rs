@@ -63,12 +63,20 @@ fn copy_out(packet: Packet, outgoing: bool) -> Option<()> {
         (header.server, header.recorded) = (redirect.caller.asked, Capture::BROKERED);
     }
     // A reservation has a constant size, so a packet takes the least of a few that holds it.
-    let queued = match header.length {
-        ..=256 => queue::<256>(packet, &header, counters),
-        257..=1536 => queue::<1536>(packet, &header, counters),
-        1537..=8192 => queue::<8192>(packet, &header, counters),
-        _ => queue::<65600>(packet, &header, counters),
+    let size = match header.length {
+        ..=256 => size_of::<Entry<256>>(),
+        257..=1536 => size_of::<Entry<1536>>(),
+        1537..=8192 => size_of::<Entry<8192>>(),
+        _ => size_of::<Entry<65600>>(),
     };
+    // Hidden from the compiler, so that the four sizes share one copy of the check.
+    let admitted = has_room_for(core::hint::black_box(size), counters).then_some(());
+    let queued = admitted.and_then(|()| match header.length {
+        ..=256 => queue::<256>(packet, &header),
+        257..=1536 => queue::<1536>(packet, &header),
+        1537..=8192 => queue::<8192>(packet, &header),
+        _ => queue::<65600>(packet, &header),
+    });
     if queued.is_none() {
         maps::add(&mut counters.dropped_captures, 1);
     }
@@ -76,12 +84,7 @@ fn copy_out(packet: Packet, outgoing: bool) -> Option<()> {
 }
 
 #[inline(always)]
-fn queue<const SIZE: usize>(
-    packet: Packet,
-    header: &Capture,
-    counters: &mut Counters,
-) -> Option<()> {
-    has_room_for::<Entry<SIZE>>(counters).then_some(())?;
+fn queue<const SIZE: usize>(packet: Packet, header: &Capture) -> Option<()> {
     let mut slot = CAPTURES.reserve_untyped::<Entry<SIZE>>(0)?;
     #[expect(unsafe_code, reason = "writing the whole entry first would take a loop")]
     // SAFETY: both fields may be uninitialised.
@@ -97,12 +100,12 @@ fn queue<const SIZE: usize>(
 }
 
 #[inline(always)]
-fn has_room_for<E>(counters: &mut Counters) -> bool {
+fn has_room_for(size: usize, counters: &mut Counters) -> bool {
     report::admit(
         &mut counters.captures,
         &mut maps::anchor().captures,
         maps::ring_positions(&CAPTURES),
-        size_of::<E>() as u64 + RING_HEADER_BYTES,
+        size as u64 + RING_HEADER_BYTES,
     )
 }
 
@@ -121,7 +124,7 @@ pub fn notice<T: Pod>(
     let Some(counters) = maps::counters(workload, anchor) else {
         return;
     };
-    let admitted = kind == Capture::TRIP || has_room_for::<Notice<T>>(counters);
+    let admitted = kind == Capture::TRIP || has_room_for(size_of::<Notice<T>>(), counters);
     let Some(mut slot) = admitted.then(|| CAPTURES.reserve_untyped(0)).flatten() else {
         return maps::add(&mut counters.dropped_captures, 1);
     };

@@ -22,6 +22,17 @@ macro_rules! load {
     }};
 }
 
+/// A load of 32 bits or fewer, which leaves the rest of its register zero. Unless it is told so, the
+/// compiler clears that half again before each use.
+macro_rules! narrow {
+    ($pointer:expr, $struct:ident.$field:ident + $extra:literal, $width:literal) => {{
+        let value = $crate::field::load!($pointer, $struct.$field + $extra, $width);
+        // SAFETY: the instruction extends its value with zeros.
+        unsafe { core::hint::assert_unchecked(value >> 32 == 0) };
+        value as u32
+    }};
+}
+
 /// Writes 32 bits.
 macro_rules! store {
     ($pointer:expr, $struct:ident.$field:ident + $extra:literal, $value:expr) => {{
@@ -45,7 +56,7 @@ macro_rules! field {
         $crate::field::field!($pointer, $struct.$field, "u32")
     };
     ($pointer:expr, $struct:ident.$field:ident, $width:literal) => {
-        $crate::field::load!($pointer, $struct.$field + 0, $width) as u32
+        $crate::field::narrow!($pointer, $struct.$field + 0, $width)
     };
 }
 
@@ -68,12 +79,12 @@ macro_rules! pointer_field {
 macro_rules! address {
     ($pointer:expr, $struct:ident.$field:ident) => {
         enforcer_common::Address([
-            $crate::field::load!($pointer, $struct.$field + 0, "u32") as u32,
-            $crate::field::load!($pointer, $struct.$field + 4, "u32") as u32,
-            $crate::field::load!($pointer, $struct.$field + 8, "u32") as u32,
-            $crate::field::load!($pointer, $struct.$field + 12, "u32") as u32,
+            $crate::field::narrow!($pointer, $struct.$field + 0, "u32"),
+            $crate::field::narrow!($pointer, $struct.$field + 4, "u32"),
+            $crate::field::narrow!($pointer, $struct.$field + 8, "u32"),
+            $crate::field::narrow!($pointer, $struct.$field + 12, "u32"),
         ])
     };
 }
 
-pub(crate) use {address, field, load, pointer_field, socket_field, store};
+pub(crate) use {address, field, load, narrow, pointer_field, socket_field, store};

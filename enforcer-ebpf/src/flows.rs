@@ -8,23 +8,25 @@
 use aya_ebpf::bindings::{__sk_buff, bpf_sock_addr};
 use enforcer_common::event::{Capture, FlowTotals};
 use enforcer_common::flow::ESTABLISHED;
-use enforcer_common::state::{Binding, FlowState, Progress, SocketState};
+use enforcer_common::state::{Anchor, Binding, FlowState, Progress, SocketState};
 use enforcer_common::{Reason, TCP, UDP};
 
-use crate::context::{Call, Process, TcpEvent, now};
+use crate::context::{Call, NewSocket, Process, TcpEvent, now};
 use crate::global::unpadded;
 use crate::packet::Packet;
 use crate::redirect::Attempt;
 use crate::scope::Scope;
 use crate::subject::Subject;
-use crate::{capture, maps};
+use crate::{IS_BASIC, capture, maps};
 
 /// For an attempt that goes ahead. It ends the socket's earlier flow, if that led elsewhere.
 #[inline(always)]
 pub fn begin(call: Call, scope: &Scope, attempt: &Attempt, is_connect: bool) {
     let (scope, attempt) = (unpadded(scope), unpadded(attempt));
-    // SAFETY: a call holds the program's context, and a reference is a valid pointer.
-    unsafe { begin_flow_raw(call.context(), scope, attempt, is_connect.into()) };
+    if !IS_BASIC {
+        // SAFETY: a call holds the program's context, and a reference is a valid pointer.
+        unsafe { begin_flow_raw(call.context(), scope, attempt, is_connect.into()) };
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -71,8 +73,8 @@ fn follow(call: Call, scope: &Scope, attempt: &Attempt, is_connect: bool) -> Opt
 
 /// For a packet that has passed.
 #[inline(always)]
-pub fn outgoing(packet: Packet) {
-    if maps::anchor().may_have(Binding::COUNTS_FLOWS) {
+pub fn outgoing(packet: Packet, anchor: &Anchor) {
+    if !IS_BASIC && anchor.may_have(Binding::COUNTS_FLOWS) {
         // SAFETY: a packet holds the program's context.
         unsafe { count_flow_raw(packet.context(), 1) };
     }
@@ -80,8 +82,10 @@ pub fn outgoing(packet: Packet) {
 
 #[inline(always)]
 pub fn incoming(packet: Packet) {
-    // SAFETY: a packet holds the program's context.
-    unsafe { count_flow_raw(packet.context(), 0) };
+    if !IS_BASIC {
+        // SAFETY: a packet holds the program's context.
+        unsafe { count_flow_raw(packet.context(), 0) };
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -122,6 +126,9 @@ fn count(progress: &mut Progress, packet: Packet, protocol: u8) {
 /// kernel is done with it.
 #[inline(always)]
 pub fn follow_tcp(event: TcpEvent) {
+    if IS_BASIC {
+        return use_the_storage();
+    }
     if event.is_connect() && event.flow().is_some() {
         event.ask_for_changes_of_state();
     } else if event.is_close() {
@@ -129,9 +136,23 @@ pub fn follow_tcp(event: TcpEvent) {
     }
 }
 
+#[inline(always)]
+pub fn release(socket: NewSocket) {
+    if IS_BASIC {
+        return use_the_storage();
+    }
+    socket.flow().map(report);
+}
+
+/// A link moves only between programs that use the same cgroup storage, since it has none otherwise.
+#[inline(always)]
+fn use_the_storage() {
+    core::hint::black_box(maps::anchor());
+}
+
 /// Reports the bytes that have not been reported yet, if there are any.
 #[inline(always)]
-pub fn report(flow: &mut FlowState) {
+fn report(flow: &mut FlowState) {
     let (sent, received) = (flow.sent.bytes, flow.received.bytes);
     if sent | received == 0 || flow.anchor != maps::anchor().cgroup {
         return;

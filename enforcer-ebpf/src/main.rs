@@ -1,6 +1,8 @@
 //! The kernel programs. Each entry point reads its context and hands over to a module.
 //!
 //! Nothing here needs more than Linux 5.15. Whatever is missing or unexpected denies.
+//!
+//! The feature `basic` leaves out the tripwires and the byte counts, so that the verifier has less to check.
 
 #![no_std]
 #![no_main]
@@ -31,6 +33,8 @@ use enforcer_common::Facts;
 
 use crate::context::{Call, NewSocket, TcpEvent};
 use crate::packet::Packet;
+
+const IS_BASIC: bool = cfg!(feature = "basic");
 
 #[cgroup_sock_addr(connect4)]
 fn connect4(ctx: SockAddrContext) -> i32 {
@@ -111,7 +115,7 @@ fn post_bind6(ctx: SockContext) -> i32 {
 
 #[cgroup_sock(sock_release)]
 fn sock_release(ctx: SockContext) -> i32 {
-    NewSocket::new(&ctx).flow().map(flows::report);
+    flows::release(NewSocket::new(&ctx));
     1
 }
 
@@ -124,10 +128,13 @@ fn sock_ops(ctx: SockOpsContext) -> u32 {
 #[cgroup_skb(egress)]
 fn egress(ctx: SkBuffContext) -> i32 {
     let packet = Packet::new(&ctx);
-    let passes =
-        backstop::outgoing(packet) && tripwire::outgoing(packet) && vouch::outgoing(packet);
+    if !backstop::outgoing(packet) {
+        return 0;
+    }
+    let anchor = maps::anchor();
+    let passes = tripwire::outgoing(packet, anchor) && vouch::outgoing(packet, anchor);
     if passes {
-        flows::outgoing(packet);
+        flows::outgoing(packet, anchor);
     }
     global::result(passes)
 }

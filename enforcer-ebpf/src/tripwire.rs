@@ -1,13 +1,14 @@
 //! Trips the wires on addresses and on bytes sent, and quarantines the workload, with no help from user space.
 //!
 //! Each function here is called from a program's own frame, since no deeper chain has stack to spare.
+//! The basic programs cannot watch a wire, so they deny whatever one would have to see.
 
 #![expect(unsafe_code, reason = "global functions are exported, and take raw pointers")]
 
 use aya_ebpf::bindings::__sk_buff;
 use bytemuck::Zeroable;
 use enforcer_common::event::Capture;
-use enforcer_common::state::{Binding, CachedVerdict};
+use enforcer_common::state::{Anchor, Binding, CachedVerdict};
 use enforcer_common::tripwire::{ALERT_INTERVAL, MAX_TRIPWIRES, PlaceWire, Trip, Wire};
 use enforcer_common::{Decision, Destination, Reason};
 
@@ -18,11 +19,14 @@ use crate::redirect::Attempt;
 use crate::scope::Scope;
 use crate::socket::Socket;
 use crate::subject::Subject;
-use crate::{capture, maps};
+use crate::{IS_BASIC, capture, maps};
 
 /// Notes in `attempt` the wire that it trips, if any. If that wire quarantines, the attempt is denied.
 #[inline(always)]
 pub fn check(scope: &Scope, attempt: &mut Attempt) {
+    if IS_BASIC {
+        return attempt.decision = Decision::because(Reason::NO_POLICY);
+    }
     // SAFETY: a reference is a valid pointer.
     unsafe { check_wires_raw(scope.binding.table, attempt) };
 }
@@ -69,8 +73,10 @@ unsafe extern "C" fn catches_raw(place: *const PlaceWire, attempt: *const Attemp
 /// Acts on the wire that [`check`] found, once the attempt itself has been reported.
 #[inline(always)]
 pub fn fire(scope: &Scope, attempt: &Attempt) {
-    // SAFETY: a reference is a valid pointer.
-    unsafe { fire_raw(unpadded(scope), unpadded(attempt)) };
+    if !IS_BASIC {
+        // SAFETY: a reference is a valid pointer.
+        unsafe { fire_raw(unpadded(scope), unpadded(attempt)) };
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -88,9 +94,10 @@ unsafe extern "C" fn fire_raw(scope: *const Scope, attempt: *const Attempt) -> u
 
 /// Counts a packet that has passed against its workload's limits. False drops it.
 #[inline(always)]
-pub fn outgoing(packet: Packet) -> bool {
+pub fn outgoing(packet: Packet, anchor: &Anchor) -> bool {
     // SAFETY: a packet holds the program's context.
-    !maps::anchor().may_have(Binding::BYTE_LIMITS) || unsafe { meter_raw(packet.context()) != 0 }
+    !anchor.may_have(Binding::BYTE_LIMITS)
+        || !IS_BASIC && unsafe { meter_raw(packet.context()) != 0 }
 }
 
 #[unsafe(no_mangle)]

@@ -9,7 +9,7 @@
 use aya_ebpf::bindings::__sk_buff;
 use enforcer_common::broker::{Caller, PacketKey};
 use enforcer_common::flow::{ESTABLISHED, SYN_SENT};
-use enforcer_common::state::Binding;
+use enforcer_common::state::{Anchor, Binding};
 use enforcer_common::{Decision, Destination, Reason, TCP, UDP};
 
 use crate::context::now;
@@ -27,9 +27,9 @@ const ANSWER_TIMEOUT: u64 = 60 * SECOND;
 
 /// For a packet that the backstop has passed. False drops it after all.
 #[inline(always)]
-pub fn outgoing(packet: Packet) -> bool {
+pub fn outgoing(packet: Packet, anchor: &Anchor) -> bool {
     // SAFETY: a packet holds the program's context.
-    !maps::anchor().may_have(Binding::HOST_RULES | Binding::BROKER)
+    !anchor.may_have(Binding::HOST_RULES | Binding::BROKER)
         || unsafe { vouch_raw(packet.context()) != 0 }
 }
 
@@ -38,14 +38,20 @@ pub fn outgoing(packet: Packet) -> bool {
 unsafe extern "C" fn vouch_raw(context: *mut __sk_buff) -> u64 {
     // SAFETY: the caller passes the program's context.
     let packet = unsafe { Packet::from_context(context) };
-    let (Some(scope), Some(socket)) = (Scope::current(), packet.socket()) else {
+    let Some(socket) = packet.socket() else {
         return 0;
     };
     let (protocol, state) = (socket.transport(), socket.state());
+    if protocol != UDP && state != SYN_SENT {
+        return 1;
+    }
+    let Some(scope) = Scope::current() else {
+        return 0;
+    };
     let passes = if scope.binding.has(Binding::BROKER) {
         protocol != UDP || state == ESTABLISHED || returns_the_same_way(&scope, packet, socket)
     } else {
-        protocol != UDP && state != SYN_SENT || note_caller(&scope, packet, socket)
+        note_caller(&scope, packet, socket)
     };
     passes.into()
 }

@@ -13,8 +13,9 @@ use crate::host;
 use crate::toolchain::Toolchain;
 
 /// Each object's feature, and its file.
-pub const OBJECTS: [(&str, &str); 3] = [
+pub const OBJECTS: [(&str, &str); 4] = [
     ("programs", "crates/loader/src/enforcer.bpf.o"),
+    ("basic", "crates/loader/src/enforcer-basic.bpf.o"),
     ("debug", "crates/loader/src/enforcer-debug.bpf.o"),
     ("ancestry", "crates/loader/src/ancestry/ancestry.bpf.o"),
 ];
@@ -58,6 +59,8 @@ pub fn cargo<'a>(sh: &Shell, toolchain: &Toolchain<'a>, subcommand: &str) -> Res
         r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
         "-Cdebuginfo=2".to_owned(),
         "-Clink-arg=--btf".to_owned(),
+        // Otherwise even 16 bytes are cleared by a call, and a loop over each byte.
+        "-Clink-arg=--disable-expand-memcpy-in-order".to_owned(),
         format!("-Clinker={}", toolchain.linker()?.display()),
     ];
     for (from, to) in neutral_paths(sh, toolchain)? {

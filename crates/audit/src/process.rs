@@ -42,10 +42,11 @@ pub fn serve(channel: &Channel) -> Result<()> {
     let incoming = channel.try_clone()?;
     thread::Builder::new().name("inbox".into()).spawn(move || {
         incoming.batches(usize::MAX).try_for_each(|batch| {
-            let messages = batch.iter().map(|message| serde_json::from_slice(message).ok());
+            let messages = batch.iter().map(|message| Message::decode(message));
             sender.send(messages.collect::<Option<_>>()?).ok()
         })
     })?;
+    linux::memory::release_start_up_code();
     audit.run(&inbox)?;
     Ok(channel.send(&audit.pipeline.finish())?)
 }

@@ -131,6 +131,23 @@ pub enum Message {
     Finish,
 }
 
+impl Message {
+    /// A broker's report stands after its profile, between two zeros. As a JSON string, it would have to
+    /// be escaped, and then parsed twice.
+    pub fn encode(&self) -> serde_json::Result<Vec<u8>> {
+        match self {
+            Self::BrokerRecord(profile, json) => Ok(["\0", profile, "\0", json].concat().into()),
+            _ => serde_json::to_vec(self),
+        }
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let [0, rest @ ..] = bytes else { return serde_json::from_slice(bytes).ok() };
+        let (profile, json) = str::from_utf8(rest).ok()?.split_once('\0')?;
+        Some(Self::BrokerRecord(profile.into(), json.into()))
+    }
+}
+
 /// The comment on each gives the type of its answer.
 #[derive(Deserialize, Serialize)]
 pub enum Question {
@@ -242,5 +259,25 @@ impl Controller {
     /// For a detail that a record can do without.
     pub fn ask_or_default<T: DeserializeOwned + Default>(&self, question: &Question) -> T {
         self.ask(question).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_brokers_report_cannot_pass_for_another_profiles_or_for_another_message() {
+        for report in ["", "\0other\0{}", "\"Finish\""] {
+            let sent = Message::BrokerRecord("own".into(), report.into()).encode().unwrap();
+            let Some(Message::BrokerRecord(profile, json)) = Message::decode(&sent) else {
+                panic!()
+            };
+            assert_eq!((&*profile, &*json), ("own", report));
+        }
+        assert!(matches!(
+            Message::decode(&Message::Finish.encode().unwrap()),
+            Some(Message::Finish)
+        ));
     }
 }

@@ -35,6 +35,7 @@ const SILENCE: Duration = Duration::from_millis(300);
 impl Server {
     /// Returns at [`Self::drain`].
     pub async fn serve(self: &Arc<Self>, listener: TcpListener) {
+        self.follow_changes();
         let mut draining = self.draining();
         loop {
             let accepted = tokio::select! {

@@ -5,7 +5,7 @@
 
 use std::io;
 use std::num::NonZeroU32;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -26,22 +26,30 @@ const RECORDED_REFUSALS_A_SECOND: NonZeroU32 = NonZeroU32::new(100).expect("not 
 const SUMMARY_INTERVAL: Duration = Duration::from_secs(1);
 /// A record passes through seven threads on its way to the log, and waking each costs more than the record
 /// does. So the first after a lull goes at once, and those that follow it are gathered for this long.
-const GATHERING: Duration = Duration::from_millis(5);
+const GATHERING: Duration = Duration::from_millis(25);
+/// A record that a tripwire or a person may be waiting for cuts that down to this. So does the end.
+const SHORTEST_GATHERING: Duration = Duration::from_millis(2);
 const MAX_BATCH: usize = 256;
 
 type Waiting = (BrokerReport, Option<OwnedSemaphorePermit>);
 /// The latest refusal that was only counted, and the count.
 type Counted = Arc<Mutex<Option<(BrokerReport, u64)>>>;
 
+#[derive(Clone)]
+pub struct Queue {
+    records: Sender<Waiting>,
+    hurry: SyncSender<()>,
+}
+
 /// Hands out the backlogs, which a thread empties.
 pub struct Writer {
-    sender: Sender<Waiting>,
+    sender: Queue,
     counted: Arc<Mutex<Vec<Counted>>>,
 }
 
 /// One tenant's share of the log's queue.
 pub struct Backlog {
-    sender: Sender<Waiting>,
+    sender: Queue,
     room: Arc<Semaphore>,
     refusals: DefaultDirectRateLimiter,
     counted: Counted,
@@ -49,13 +57,30 @@ pub struct Backlog {
 
 /// Where one record will go.
 pub enum Slot {
-    Recorded(Sender<Waiting>, OwnedSemaphorePermit),
+    Recorded(Queue, OwnedSemaphorePermit),
     Counted(Counted),
 }
 
 /// For the one `tunnel_opened` record that may go before a slot's own. It shares that slot's room, which
 /// is freed only after both, so it never waits and the queue stays bounded.
-pub struct Announcer(Sender<Waiting>);
+pub struct Announcer(Queue);
+
+impl Queue {
+    fn send(&self, report: BrokerReport, room: Option<OwnedSemaphorePermit>) {
+        let is_urgent = report.is_denial()
+            || match &report.event {
+                BrokerEvent::Request(decision) => !decision.misplaced_secrets.is_empty(),
+                BrokerEvent::Lookup(lookup) => !lookup.misplaced_secrets.is_empty(),
+                BrokerEvent::Asked(..) => true,
+                BrokerEvent::TunnelOpened(_) | BrokerEvent::Lost(_) => false,
+            };
+        // The thread outlasts every sender.
+        drop(self.records.send((report, room)));
+        if is_urgent {
+            let _ = self.hurry.try_send(());
+        }
+    }
+}
 
 impl Writer {
     /// The thread drops `log` after the last record, once this and every backlog and slot has gone.
@@ -65,7 +90,8 @@ impl Writer {
 
     pub fn with_batches(log: impl Fn(Vec<BrokerReport>) + Send + 'static) -> io::Result<Self> {
         let (sender, records) = mpsc::channel::<Waiting>();
-        let writer = Self { sender, counted: Arc::default() };
+        let (hurry, hurried) = mpsc::sync_channel(1);
+        let writer = Self { sender: Queue { records: sender, hurry }, counted: Arc::default() };
         let counted = Arc::clone(&writer.counted);
         let write = move || {
             let mut summarized = Instant::now();
@@ -77,7 +103,10 @@ impl Writer {
                         let is_behind = reports.len() == MAX_BATCH;
                         log(reports);
                         drop(room);
-                        thread::sleep(if is_behind { Duration::ZERO } else { GATHERING });
+                        if !is_behind {
+                            thread::sleep(SHORTEST_GATHERING);
+                            let _ = hurried.recv_timeout(GATHERING - SHORTEST_GATHERING);
+                        }
                     }
                     Err(RecvTimeoutError::Timeout) => {}
                     Err(RecvTimeoutError::Disconnected) => return summarize(&counted, &log),
@@ -142,8 +171,7 @@ impl Backlog {
 
 impl Announcer {
     pub fn send(self, report: BrokerReport) {
-        // The thread outlasts every sender.
-        drop(self.0.send((report, None)));
+        self.0.send(report, None);
     }
 }
 
@@ -155,8 +183,7 @@ impl Slot {
 
     pub fn fill(self, report: BrokerReport) {
         match self {
-            // The thread outlasts every sender.
-            Self::Recorded(sender, room) => drop(sender.send((report, Some(room)))),
+            Self::Recorded(sender, room) => sender.send(report, Some(room)),
             Self::Counted(counted) => {
                 let mut counted = lock(&counted);
                 let earlier = counted.take().map_or(0, |(_, count)| count);

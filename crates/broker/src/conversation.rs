@@ -314,13 +314,13 @@ impl Conversation {
                 )
             }
             Role::Proxy { .. } if request.method() == Method::CONNECT => {
-                let tunnel = Tunnel::open(&tenant.dialer, &request, entry).await?;
+                let tunnel = Box::pin(Tunnel::open(&tenant.dialer, &request, entry)).await?;
                 Outcome::Tunnel(tunnel, hyper::upgrade::on(request))
             }
             Role::Proxy { .. } if is_call => {
                 let turn = tenant.quota.turn().await?;
                 let call = Call { tenant: &tenant, turn: &turn, entry };
-                Outcome::Answer(call.answer(request).await?, turn)
+                Outcome::Answer(Box::pin(call.answer(request)).await?, turn)
             }
             Role::Proxy { .. } => {
                 let url = decide::parse(&request.uri().to_string(), None)?;

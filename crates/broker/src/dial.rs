@@ -36,9 +36,10 @@ use url::Url;
 use crate::answers::Sanitizer;
 use crate::decide::{self, Ask, Target};
 use crate::inspection::{HTTP1, HTTP2, Inspector};
+use crate::lease::Permitted;
 use crate::lock;
 use crate::paced::Paced;
-use crate::record::{Entry, Permitted};
+use crate::record::Entry;
 use crate::refusal::{Reason, ReasonExt, Refusal, unreachable};
 use crate::resolver::{Failure, Lookup, Resolver};
 use crate::secrets::{Secrets, Values};
@@ -263,12 +264,12 @@ impl Dialer {
                 return Err(refusal);
             }
             if let Some(upstream) = upstream {
-                return self.through(upstream, target, entry).await;
+                return Box::pin(self.through(upstream, target, entry)).await;
             }
             let first = asked.filter(|asked| found.contains(asked));
-            let stream =
+            let (stream, address) =
                 connect(first, &found, target.port, seconds(limits.stalled_seconds)).await?;
-            stream.peer_addr().into_iter().for_each(|peer| self.note(peer.ip(), target, entry));
+            self.note(address, target, entry);
             Ok(site_socket(stream, target, entry))
         });
         opened.await.map_err(|_| Reason::Timeout.because("connecting took too long"))?
@@ -320,7 +321,7 @@ impl Dialer {
             }
         };
         let stalled = seconds(self.rules.limits.stalled_seconds);
-        let stream = connect(None, &found, upstream.port().unwrap_or(80), stalled)
+        let (stream, _) = connect(None, &found, upstream.port().unwrap_or(80), stalled)
             .await
             .map_err(about_the_proxy)?;
         let stream = site_socket(stream, target, entry);
@@ -367,17 +368,19 @@ async fn connect(
     addresses: &[IpAddr],
     port: u16,
     stalled: Duration,
-) -> Result<TcpStream, Refusal> {
+) -> Result<(TcpStream, IpAddr), Refusal> {
     let others = addresses.iter().copied().filter(|address| Some(*address) != first);
     let (v4, v6): (Vec<_>, Vec<_>) = others.partition(|address| address.is_ipv4());
     let turns = (0..MOST_TRIED).flat_map(|turn| [v4.get(turn), v6.get(turn)]).flatten().copied();
     let mut waiting = Vec::from_iter(first.into_iter().chain(turns).take(MOST_TRIED)).into_iter();
     let (mut attempts, mut failure) = (FuturesUnordered::new(), None::<io::Error>);
     loop {
-        attempts.extend(waiting.next().map(|address| TcpStream::connect((address, port))));
+        attempts.extend(waiting.next().map(|address| async move {
+            io::Result::Ok((TcpStream::connect((address, port)).await?, address))
+        }));
         match timeout(HEAD_START, attempts.next()).await {
-            Ok(Some(Ok(stream))) => {
-                return tune(&stream, stalled).map(|()| stream).map_err(unreachable);
+            Ok(Some(Ok((stream, address)))) => {
+                return tune(&stream, stalled).map(|()| (stream, address)).map_err(unreachable);
             }
             // That the host lacks one family says less than what the other met.
             Ok(Some(Err(error)))

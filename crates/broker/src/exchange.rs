@@ -120,7 +120,20 @@ impl Dialer {
             connection.address.into_iter().for_each(|address| self.note(address, target, entry));
             return Ok((connection, true));
         }
-        let stream = self.open(target, *asked, entry).await?;
+        // Its state is large, and most requests need none of it.
+        let connection = Box::pin(self.new_connection(target, (*asked, pool), entry)).await?;
+        pool.offer(&connection);
+        turn.into_iter().for_each(|mut has_only_http1| *has_only_http1 = !connection.is_http2());
+        Ok((connection, false))
+    }
+
+    async fn new_connection(
+        &self,
+        target: &Target,
+        (asked, pool): (Option<IpAddr>, &Pool),
+        entry: &mut Entry,
+    ) -> Result<SiteConnection, Refusal> {
+        let stream = self.open(target, asked, entry).await?;
         let stream = match target.wire {
             Wire::Tls => {
                 self.verify(
@@ -132,11 +145,7 @@ impl Dialer {
             }
             _ => (stream, false),
         };
-        let connection = SiteConnection::new(stream, self, target, entry).await;
-        let connection = connection.map_err(unreachable)?;
-        pool.offer(&connection);
-        turn.into_iter().for_each(|mut has_only_http1| *has_only_http1 = !connection.is_http2());
-        Ok((connection, false))
+        SiteConnection::new(stream, self, target, entry).await.map_err(unreachable)
     }
 
     /// The only way in which the broker speaks TLS to a site. It also says whether that chose HTTP/2.

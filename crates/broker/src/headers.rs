@@ -1,5 +1,7 @@
 //! Which headers pass between a client and a site.
 
+use std::collections::BTreeSet;
+
 use hyper::header::{CONNECTION, HeaderMap, HeaderValue, TE, UPGRADE};
 
 const HOP_BY_HOP: [&str; 8] = [
@@ -70,11 +72,9 @@ pub fn remove(headers: &mut HeaderMap, is_unwanted: impl Fn(&str) -> bool) {
 pub fn strip(headers: &mut HeaderMap, is_upgrade: bool) {
     let takes_trailers = headers.get(TE).is_some_and(|value| value == "trailers");
     let listed = headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok());
-    let listed: Vec<_> =
-        listed.flat_map(|list| list.split(',')).map(|name| name.trim().to_owned()).collect();
-    for name in listed.iter().map(String::as_str).chain(HOP_BY_HOP) {
-        headers.remove(name);
-    }
+    let names = listed.flat_map(|list| list.split(','));
+    let listed = BTreeSet::from_iter(names.map(|name| name.trim().to_ascii_lowercase()));
+    remove(headers, |name| HOP_BY_HOP.contains(&name) || listed.contains(name));
     if takes_trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));
     }

@@ -25,6 +25,7 @@ mod forward;
 mod headers;
 mod identity;
 mod inspection;
+mod lease;
 mod message;
 mod opening;
 mod outbound;

@@ -55,7 +55,7 @@ impl ProfileBroker {
         kernel: Arc<dyn Kernel>,
         log: impl Fn(Vec<BrokerReport>) + Send + 'static,
     ) -> Result<Self> {
-        let (runtime, writer) = (runtime::build()?, backlog::Writer::with_batches(log)?);
+        let (runtime, writer) = (runtime::build(false)?, backlog::Writer::with_batches(log)?);
         let strangers = writer.backlog(0);
         let profile = Arc::new(Profile::new(name, kernel, writer)?);
         let waiting = descriptors::share_out(descriptors::limit(), &[1])?.waiting_connections;

@@ -1,21 +1,19 @@
 //! Builds the record of each request. The record is written when the request ends, however it ends.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use enforcer_common::Verdict;
 pub use records::Decision;
 use records::{BrokerEvent, CallerIds, Carried, Via};
-use tokio::sync::{oneshot, watch};
 use url::{Host, Url};
 
 use crate::backlog::Slot;
-use crate::decide::{Ask, Target};
+use crate::decide::Target;
 use crate::findings::Findings;
 use crate::identity::Identity;
+use crate::lease::Lease;
 use crate::refusal::{Reason, ReasonExt, Refusal};
 use crate::socket::Reset;
-use crate::task::AbortOnDrop;
 use crate::traffic::{Announcement, Traffic};
 use crate::upload::Progress;
 
@@ -52,19 +50,6 @@ pub struct Entry {
 }
 
 pub type OnDenial = Box<dyn Fn(&Decision) + Send + Sync>;
-
-/// What a request was allowed, and the address that it reached.
-pub type Permitted = (Ask, Option<IpAddr>);
-
-/// Ties a request to the task that ends it if its rule goes.
-pub struct Lease {
-    pub permitted: watch::Sender<Option<Permitted>>,
-    /// Why the task ended it.
-    pub cause: oneshot::Receiver<Refusal>,
-    /// A quarantine aborts the caller's socket, which can end the request before the task does.
-    pub is_quarantined: Box<dyn Fn() -> bool + Send + Sync>,
-    pub _task: AbortOnDrop,
-}
 
 pub fn requests_only(log: Log) -> EventLog {
     Arc::new(move |event| {
@@ -137,7 +122,7 @@ impl Entry {
         self.decision.carries = Some(Carried::from(target.wire).into());
         // A tool has a rule of its own.
         if let Some(lease) = self.lease.as_ref().filter(|_| self.via != Via::Tool) {
-            lease.permitted.send_replace(Some((target.ask.clone(), self.decision.address)));
+            lease.permit((target.ask.clone(), self.decision.address));
         }
     }
 
@@ -205,11 +190,7 @@ impl Entry {
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        let cause = |lease: &mut Lease| {
-            let quarantine = || Reason::Quarantine.because("the workload is quarantined");
-            lease.cause.try_recv().ok().or_else(|| (lease.is_quarantined)().then(quarantine))
-        };
-        if let Some(cause) = self.lease.as_mut().and_then(cause) {
+        if let Some(cause) = self.lease.as_ref().and_then(Lease::take_cause) {
             self.reset.arm();
             (self.decision.reason, self.decision.message) =
                 (cause.reason.into(), Some(cause.message));

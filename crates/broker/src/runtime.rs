@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
@@ -21,14 +21,17 @@ const MOST_BLOCKING_THREADS: usize = 1 << 20;
 /// Work on an answer or a file cannot be cancelled, and is waited for no longer than this.
 pub(crate) const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(crate) fn build() -> Result<Runtime> {
+/// `caller_blocks` says that the thread which calls `block_on` also reads files, and so must run no task.
+pub(crate) fn build(caller_blocks: bool) -> Result<Runtime> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
-    Ok(tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(thread::available_parallelism()?.get().min(MOST_THREADS))
-        .max_blocking_threads(MOST_BLOCKING_THREADS)
-        .enable_all()
-        .build()?)
+    let threads = thread::available_parallelism()?.get().min(MOST_THREADS);
+    let mut builder = match threads == 1 && !caller_blocks {
+        true => Builder::new_current_thread(),
+        false => Builder::new_multi_thread(),
+    };
+    builder.worker_threads(threads).max_blocking_threads(MOST_BLOCKING_THREADS);
+    Ok(builder.enable_all().build()?)
 }
 
 /// As [`run_reloading`], for a configuration that cannot be read again.
@@ -61,7 +64,7 @@ pub fn run_with_events(
     log: EventLog,
     ready: impl FnOnce(SocketAddr, &Broker) -> Result<()>,
 ) -> Result<()> {
-    let runtime = build()?;
+    let runtime = build(true)?;
     let outcome = runtime.block_on(async {
         let [interrupt, terminate, hang_up] =
             [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);

@@ -10,11 +10,11 @@ use crate::backlog::Backlog;
 use crate::client::Client;
 use crate::findings::Findings;
 use crate::identity::Identity;
+use crate::lease::{Lease, Leases, OpenRequest};
 use crate::profile::Profile;
 use crate::quota::Place;
-use crate::record::{Entry, Lease};
+use crate::record::Entry;
 use crate::refusal::{Reason, ReasonExt, Refusal};
-use crate::task::AbortOnDrop;
 use crate::tenant::ActiveTenant;
 use crate::tenants::Tenants;
 use crate::waiting::WaitingList;
@@ -24,6 +24,7 @@ pub struct Server {
     /// For the records of callers that are not known.
     strangers: Backlog,
     pub waiting: Arc<WaitingList>,
+    leases: Arc<Leases>,
     /// Marked when the rules or the quarantines have changed.
     pub changes: watch::Sender<()>,
     /// True once it takes no new work. Whatever takes work, and each look-up, holds a receiver.
@@ -42,9 +43,9 @@ pub enum Callers {
 
 impl Server {
     pub fn new(callers: Callers, strangers: Backlog, waiting_connections: usize) -> Arc<Self> {
-        let (waiting, (changes, draining, closing, unread)) =
+        let (waiting, (leases, changes, draining, closing, unread)) =
             (WaitingList::new(waiting_connections), Default::default());
-        Arc::new(Self { callers, strangers, waiting, changes, draining, closing, unread })
+        Arc::new(Self { callers, strangers, waiting, leases, changes, draining, closing, unread })
     }
 
     /// Takes no new connection, and closes each open one after its request.
@@ -129,7 +130,7 @@ impl Server {
         }
         entry.slot = Some(tenant.backlog.reserve().await?);
         let place = Place::new(tenant.quota.place()?, client.connection.admit());
-        entry.lease = Some(self.lease(tenant.identity.clone(), changes, client));
+        entry.lease = Some(self.lease(tenant.identity.clone(), &changes, client));
         Ok((tenant, place))
     }
 
@@ -158,44 +159,52 @@ impl Server {
         }
     }
 
-    /// Judges a request again at each change, and closes its connection once it would be refused.
+    /// `changes` must be older than the rules by which the request is being judged.
     fn lease(
         self: &Arc<Self>,
         identity: Identity,
-        mut changes: watch::Receiver<()>,
+        changes: &watch::Receiver<()>,
         client: &Client,
     ) -> Lease {
-        let (server, (permitted, mut latest)) = (Arc::clone(self), watch::channel(None));
-        let (revocation, cause) = tokio::sync::oneshot::channel();
-        let (eviction, reset) = (client.connection.eviction(), client.reset.clone());
         let of_kernel = self.of_kernel(&identity);
-        let is_quarantined = Box::new(move || {
+        let lease = self.leases.add(identity, client, move || {
             of_kernel.as_ref().is_some_and(|(profile, caller)| profile.is_quarantined(caller))
         });
-        let task = tokio::spawn(async move {
-            // A request may get its target only after the change, by rules from before it.
-            let mut has_changed = false;
-            let refusal = loop {
-                tokio::select! {
-                    Ok(()) = changes.changed() => has_changed = true,
-                    Ok(()) = latest.changed(), if has_changed => {}
-                    else => return,
-                }
-                let permitted = latest.borrow_and_update().clone();
-                let judged = Box::pin(server.tenant(&identity)).await.and_then(|tenant| {
-                    permitted.map_or(Ok(()), |permitted| tenant.dialer.still_allows(permitted))
-                });
-                match judged {
-                    Ok(()) => {}
-                    Err(refusal) if refusal.reason == Reason::Quarantine => break refusal,
-                    Err(refusal) => break Reason::Revoked.because(refusal.message),
-                }
-            };
-            let _ = revocation.send(refusal);
-            // After a plain close, the kernel would go on sending what waits for the site.
-            reset.arm();
-            eviction.notify_one();
+        if changes.has_changed().unwrap_or(true) {
+            self.judge_again(&lease.request);
+        }
+        lease
+    }
+
+    /// From here on, each change has every open request judged again. Call it before the first is admitted.
+    pub fn follow_changes(self: &Arc<Self>) {
+        let (server, mut changes) = (Arc::downgrade(self), self.changes.subscribe());
+        tokio::spawn(async move {
+            while changes.changed().await.is_ok()
+                && let Some(server) = server.upgrade()
+            {
+                server.leases.for_each(|request| server.judge_again(request));
+            }
         });
-        Lease { permitted, cause, is_quarantined, _task: AbortOnDrop(task.abort_handle()) }
+    }
+
+    fn judge_again(self: &Arc<Self>, request: &Arc<OpenRequest>) {
+        request.judge_again(|| Arc::clone(self).judge(Arc::clone(request)));
+    }
+
+    /// Ends a request once it would be refused.
+    async fn judge(self: Arc<Self>, request: Arc<OpenRequest>) {
+        request.end(loop {
+            let judged = Box::pin(self.tenant(&request.identity)).await.and_then(|tenant| {
+                request
+                    .permitted()
+                    .map_or(Ok(()), |permitted| tenant.dialer.still_allows(permitted))
+            });
+            match judged {
+                Ok(()) => request.news.notified().await,
+                Err(refusal) if refusal.reason == Reason::Quarantine => break refusal,
+                Err(refusal) => break Reason::Revoked.because(refusal.message),
+            }
+        });
     }
 }

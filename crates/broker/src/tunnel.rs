@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use hyper::Request;
-use policy::Wire;
 use policy::broker::seconds;
+use policy::{HostVerdict, Wire};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use url::Host;
@@ -114,9 +114,16 @@ impl Tunnel {
 
     /// The widest protocol that a rule allows here.
     fn allowed_wire(&self, dialer: &Dialer) -> Option<Target> {
-        let targets =
-            [Wire::Tcp, Wire::Tls, Wire::Http].into_iter().map(|wire| self.decide(dialer, wire));
-        targets.flatten().find(|target| target.would_deny.is_none())
+        let (to, own) = ((&self.host, self.port), dialer.machine.own_addresses());
+        let verdict = dialer.rules.hosts.connection(to, None, &own);
+        // This only saves wording the refusals of the other protocols.
+        let may_pass = |wire: &Wire| match &verdict {
+            HostVerdict::Allowed(rules) => rules.iter().any(|rule| rule.host.takes(*wire)),
+            HostVerdict::AddressRule(_) => true,
+            HostVerdict::WouldDeny(_) | HostVerdict::Denied(_) => false,
+        };
+        let wires = [Wire::Tcp, Wire::Tls, Wire::Http].into_iter().filter(may_pass);
+        wires.flat_map(|wire| self.decide(dialer, wire)).find(|target| target.would_deny.is_none())
     }
 
     pub async fn run(

@@ -16,6 +16,7 @@ use sha2::{Digest, Sha256};
 use crate::capacity::Needs;
 use crate::digest::short_id;
 use crate::metadata::{MAX_LISTING_CHUNKS, PolicyMetadata, ProfileMetadata, Revision, chunks_of};
+use crate::object::ProgramSet;
 use crate::tables;
 use linux::cgroup::Cgroup;
 
@@ -121,6 +122,14 @@ impl Compiled {
         self.contents.extend_from_slice(&other.contents);
         self.metadata.profiles.extend_from_slice(&other.metadata.profiles);
         place
+    }
+
+    pub fn program_set(&self) -> ProgramSet {
+        let extras = Binding::PLACE_WIRES | Binding::BYTE_LIMITS | Binding::COUNTS_FLOWS;
+        match self.metadata.profiles.iter().any(|profile| profile.binding().has(extras)) {
+            true => ProgramSet::Whole,
+            false => ProgramSet::Basic,
+        }
     }
 
     /// The host rules of one of its revisions, unless they are only in the kernel.

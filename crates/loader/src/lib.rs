@@ -69,7 +69,7 @@ pub use events::{Captures, Events};
 pub use garbage::Garbage;
 pub use lock::Lock;
 pub use metadata::{Metadata, PolicyMetadata, ProfileMetadata, Revision};
-pub use object::{Size, debugging};
+pub use object::{ProgramSet, Size, debugging};
 pub use observe::{Covered, Observed};
 pub use oracle::Oracle;
 pub use plan::{Plan, Step, is_public, plan};

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::panic::resume_unwind;
-use std::sync::LazyLock;
-use std::{io, thread};
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::{io, iter, thread};
 
 use anyhow::{Context, Result, bail};
 use aya::programs::{CgroupSkb, Program as AyaProgram};
@@ -18,6 +18,7 @@ use crate::map::{MapSource, ReadWrite};
 
 /// Built by `cargo xtask ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("enforcer.bpf.o");
+static BASIC_OBJECT: &[u8] = aya::include_bytes_aligned!("enforcer-basic.bpf.o");
 static DEBUG_OBJECT: &[u8] = aya::include_bytes_aligned!("enforcer-debug.bpf.o");
 
 /// Whether to load the object that has debug output. It is apart since even dead code slows loading.
@@ -25,13 +26,25 @@ pub fn debugging() -> bool {
     std::env::var_os("ENFORCER_DEBUG").is_some()
 }
 
-fn object() -> &'static [u8] {
+/// Which programs a policy needs. The verifier's time grows with their length, and a run waits for it.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum ProgramSet {
+    /// Without the code for tripwires and byte counts.
+    Basic,
+    Whole,
+}
+
+fn object(set: ProgramSet) -> &'static [u8] {
     // For `cargo xtask conditions`. It is chosen at build time, and never in an optimised build.
     #[cfg(debug_assertions)]
     if let Some(path) = option_env!("ENFORCER_BUILD_OBJECT_FILE") {
         return std::fs::read(path).unwrap_or_default().leak();
     }
-    if debugging() { DEBUG_OBJECT } else { OBJECT }
+    match set {
+        _ if debugging() => DEBUG_OBJECT,
+        ProgramSet::Basic => BASIC_OBJECT,
+        ProgramSet::Whole => OBJECT,
+    }
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -87,15 +100,16 @@ pub enum Size {
 }
 
 /// Tells these programs from those of any other build.
-pub static DIGEST: LazyLock<String> =
-    LazyLock::new(|| format!("{:016x}", short_id(Sha256::new_with_prefix(object()))));
+pub static DIGEST: LazyLock<String> = LazyLock::new(|| {
+    format!("{:016x}", short_id(Sha256::new_with_prefix(object(ProgramSet::Whole))))
+});
 
 /// The object, with its maps made and no program loaded yet.
 pub struct Object(Ebpf);
 
 impl Object {
     /// Reuses each map that is pinned at its path in `pins`, and pins it there otherwise.
-    pub fn new(size: Size, pins: &[(&str, std::path::PathBuf)]) -> Result<Self> {
+    pub fn new(size: Size, set: ProgramSet, pins: &[(&str, std::path::PathBuf)]) -> Result<Self> {
         let mut loader = loader();
         if !debugging() {
             loader.verifier_log_level(VerifierLogLevel::STATS);
@@ -116,25 +130,34 @@ impl Object {
             loader.map_pin_path(name, path.as_path());
         }
         loader
-            .load(object())
+            .load(object(set))
             .map(Self)
             .map_err(|error| explain(error.into(), "create the eBPF maps"))
     }
 
-    /// Loads these programs in parallel, since the verifier takes most of the start-up time.
-    pub fn load(&mut self, names: &[&str]) -> Result<Vec<OwnedFd>> {
+    /// Loads these programs on every processor, since the verifier takes most of the start-up time.
+    pub fn load<'a>(&mut self, names: &[&'a str]) -> Result<Vec<(&'a str, OwnedFd)>> {
         let mut programs: HashMap<_, _> = self.0.programs_mut().collect();
+        let find = |&name| {
+            Ok((name, programs.remove(name).with_context(|| format!("no program {name}"))?))
+        };
+        let mut waiting = names.iter().map(find).collect::<Result<Vec<_>>>()?;
+        // The longest goes first, or it would end up running alone.
+        waiting.sort_by_key(|(name, _)| *name != EGRESS.name);
+        let threads = thread::available_parallelism().map_or(1, usize::from).min(waiting.len());
+        let waiting = Mutex::new(waiting.into_iter());
+        let next = || waiting.lock().unwrap_or_else(PoisonError::into_inner).next();
+        let load_some = || -> Result<Vec<_>> {
+            iter::from_fn(next).map(|(name, program)| Ok((name, load(name, program)?))).collect()
+        };
         thread::scope(|scope| {
-            let start = |&name| {
-                let program =
-                    programs.remove(name).with_context(|| format!("no program {name}"))?;
-                Ok(thread::Builder::new().spawn_scoped(scope, move || load(name, program))?)
-            };
-            let loading = names.iter().map(start).collect::<Result<Vec<_>>>()?;
-            loading
-                .into_iter()
-                .map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
-                .collect()
+            let start = |_| thread::Builder::new().spawn_scoped(scope, load_some);
+            let others = (1..threads).map(start).collect::<io::Result<Vec<_>>>()?;
+            let mut loaded = load_some()?;
+            for thread in others {
+                loaded.extend(thread.join().unwrap_or_else(|panic| resume_unwind(panic))?);
+            }
+            Ok(loaded)
         })
     }
 

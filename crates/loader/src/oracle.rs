@@ -10,7 +10,7 @@ use enforcer_common::table::TableId;
 use enforcer_common::{Decision, Destination};
 
 use crate::map::{Map, MapSource, ReadWrite};
-use crate::object::{Object, Size};
+use crate::object::{Object, ProgramSet, Size};
 use crate::policy_maps::PolicyMaps;
 use crate::tables;
 
@@ -24,7 +24,7 @@ pub struct Oracle {
 
 impl Oracle {
     pub fn new(table: &policy::Table, host: &[IpAddr]) -> Result<Self> {
-        let mut object = Object::new(Size::Single, &[])?;
+        let mut object = Object::new(Size::Single, ProgramSet::Basic, &[])?;
         let maps = PolicyMaps::open(&object)?;
         tables::fill(&maps, TABLE, table).context("cannot load the table into the kernel")?;
         maps.host.set_all(host.iter().map(|&address| (address.into(), 1)))?;

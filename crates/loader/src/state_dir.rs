@@ -5,6 +5,7 @@
 //! keys                      another, once a profile needs an authority
 //! layout-N/maps/NAME
 //! layout-N/programs/BUILD/HOOK
+//! layout-N/programs/BUILD/basic     says that a run has only the basic programs
 //! layout-N/links/CGROUP-ID/HOOK     the same in every layout, so any release can take over
 //! locks/NAME                directories, held with flock
 //! runs/ID/                  the same again, for each `enforcer run`

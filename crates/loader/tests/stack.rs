@@ -56,7 +56,12 @@ fn chain(code: &[bpf_insn], start: usize) -> u32 {
 
 #[test]
 fn no_chain_of_calls_needs_more_stack_than_linux_6_1_allows() {
-    for file in ["enforcer.bpf.o", "enforcer-debug.bpf.o", "ancestry/ancestry.bpf.o"] {
+    for file in [
+        "enforcer.bpf.o",
+        "enforcer-basic.bpf.o",
+        "enforcer-debug.bpf.o",
+        "ancestry/ancestry.bpf.o",
+    ] {
         let bytes = std::fs::read(format!("{}/src/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         let mut object = Object::parse(&bytes).unwrap();
         let sections = object.functions.keys().map(|&(section, _)| section).collect();

@@ -12,7 +12,7 @@ use audit::controller::ProcessTracker;
 use linux::cgroup::Root;
 use linux::host;
 use loader::{
-    Compiled, Desired, Garbage, Observed, Plan, Size, StateDir, Uncovered, Writer,
+    Compiled, Desired, Garbage, Observed, Plan, ProgramSet, Size, StateDir, Uncovered, Writer,
     warn_if_not_stored,
 };
 
@@ -36,6 +36,8 @@ pub enum Depth {
 pub struct Reconciler {
     pub brokers: Brokers,
     pub processes: Option<Arc<ProcessTracker>>,
+    /// What the next round's policy needs.
+    pub program_set: ProgramSet,
     dir: StateDir,
     root: Root,
     size: Size,
@@ -70,6 +72,7 @@ impl Reconciler {
         Self {
             brokers: Brokers::new(home),
             processes: None,
+            program_set: ProgramSet::Whole,
             dir,
             root,
             size,
@@ -86,7 +89,7 @@ impl Reconciler {
         depth: Depth,
         desire: impl FnOnce(&Writer, &Observed) -> Result<(P, Selection)>,
     ) -> Result<Round> {
-        let writer = Writer::open(&self.dir, self.size)?;
+        let writer = Writer::open_for(&self.dir, self.size, self.program_set)?;
         let mut observed = match depth {
             Depth::Quick => writer.observe_fast(&self.root)?,
             Depth::Thorough | Depth::Only => writer.observe(&self.root)?,
@@ -96,7 +99,11 @@ impl Reconciler {
             self.brokers.prepare((&writer, &observed), written.borrow(), &mut selection)?;
         let policy = extended.as_ref().unwrap_or(written.borrow());
         let plan = plan(&observed, policy, &selection)?;
-        self.must_revoke |= plan.may_revoke();
+        // A run's first round covers cgroups that it has only just made, so they have no flows.
+        let is_new_run = self.dir.is_run()
+            && observed.anchors.is_empty()
+            && !selection.selected.iter().any(|selected| selected.cgroup.is_populated());
+        self.must_revoke = !is_new_run && (self.must_revoke || plan.may_revoke());
         // Before the attach, for which a workload's first command may be waiting.
         if let Some(processes) = &self.processes {
             processes.follow(selection.selected.iter().map(|selected| selected.cgroup.id));

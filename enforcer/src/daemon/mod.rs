@@ -132,6 +132,7 @@ pub fn run(settings: Settings) -> Result<()> {
         Drain::new(if takes_brokers_along { settings.drain_timeout } else { Duration::ZERO });
     let ending = started.and_then(|()| {
         let prover = Prover::start(&store, root, &journal, &health, settings.prove_every)?;
+        linux::memory::release_start_up_code();
         follow(&mut controller, &mut triggers, &prover, &store, &health, &heartbeat, drain)
     });
     if takes_brokers_along

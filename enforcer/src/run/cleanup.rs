@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 use linux::cgroup::{Cgroup, Root};
 use linux::descriptor::path_through;
-use loader::{Size, StateDir, Writer};
+use loader::{ProgramSet, Size, StateDir, Writer};
 use tracing::warn;
 
 use crate::control::socket;
@@ -19,8 +19,8 @@ pub fn cgroup_names(dir: &StateDir) -> [String; 2] {
 
 /// Kills a cgroup's processes, and removes it.
 pub fn end(dir: &StateDir, cgroup: &Cgroup) -> Result<()> {
-    let leave_backstop = || anyhow::Ok(Writer::open(dir, Size::Single)?.leave_backstop(cgroup)?);
-    if let Err(error) = leave_backstop() {
+    let writer = Writer::open_for(dir, Size::Single, ProgramSet::Basic);
+    if let Err(error) = writer.and_then(|writer| Ok(writer.leave_backstop(cgroup)?)) {
         // The cgroup and its pins have to stay, but its processes do not.
         let killed = kill_switch(cgroup).and_then(|mut switch| switch.write_all(b"1"));
         killed.context("cannot kill the command")?;

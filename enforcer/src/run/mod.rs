@@ -32,7 +32,7 @@ use self::learn::Learner;
 use self::profile::{Flags, Source};
 use self::secrets::Unset;
 use self::session::Session;
-use crate::control::brokers::Caller;
+use crate::control::brokers::{self, Caller};
 use crate::control::run_label::RunLabel;
 
 /// The status when `run` itself fails, as with `docker run`. It always means that nothing ran.
@@ -70,6 +70,10 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
     sinks.extend(learner.as_ref().map(Learner::sink).transpose()?);
 
     let state = StateDir::create(&settings.state_dir)?;
+    Audit::spawn_ahead();
+    if policy.profiles[0].has_broker() {
+        brokers::spawn_ahead();
+    }
     let (authorities, commands_authorities) = match policy.profiles[0].has_broker() {
         true => secrets::callers_authorities(&environment, &account)?,
         false => Default::default(),

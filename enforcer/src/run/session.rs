@@ -202,8 +202,9 @@ impl Session {
     /// One round, with a new policy or else the present one. It fails if a cgroup is not covered.
     fn enforce(&mut self, new: Option<&Compiled>) -> Result<Round> {
         let selected = vec![Selected { cgroup: self.cgroup.clone(), profile: 0 }];
-        let desired =
-            (new.unwrap_or(&self.compiled), Selection { selected, ..Selection::default() });
+        let policy = new.unwrap_or(&self.compiled);
+        self.reconciler.program_set = policy.program_set();
+        let desired = (policy, Selection { selected, ..Selection::default() });
         let mut round = self.reconciler.round(Depth::Thorough, |_, _| Ok(desired))?;
         round
             .uncovered

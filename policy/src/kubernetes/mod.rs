@@ -12,7 +12,9 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 pub use self::egress_policy::{EgressPolicy, EgressRules, MAX_SPEC_BYTES};
-use crate::{Classifier, Labels, Policy, Ports, Profile, Protocols, Rule, ServicePort, Target};
+use crate::{
+    Classifier, Labels, PodSelector, Policy, Ports, Profile, Protocols, Rule, ServicePort, Target,
+};
 
 /// What the API server says.
 #[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
@@ -72,7 +74,7 @@ impl Policy {
         let selectors = || self.profiles.iter().flat_map(|profile| &profile.pods);
         let mut namespaces = cluster.namespaces.clone();
         for labels in namespaces.values_mut() {
-            labels.retain(|key, _| selectors().any(|one| one.namespace_labels.contains_key(key)));
+            PodSelector::keep_named(selectors(), labels);
         }
         let applies = |one: &&EgressPolicy| self.bases_of(one, cluster).next().is_some();
         Cluster {

@@ -33,6 +33,11 @@ table! {
 }
 
 impl PodSelector {
+    /// Drops those of a namespace's labels that none of the selectors asks about.
+    pub fn keep_named<'a>(selectors: impl Iterator<Item = &'a Self> + Clone, labels: &mut Labels) {
+        labels.retain(|key, _| selectors.clone().any(|one| one.namespace_labels.contains_key(key)));
+    }
+
     /// `None` if the answer depends on what is not known: the namespace's labels, or the service account.
     pub fn selects(&self, pod: &PodIdentity, namespace_labels: Option<&Labels>) -> Option<bool> {
         let account = match &self.service_account {

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use linux::cgroup::Root;
+use linux::worker::Worker;
 use loader::Store;
 
 use self::answers::Answers;
@@ -92,6 +93,11 @@ pub struct Audit {
 }
 
 impl Audit {
+    /// Makes a later [`Self::start`] quicker. It starts no thread, and the caller's must outlast the audit.
+    pub fn spawn_ahead() {
+        Worker::spawn_ahead(crate::ROLE, supervisor::is_passed_on);
+    }
+
     /// Returns once the process is confined and reading. It starts threads.
     pub fn start(store: &Arc<Store>, root: &Root, settings: Settings) -> Result<Self> {
         let Settings { sinks, format, signer, budget, metrics, processes } = settings;

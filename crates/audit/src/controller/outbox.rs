@@ -48,11 +48,12 @@ impl Outbox {
         });
     }
 
-    /// Waits while the audit is behind, so that no request goes unrecorded.
+    #[deprecated = "use `send_all_from_broker`"]
     pub fn send_from_broker(&self, profile: &Arc<str>, json: String) {
         self.send_all_from_broker(profile, vec![json]);
     }
 
+    /// Waits while the audit is behind, so that no request goes unrecorded.
     pub fn send_all_from_broker(&self, profile: &Arc<str>, records: Vec<String>) {
         let is_full = |state: &mut State| state.messages.len() >= BROKER_SHARE;
         drop(self.changed.wait_while(self.lock(), is_full));
@@ -140,9 +141,11 @@ mod tests {
     #[test]
     fn a_brokers_record_past_its_share_waits_for_room_and_is_not_lost() {
         let outbox = Outbox::default();
-        (0..BROKER_SHARE).for_each(|_| outbox.send_from_broker(&"p".into(), String::new()));
+        (0..BROKER_SHARE)
+            .for_each(|_| outbox.send_all_from_broker(&"p".into(), vec![String::new()]));
         std::thread::scope(|scope| {
-            let sender = scope.spawn(|| outbox.send_from_broker(&"p".into(), "last".into()));
+            let sender =
+                scope.spawn(|| outbox.send_all_from_broker(&"p".into(), vec!["last".into()]));
             std::thread::sleep(Duration::from_millis(100));
             assert!(!sender.is_finished() && outbox.lock().messages.len() == BROKER_SHARE);
             assert!((0..BROKER_SHARE / MAX_BATCH).all(|_| batch(&outbox).len() == MAX_BATCH));
@@ -153,7 +156,7 @@ mod tests {
     #[test]
     fn records_are_kept_for_the_next_process_once_one_has_ended() {
         let outbox = Outbox::default();
-        outbox.send_from_broker(&"p".into(), "{}".into());
+        outbox.send_all_from_broker(&"p".into(), vec!["{}".into()]);
         outbox.set_ended(true);
         assert!(matches!(outbox.next(false, Duration::ZERO), Next::Restart));
         outbox.set_ended(false);

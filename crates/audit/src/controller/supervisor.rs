@@ -35,6 +35,10 @@ struct Process {
     outcome: JoinHandle<Option<bool>>,
 }
 
+pub fn is_passed_on(variable: &str) -> bool {
+    variable.starts_with("OTEL_") || variable.starts_with("SSL_CERT_")
+}
+
 /// Fails if the first process cannot start.
 pub fn start(answers: Arc<Answers>, outbox: Arc<Outbox>, budget: u32) -> Result<()> {
     let mut supervisor = Supervisor { answers, outbox, budget, sent: 0 };
@@ -77,7 +81,6 @@ impl Supervisor {
     }
 
     fn spawn(&self) -> Result<Process> {
-        let is_passed_on = |name: &str| name.starts_with("OTEL_") || name.starts_with("SSL_CERT_");
         let mut worker =
             Worker::spawn(crate::ROLE, is_passed_on).context("cannot start the audit")?;
         let outcome = self.set_up(&mut worker).inspect_err(|_| {
@@ -156,7 +159,7 @@ impl Supervisor {
                     Message::Record(_) | Message::BrokerRecord(..) => self.sent += 1,
                 }
             }
-            let encoded = messages.iter().map(serde_json::to_vec).collect::<Result<Vec<_>, _>>();
+            let encoded = messages.iter().map(Message::encode).collect::<Result<Vec<_>, _>>();
             if !encoded.is_ok_and(|encoded| channel.send_all(&encoded).is_ok()) {
                 return;
             }

@@ -11,10 +11,26 @@ use serde_json::ser::{Formatter, Serializer};
 use super::ocsf;
 use crate::protocol::Format;
 
+const DELETE: u8 = 0x7f;
+
 impl Format {
     /// Appends the line, without a newline.
     pub(crate) fn encode(self, record: &Record<'_>, out: &mut Vec<u8>) -> Result<()> {
-        let json = &mut Serializer::with_formatter(out, Inert);
+        let start = out.len();
+        self.encode_with(record, &mut Serializer::new(&mut *out))?;
+        // One look at the whole line is far quicker than one at each of its strings.
+        if !out[start..].is_ascii() || out[start..].contains(&DELETE) {
+            out.truncate(start);
+            self.encode_with(record, &mut Serializer::with_formatter(out, Inert))?;
+        }
+        Ok(())
+    }
+
+    fn encode_with(
+        self,
+        record: &Record<'_>,
+        json: &mut Serializer<&mut Vec<u8>, impl Formatter>,
+    ) -> Result<()> {
         match self {
             Self::Json => record.serialize(json)?,
             Self::Ocsf => ocsf::Event::of(record)?.serialize(json)?,

@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use enforcer_common::{Destination, UDP};
+use futures_util::FutureExt;
 use nix::libc::{in_pktinfo, in6_pktinfo};
 use nix::sys::socket::{
     ControlMessage, ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, sendmsg,
@@ -42,13 +43,17 @@ pub async fn serve(profile: Arc<Profile>, socket: UdpSocket, mut draining: watch
         let (profile, socket, query) =
             (Arc::clone(&profile), Arc::clone(&socket), buffer[..length].to_vec());
         let unfinished = draining.clone();
-        tokio::spawn(async move {
+        let mut work = Box::pin(async move {
             let _unfinished = unfinished;
             if let Some(answer) = dns::answer(&profile, &caller, &query, false).await {
                 // The client asks again if this is lost.
                 let _ = socket.async_io(Interest::WRITABLE, || send(&socket, &answer, &path)).await;
             }
         });
+        // Most answers wait for nothing, and so need no task.
+        if work.as_mut().now_or_never().is_none() {
+            tokio::spawn(work);
+        }
     }
 }
 

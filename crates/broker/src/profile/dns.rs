@@ -126,9 +126,10 @@ pub async fn answer(
 async fn judge(profile: &Profile, dialer: &Dialer, query: &Query) -> Outcome {
     let (text, hosts) = (name_text(query), &dialer.rules.hosts);
     // Only a name that is well formed, in just this spelling, can match a rule.
-    let verdict = match policy::host_name(&text).filter(|name| *name == text) {
-        Some(name) if query.query_type != RecordType::PTR => hosts.lookup(&name),
-        _ => HostVerdict::Denied(Mismatch::Name),
+    let is_well_formed = policy::host_name(&text).is_some_and(|name| name == text);
+    let verdict = match is_well_formed && query.query_type != RecordType::PTR {
+        true => hosts.lookup(&text),
+        false => HostVerdict::Denied(Mismatch::Name),
     };
     let refusal = |mismatch| match is_incidental(profile, dialer, &text, query.query_type) {
         true if !matches!(mismatch, Mismatch::DenyHosts | Mismatch::Disallowed) => {
@@ -136,9 +137,8 @@ async fn judge(profile: &Profile, dialer: &Dialer, query: &Query) -> Outcome {
         }
         _ => decide::refusal(mismatch, &Host::Domain(text.clone())),
     };
-    let is_name =
-        policy::host_name(&text).is_some_and(|name| name == text) && query.query_type.is_ip_addr();
-    if is_name
+    if is_well_formed
+        && query.query_type.is_ip_addr()
         && hosts.policy.asks_about(&text, &verdict)
         && !is_incidental(profile, dialer, &text, query.query_type)
     {
@@ -284,12 +284,17 @@ fn is_incidental(profile: &Profile, dialer: &Dialer, name: &str, kind: RecordTyp
 
 /// In lower case, with no final dot. Any byte that a host name cannot have is written `\DDD`.
 fn name_text(query: &Query) -> String {
-    let byte = |&byte: &u8| match byte.is_ascii_alphanumeric() || b"-_".contains(&byte) {
-        true => char::from(byte.to_ascii_lowercase()).to_string(),
-        false => format!("\\{byte:03}"),
-    };
-    let labels = query.name.iter().map(|label| label.iter().map(byte).collect::<String>());
-    Some(Vec::from_iter(labels).join(".")).filter(|text| !text.is_empty()).unwrap_or(".".into())
+    let mut text = String::with_capacity(query.name.len());
+    for label in query.name.iter() {
+        text.extend((!text.is_empty()).then_some('.'));
+        for &byte in label {
+            match byte.is_ascii_alphanumeric() || b"-_".contains(&byte) {
+                true => text.push(byte.to_ascii_lowercase().into()),
+                false => text += &format!("\\{byte:03}"),
+            }
+        }
+    }
+    if text.is_empty() { ".".into() } else { text }
 }
 
 fn record(

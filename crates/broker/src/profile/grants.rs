@@ -162,6 +162,14 @@ impl Grants {
         name: &str,
         is_first: bool,
     ) -> io::Result<()> {
+        if held
+            .names
+            .to_back(&to)
+            .and_then(|names| names.first())
+            .is_some_and(|first| **first == *name)
+        {
+            return Ok(());
+        }
         let mut names = held.names.get(&to).cloned().unwrap_or_default();
         let before = names.first().cloned();
         if is_first || !names.iter().any(|known| **known == *name) {

@@ -131,12 +131,15 @@ impl Profile {
         if !self.known.borrow().quarantined.is_empty() {
             self.read_quarantines();
         }
-        let (mut known, mut found) = (self.known.subscribe(), None);
-        let arrival = known.wait_for(|known| {
-            found = known.rules(caller);
-            found.is_some()
-        });
-        let _ = tokio::time::timeout(RULES_TIMEOUT, arrival).await;
+        let mut found = self.known.borrow().rules(caller);
+        if found.is_none() {
+            let mut known = self.known.subscribe();
+            let arrival = known.wait_for(|known| {
+                found = known.rules(caller);
+                found.is_some()
+            });
+            let _ = tokio::time::timeout(RULES_TIMEOUT, arrival).await;
+        }
         let unknown = || Reason::Unreachable.because("the broker has not been sent the policy");
         let (rules, identity) = (found.ok_or_else(unknown)??, Identity::Kernel(*caller));
         let settings = Arc::clone(&self.settings);
@@ -163,7 +166,7 @@ impl Profile {
     /// Asks the kernel, which may know of a quarantine that the timer has not read yet.
     pub fn is_quarantined(&self, caller: &Caller) -> bool {
         let has = |id| self.kernel.is_quarantined(id).unwrap_or(false);
-        has(caller.anchor) || has(caller.child)
+        has(caller.anchor) || caller.child != caller.anchor && has(caller.child)
     }
 
     fn resources(&self, caller: &Caller) -> Arc<Resources> {

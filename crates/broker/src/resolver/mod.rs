@@ -180,7 +180,8 @@ impl Resolver {
         if let Some(cached) = lock(&self.state).get(&key) {
             return cached;
         }
-        let outcome = exchange::ask(config, &name, kind).await;
+        // Its state is large, and every look-up would otherwise move room for it about.
+        let outcome = Box::pin(exchange::ask(config, &name, kind)).await;
         let ttl = match &outcome {
             Ok(found) if found.has_records() => found.ttl.min(LONGEST_TTL),
             Ok(_) | Err(Failure::NoSuchName) => NEGATIVE_TTL,

@@ -81,6 +81,9 @@ impl Values {
     }
 
     pub async fn get(&self, source: &SecretSource) -> Held {
+        if let Some(held) = self.0.borrow().get(source).filter(|held| held.is_settled) {
+            return held.clone();
+        }
         let mut all = self.0.subscribe();
         let settled = all.wait_for(|all| all.get(source).is_some_and(|held| held.is_settled));
         drop(tokio::time::timeout(PENDING_TIMEOUT, settled).await);

@@ -13,6 +13,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, PipeReader, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
+use std::sync::{Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -44,11 +45,27 @@ pub struct Worker {
     outlasts_us: bool,
 }
 
+/// The workers that were started ahead of their use, with their roles.
+static AHEAD: Mutex<Vec<(&str, Worker)>> = Mutex::new(Vec::new());
+
 impl Worker {
+    /// Starts the worker that the next [`Self::spawn`] of this role will give, so that the kernel loads its
+    /// program while the caller does other work. It does nothing until it is sent its set-up.
+    pub fn spawn_ahead(role: &'static str, is_passed_on: impl Fn(&str) -> bool) {
+        // If this fails, that call tries again and says why.
+        let worker = Self::spawn(role, is_passed_on).map(|worker| (role, worker));
+        AHEAD.lock().unwrap_or_else(PoisonError::into_inner).extend(worker);
+    }
+
     /// Starts a worker with those of our variables that `is_passed_on` accepts. It starts no thread.
     ///
     /// The worker is killed when the calling thread ends.
     pub fn spawn(role: &str, is_passed_on: impl Fn(&str) -> bool) -> io::Result<Self> {
+        let mut ahead = AHEAD.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(place) = ahead.iter().position(|(its_role, _)| *its_role == role) {
+            return Ok(ahead.remove(place).1);
+        }
+        drop(ahead);
         let ((channel, its_channel), (output, its_output)) = (Channel::pair()?, io::pipe()?);
         let wanted =
             |name: &OsStr| name.to_str().is_some_and(|n| n == "RUST_BACKTRACE" || is_passed_on(n));

@@ -26,7 +26,7 @@ use crate::counters::CounterMaps;
 use crate::lock::Lock;
 use crate::map::{LockedPins, Map, MapSource, ReadWrite};
 use crate::metadata::Metadata;
-use crate::object::{Program, Size};
+use crate::object::{Program, ProgramSet, Size};
 use crate::policy_maps::PolicyMaps;
 use crate::quarantine::QuarantineGuard;
 use crate::state_dir::StateDir;
@@ -55,8 +55,13 @@ impl Deref for Writer {
 impl Writer {
     /// Waits for the lock, then makes whichever maps and programs are not there yet.
     pub fn open(dir: &StateDir, size: Size) -> Result<Self> {
+        Self::open_for(dir, size, ProgramSet::Whole)
+    }
+
+    /// The same, for a policy that needs only these programs. Whole ones that are there already stay.
+    pub fn open_for(dir: &StateDir, size: Size, set: ProgramSet) -> Result<Self> {
         let lock = dir.lock(WRITE_LOCK)?;
-        let (store, programs) = setup::open_or_create(dir, size)?;
+        let (store, programs) = setup::open_or_create(dir, size, set)?;
         let writer = Self::with_writable_maps(store, programs, lock).with_context(|| {
             format!("cannot open the maps in {} for writing", dir.path().display())
         })?;

@@ -8,12 +8,20 @@ use anyhow::{Context, Result};
 
 use crate::carry_over::Predecessor;
 use crate::metadata::{METADATA_PIN, Metadata};
-use crate::object::{HOOKS, Object, Program, Size};
+use crate::object::{HOOKS, Object, Program, ProgramSet, Size};
 use crate::state_dir::StateDir;
 use crate::store::{ADDED, PINNED, Store};
 use crate::{pins, programs, sys};
 
-pub fn open_or_create(dir: &StateDir, size: Size) -> Result<(Store, Vec<Program>)> {
+pub fn open_or_create(
+    dir: &StateDir,
+    size: Size,
+    set: ProgramSet,
+) -> Result<(Store, Vec<Program>)> {
+    // Their links go on enforcing, and the next plan moves those to the new programs before its switch.
+    if set == ProgramSet::Whole && programs::basic_mark(dir).exists() {
+        programs::unpin(dir).context("cannot unpin the basic programs")?;
+    }
     let mut found = Store::open(dir)?;
     // Programs are bound to their maps for life. With one map gone, the layout can only go on
     // enforcing as it is, like that of another release, until a new one has taken over.
@@ -31,7 +39,7 @@ pub fn open_or_create(dir: &StateDir, size: Size) -> Result<(Store, Vec<Program>
     {
         return Ok((store, programs));
     }
-    load(dir, size)?;
+    load(dir, size, set)?;
     Store::open(dir)?.zip(programs::open(dir)?).context("the pins vanished as they were made")
 }
 
@@ -44,10 +52,11 @@ fn set_aside(dir: &StateDir) -> io::Result<()> {
     std::fs::rename(layout, dir.path().join(format!("layout-damaged-{now}")))
 }
 
-fn load(dir: &StateDir, size: Size) -> Result<()> {
+fn load(dir: &StateDir, size: Size, set: ProgramSet) -> Result<()> {
     let (maps, programs) = (dir.maps(), programs::path(dir));
     let cannot = |path: &Path| format!("cannot pin {}", path.display());
-    for path in [&maps, &programs] {
+    let mark = (set == ProgramSet::Basic).then(|| programs::basic_mark(dir));
+    for path in [&maps, &programs].into_iter().chain(&mark) {
         pins::make(path).with_context(|| cannot(path))?;
     }
     let mut map_pins =
@@ -56,7 +65,7 @@ fn load(dir: &StateDir, size: Size) -> Result<()> {
     let carry_over =
         || Predecessor::find(dir)?.map_or(Ok(None), |earlier| earlier.share_with(&maps));
     let earlier_metadata = carry_over().context("cannot take over the earlier layout's maps")?;
-    let mut object = Object::new(size, &map_pins)?;
+    let mut object = Object::new(size, set, &map_pins)?;
     let metadata = maps.join(METADATA_PIN);
     if !metadata.exists() {
         Metadata::create(&metadata, size, earlier_metadata.as_ref())
@@ -64,7 +73,7 @@ fn load(dir: &StateDir, size: Size) -> Result<()> {
     }
     let names: Vec<_> =
         HOOKS.iter().map(|hook| hook.name).filter(|name| !programs.join(name).exists()).collect();
-    for (name, program) in names.iter().zip(object.load(&names)?) {
+    for (name, program) in object.load(&names)? {
         let path = programs.join(name);
         sys::pin(program.as_fd(), &path).with_context(|| cannot(&path))?;
     }

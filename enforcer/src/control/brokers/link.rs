@@ -74,6 +74,11 @@ impl Relay {
     }
 }
 
+/// Makes the next [`Link::start`] quicker.
+pub fn spawn_ahead() {
+    Worker::spawn_ahead(ROLE, |name| PASSED_ON.contains(&name));
+}
+
 impl Link {
     /// Starts a broker, and returns once it is confined and has its grants. It starts no thread.
     pub fn start(
@@ -285,7 +290,8 @@ fn read_records(channel: &Channel, is_idle: &AtomicBool, mut take: impl FnMut(u6
                 IDLE | BUSY => is_idle.store(message == IDLE, Relaxed),
                 [flag, json @ ..] => {
                     denials += u64::from(*flag != 0);
-                    records.push(String::from_utf8_lossy(json).into_owned());
+                    // The audit declares a record lost if it cannot read it.
+                    records.push(str::from_utf8(json).unwrap_or_default().to_owned());
                 }
                 [] => return take(denials, records),
             }
@@ -309,6 +315,6 @@ mod tests {
             denials += more;
             passed_on.extend(records.iter().map(String::len));
         });
-        assert_eq!((denials, passed_on), (1, vec!['\u{fffd}'.len_utf8(), MAX_MESSAGE_BYTES - 1]));
+        assert_eq!((denials, passed_on), (1, vec![0, MAX_MESSAGE_BYTES - 1]));
     }
 }

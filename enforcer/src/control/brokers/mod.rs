@@ -31,6 +31,7 @@ use loader::{Compiled, Observed, Selected, Writer};
 use policy::SecretSource;
 
 pub use self::home::Home;
+pub use self::link::spawn_ahead;
 use self::link::{Link, Relay};
 pub use self::process::serve;
 use self::proxies::Proxies;

@@ -73,6 +73,7 @@ pub fn serve(channel: Channel) -> Result<()> {
             }
         })?;
     }
+    linux::memory::release_start_up_code();
     broker.serve(tcp, udp)?;
     // The channel closes once every report has reached the spool.
     let _ = finished.recv_timeout(FLUSH_TIMEOUT);

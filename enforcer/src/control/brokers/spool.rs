@@ -98,7 +98,8 @@ impl Spool {
 
 /// The first byte lets the controller count denials without parsing the rest.
 fn encode(report: &BrokerReport) -> Arc<[u8]> {
-    let mut message = vec![u8::from(report.is_denial())];
+    let mut message = Vec::with_capacity(1024);
+    message.push(report.is_denial().into());
     // Writing these types to memory cannot fail.
     let _ = serde_json::to_writer(&mut message, report);
     message.into()

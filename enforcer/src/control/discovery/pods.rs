@@ -13,7 +13,7 @@ use super::Selection;
 use kubernetes::Snapshot;
 use linux::cgroup::{self, Cgroup, Root};
 use loader::{PolicyMetadata, Selected, Writer, warn_if_not_stored};
-use policy::{Labels, PodIdentity};
+use policy::{Labels, PodIdentity, PodSelector};
 
 /// Also pins what is known of each selected pod. `watch` is as for [`super::select`].
 pub fn select(
@@ -42,7 +42,8 @@ pub fn select(
         let labels = clusters.find_map(|cluster| cluster.namespaces.get(&pod.namespace));
         let now = first_to_select(policy, &pod, labels);
         if let (Some(_), Some(labels)) = (now, labels) {
-            pod.namespace_labels = Some(named_by(policy, labels));
+            let selectors = policy.profiles.iter().flat_map(|profile| &profile.pods);
+            PodSelector::keep_named(selectors, pod.namespace_labels.insert(labels.clone()));
         }
         let by_earlier = || first_to_select(policy, &pod, Some(pod.namespace_labels.as_ref()?));
         let Some(profile) = now.or_else(by_earlier) else { continue };
@@ -74,14 +75,6 @@ fn first_to_select(
         }
     }
     None
-}
-
-/// Those of a namespace's labels that some selector asks about.
-fn named_by(policy: &PolicyMetadata, labels: &Labels) -> Labels {
-    let selectors = || policy.profiles.iter().flat_map(|profile| &profile.pods);
-    let mut named = labels.clone();
-    named.retain(|key, _| selectors().any(|one| one.namespace_labels.contains_key(key)));
-    named
 }
 
 /// Each pod's cgroup, with the id in its name.

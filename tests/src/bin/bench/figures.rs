@@ -11,8 +11,14 @@ use nix::sys::time::TimeValLike;
 /// Each contender is therefore set up this many times, and an interval comes from how those differ.
 pub const SET_UPS: usize = 12;
 /// Student's t at 97.5%, from one degree of freedom up.
-const STUDENT: [f64; SET_UPS - 1] =
-    [12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228, 2.201];
+const STUDENT: [f64; 4] = [12.706, 4.303, 3.182, 2.776];
+
+/// Past the table, a series in the degrees of freedom is right to two places.
+fn student(freedom: usize) -> f64 {
+    let n = freedom as f64;
+    let series = 1.96 + 2.372 / n + 2.823 / n.powi(2) + 2.556 / n.powi(3);
+    STUDENT.get(freedom - 1).copied().unwrap_or(series)
+}
 
 /// The mean of the set-ups' medians, and half the width of its 95% confidence interval.
 #[derive(Clone, Copy)]
@@ -24,13 +30,17 @@ pub struct Summary {
 impl Summary {
     /// The samples are in the order of time, with as many from each set-up.
     pub fn of(samples: impl IntoIterator<Item = f64>) -> Self {
+        Self::of_set_ups(SET_UPS, samples)
+    }
+
+    pub fn of_set_ups(set_ups: usize, samples: impl IntoIterator<Item = f64>) -> Self {
         let mut samples = Vec::from_iter(samples);
-        let each = samples.len().div_ceil(SET_UPS);
+        let each = samples.len().div_ceil(set_ups);
         let medians = Vec::from_iter(samples.chunks_mut(each).map(|own| quantile(own, 0.5)));
         let count = medians.len() as f64;
         let value = medians.iter().sum::<f64>() / count;
         let squares: f64 = medians.iter().map(|median| (median - value).powi(2)).sum();
-        let margin = STUDENT[medians.len() - 2] * (squares / (count - 1.0) / count).sqrt();
+        let margin = student(medians.len() - 1) * (squares / (count - 1.0) / count).sqrt();
         Self { value, margin }
     }
 
@@ -100,5 +110,6 @@ mod tests {
         assert_eq!(Summary::of([1.0, 2.0, 3.0]).to_string(), "2.000 ±2.484");
         let rounds = |set_up: usize| [100.0, (set_up % 2) as f64, (set_up % 2) as f64];
         assert_eq!(Summary::of((0..SET_UPS).flat_map(rounds)).to_string(), "0.500 ±0.332");
+        assert_eq!([5, 39].map(|freedom| format!("{:.2}", student(freedom))), ["2.57", "2.02"]);
     }
 }

@@ -6,6 +6,7 @@ mod flows;
 mod full_maps;
 mod people;
 mod runbook;
+mod runs;
 
 use enforcer_tests::wire::Handle;
 use enforcer_tests::{Listener, Probe, Protocol, Records};

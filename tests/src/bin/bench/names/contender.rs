@@ -20,7 +20,7 @@ use crate::figures::{time_in, time_of};
 use crate::worker::Worker;
 
 /// Long enough for a round's records to reach the log, so that they count in its processor time.
-const SETTLE: Duration = Duration::from_millis(35);
+const SETTLE: Duration = Duration::from_millis(45);
 /// So that the client stays within the rates that a workload is allowed.
 const BETWEEN_ROUNDS: Duration = Duration::from_millis(170);
 const OPEN_FILES: u64 = 1 << 16;
@@ -62,6 +62,11 @@ pub struct Contender {
 
 impl Contender {
     pub fn start(kind: Kind) -> Self {
+        Self::start_and(kind, |_| ())
+    }
+
+    /// Calls `while_unused` once the proxy is running, and before it has a client.
+    pub fn start_and(kind: Kind, while_unused: impl FnOnce(&Lab)) -> Self {
         let most = most_tunnels() + HELD;
         crate::bind(0, crate::LOAD_CORE);
         let lab = Lab::new();
@@ -95,8 +100,11 @@ impl Contender {
                 let launch =
                     lab.launch().log(&log).arg("--record-budget=0").arg("--log-max-size=0");
                 daemon = Some(launch.start());
-                (route.authority, route.key) = lab.export_in(&own, "KEY");
             }
+        }
+        while_unused(&lab);
+        if daemon.is_some() {
+            (route.authority, route.key) = lab.export_in(&own, "KEY");
         }
         let client = Self::start_client(&lab, &own, &route);
         let (last_round, _name_server) = (Instant::now(), name_server);

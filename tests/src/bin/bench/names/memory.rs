@@ -4,6 +4,8 @@ use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
+use enforcer_tests::Lab;
+
 use super::client::{HELD, Load};
 use super::contender::{Contender, Kind, most_tunnels};
 use crate::daemon::mapped;
@@ -14,34 +16,40 @@ pub fn beside_peers() -> String {
     let kinds = [Kind::Ours { rules: 10, workloads: 1 + workloads }, Kind::Peers];
     let [ours, theirs] = kinds.map(|kind| sizes(kind, workloads));
     let titles = [
-        "idle, all processes: MiB".into(),
+        "idle after its start, all processes: MiB".into(),
+        "idle after look-ups, tunnels and requests: MiB".into(),
         "of that, not pages of files: MiB".into(),
         format!("each of {} idle tunnels: KiB", most_tunnels()),
     ];
     let row = |index: usize| {
         vec![titles[index].clone(), format!("{:.1}", ours[index]), format!("{:.1}", theirs[index])]
     };
-    table(&["proportional set size", "enforcer", "HAProxy and dnsmasq"], [0, 1, 2].map(row))
+    table(&["proportional set size", "enforcer", "HAProxy and dnsmasq"], [0, 1, 2, 3].map(row))
 }
 
-fn sizes(kind: Kind, workloads: u32) -> [f64; 3] {
-    let contender = Contender::start(kind);
-    let size = |field| {
-        sleep(Duration::from_secs(5));
-        let broker = contender.lab.profile_broker("agent").map(|broker| broker.cgroup);
-        let members = broker.into_iter().chain([contender.lab.launcher()]).map(|cgroup| {
-            fs::read_to_string(cgroup.path().join("cgroup.procs")).expect("list a cgroup")
-        });
-        let size = |pid: &str| mapped(pid.parse().expect("a process's id"), field, false);
-        String::from_iter(members).lines().map(size).sum::<f64>()
-    };
-    let [idle, anonymous] = ["Pss", "Anonymous"].map(size);
+fn size(lab: &Lab, field: &str) -> f64 {
+    sleep(Duration::from_secs(5));
+    let broker = lab.profile_broker("agent").map(|broker| broker.cgroup);
+    let members = broker.into_iter().chain([lab.launcher()]).map(|cgroup| {
+        fs::read_to_string(cgroup.path().join("cgroup.procs")).expect("list a cgroup")
+    });
+    let size = |pid: &str| mapped(pid.parse().expect("a process's id"), field, false);
+    String::from_iter(members).lines().map(size).sum()
+}
+
+fn sizes(kind: Kind, workloads: u32) -> [f64; 4] {
+    let mut unused = 0.0;
+    let mut contender = Contender::start_and(kind, |lab| unused = size(lab, "Pss"));
+    for load in [Load::LookUp, Load::Tunnel, Load::Request] {
+        contender.time(load);
+    }
+    let [idle, anonymous] = ["Pss", "Anonymous"].map(|field| size(&contender.lab, field));
     let mut clients = Vec::from_iter((1..=workloads).map(|id| contender.another_client(id)));
     for client in &mut clients {
         let _: [f64; 2] = client.ask(&Load::Hold);
     }
-    let each = (size("Pss") - idle) * 1024.0 / most_tunnels() as f64;
+    let each = (size(&contender.lab, "Pss") - idle) * 1024.0 / most_tunnels() as f64;
     drop(clients);
     contender.finish();
-    [idle, anonymous, each]
+    [unused, idle, anonymous, each]
 }

@@ -9,8 +9,10 @@ use std::time::{Duration, Instant};
 
 use self::client::Load;
 use self::contender::{Contender, Kind, Round};
-use crate::figures::{SET_UPS, Summary, table, turns};
+use crate::figures::{Summary, table, turns};
 
+/// Two processes and a scheduler take part in each figure, so these vary more than the filters' do.
+const SET_UPS: usize = 40;
 /// In each set-up.
 const ROUNDS: usize = 8;
 const KINDS: [Kind; 5] = [
@@ -70,11 +72,15 @@ pub fn beside_peers() -> String {
         let [direct, peers, ours, rules, workloads] = all
             .each_ref()
             .map(|rounds| Vec::from_iter(rounds.iter().zip(&all[PEERS]).map(|it| units * of(it))));
-        let time = |rounds: &[f64]| format!("{:.1}", Summary::of(rounds.to_vec()).value);
+        let time =
+            |rounds: &[f64]| format!("{:.1}", Summary::of_set_ups(SET_UPS, rounds.to_vec()).value);
+        let ratio = |(own, base): (&Vec<f64>, &Vec<f64>)| {
+            Summary::of_set_ups(SET_UPS, own.iter().zip(base).map(|(own, base)| own / base))
+        };
         let ratios = [(&ours, &peers), (&rules, &ours), (&workloads, &ours)];
         let direct = if figure == Figure::Processor { String::new() } else { time(&direct) };
         let cells = [title.to_owned(), direct, time(&peers), time(&ours)].into_iter();
-        cells.chain(ratios.map(|(own, base)| Summary::of_ratios(own, base).to_string())).collect()
+        cells.chain(ratios.map(|pair| ratio(pair).to_string())).collect()
     };
     let head = [
         "by name",
