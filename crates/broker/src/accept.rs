@@ -33,10 +33,10 @@ use crate::tunnel::Tunnel;
 const SILENCE: Duration = Duration::from_millis(300);
 
 impl Server {
-    /// Returns at [`Self::drain`].
-    pub async fn serve(self: &Arc<Self>, listener: TcpListener) {
+    /// Returns at [`Self::stop_accepting`].
+    pub async fn serve(self: &Arc<Self>, listener: Arc<TcpListener>) {
         self.follow_changes();
-        let mut draining = self.draining();
+        let (mut draining, _may_accept_more) = (self.draining(), self.unread.subscribe());
         loop {
             let accepted = tokio::select! {
                 biased;

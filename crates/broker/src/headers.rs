@@ -71,15 +71,31 @@ pub fn remove(headers: &mut HeaderMap, is_unwanted: impl Fn(&str) -> bool) {
 /// Removes those that are about one connection. gRPC servers demand `TE: trailers`, so that stays.
 pub fn strip(headers: &mut HeaderMap, is_upgrade: bool) {
     let takes_trailers = headers.get(TE).is_some_and(|value| value == "trailers");
-    let listed = headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok());
-    let names = listed.flat_map(|list| list.split(','));
-    let listed = BTreeSet::from_iter(names.map(|name| name.trim().to_ascii_lowercase()));
-    remove(headers, |name| HOP_BY_HOP.contains(&name) || listed.contains(name));
+    let lists = headers.get_all(CONNECTION).iter().map(HeaderValue::as_bytes);
+    let names = lists.flat_map(|list| list.split(|byte| *byte == b','));
+    let listed = BTreeSet::from_iter(names.map(|name| name.trim_ascii().to_ascii_lowercase()));
+    remove(headers, |name| HOP_BY_HOP.contains(&name) || listed.contains(name.as_bytes()));
     if takes_trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));
     }
     if is_upgrade {
         headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
         headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_that_connection_lists_is_removed_whatever_else_is_in_the_list() {
+        let mut headers = HeaderMap::new();
+        headers.insert(CONNECTION, HeaderValue::from_bytes(b"\xe9,\tX-One ,x-two").unwrap());
+        for name in ["x-one", "x-two", "x-three", "keep-alive"] {
+            headers.insert(name, 1.into());
+        }
+        strip(&mut headers, false);
+        assert_eq!(Vec::from_iter(headers.keys()), ["x-three"]);
     }
 }

@@ -1,12 +1,14 @@
 //! Runs a profile's broker on sockets that are open already, and carries out its orders.
 
 use std::net::{TcpListener, UdpSocket};
+use std::os::fd::AsFd;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
 use policy::broker::{Limits, seconds};
 use records::BrokerReport;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::runtime::Runtime;
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -21,6 +23,9 @@ pub const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
 const LAST_BYTES_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long the open connections have, once a broker is told to finish.
 pub const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The listener and the DNS socket. A broker that has left them to another must not keep them open.
+type Sockets = [Weak<dyn AsFd>; 2];
 
 pub struct ProfileBroker {
     runtime: Runtime,
@@ -77,8 +82,9 @@ impl ProfileBroker {
         let Self { runtime, profile, server, stop, finish } = self;
         let outcome = runtime.block_on(async {
             dial::tune(&listener, seconds(Limits::default().stalled_seconds))?;
-            let listener = tokio::net::TcpListener::from_std(listener)?;
-            let dns = tokio::net::UdpSocket::from_std(dns)?;
+            let listener = Arc::new(tokio::net::TcpListener::from_std(listener)?);
+            let dns = Arc::new(tokio::net::UdpSocket::from_std(dns)?);
+            let sockets: Sockets = [Arc::downgrade(&listener) as _, Arc::downgrade(&dns) as _];
             tokio::spawn(datagrams::serve(Arc::clone(&profile), dns, server.draining()));
             let changes = server.changes.clone();
             tokio::spawn(async move { profile.follow_changes(changes).await });
@@ -93,7 +99,7 @@ impl ProfileBroker {
             };
             tokio::select! {
                 ended = serving => ended?,
-                () = stop.notified() => deliver(&server).await,
+                () = stop.notified() => deliver(&server, &sockets).await,
                 () = overdue => {}
             }
             Ok(())
@@ -104,10 +110,15 @@ impl ProfileBroker {
 }
 
 /// A command can end while what it sent is still on its way through the broker.
-async fn deliver(server: &Server) {
-    // Connections that wait to be accepted count too.
-    tokio::time::sleep(Duration::from_millis(2)).await;
-    if timeout(DELIVERY_TIMEOUT, server.unread.closed()).await.is_err() {
+async fn deliver(server: &Server, sockets: &Sockets) {
+    let all_read = async {
+        while has_callers_waiting(sockets) {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        server.stop_accepting();
+        server.unread.closed().await;
+    };
+    if timeout(DELIVERY_TIMEOUT, all_read).await.is_err() {
         let seconds = DELIVERY_TIMEOUT.as_secs();
         tracing::warn!(
             "a site had not taken all that was sent to it after {seconds} s, and gets a reset"
@@ -115,6 +126,14 @@ async fn deliver(server: &Server) {
     }
     server.drain();
     let _ = timeout(LAST_BYTES_TIMEOUT, server.drained()).await;
+}
+
+fn has_callers_waiting(sockets: &Sockets) -> bool {
+    let open = Vec::from_iter(sockets.iter().filter_map(Weak::upgrade));
+    let mut asked = Vec::from_iter(
+        open.iter().map(|socket| PollFd::from_borrowed_fd(socket.as_fd(), PollFlags::IN)),
+    );
+    poll(&mut asked, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
 }
 
 impl ProfileHandle {

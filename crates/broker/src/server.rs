@@ -31,7 +31,7 @@ pub struct Server {
     draining: watch::Sender<bool>,
     /// True once it keeps no connection open between requests. Each open connection holds a receiver.
     closing: watch::Sender<bool>,
-    /// Each connection holds a receiver, until all that its client sent has been read.
+    /// Each connection holds a receiver, until all that its client sent has been read. So does the listener.
     pub unread: watch::Sender<()>,
 }
 
@@ -50,8 +50,12 @@ impl Server {
 
     /// Takes no new connection, and closes each open one after its request.
     pub fn drain(&self) {
-        self.draining.send_replace(true);
+        self.stop_accepting();
         self.wind_down();
+    }
+
+    pub fn stop_accepting(&self) {
+        self.draining.send_replace(true);
     }
 
     /// Goes on taking connections, but closes each after its request.

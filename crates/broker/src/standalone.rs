@@ -71,7 +71,7 @@ impl Broker {
     ) -> impl Future<Output = ()> + use<> {
         let _ = dial::tune(&listener, seconds(self.limits().stalled_seconds));
         let server = Arc::clone(&self.server);
-        async move { server.serve(listener).await }
+        async move { server.serve(listener.into()).await }
     }
 
     pub(crate) fn limits(&self) -> policy::broker::Limits {

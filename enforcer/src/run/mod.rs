@@ -142,20 +142,22 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
         metrics: None,
         processes,
     };
+    let mut started = None;
     // Threads start only after the fork.
     let launched = launch.spawn(|| {
         stderr::start_writer()?;
         stderr::spare_full_screen(true);
         session.kill_on_panic()?;
-        let audit = Audit::start(&store, &settings.root, audit)?;
+        let audit = started.insert(Audit::start(&store, &settings.root, audit)?);
         session.brokers().relay_to(audit.outbox())?;
-        Ok((Controller::start(source, &session, &store, &audit)?, audit))
+        Controller::start(source, &session, &store, audit)
     });
-    let (mut child, (mut controller, audit)) = match launched {
+    let (mut child, mut controller) = match launched {
         Ok(launched) => launched,
         Err(error) => {
             session.close();
             info!("{error}");
+            started.into_iter().for_each(supervise::end_unused_audit);
             return Ok(error.exit_code().into());
         }
     };
@@ -167,7 +169,7 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
     stderr::spare_full_screen(false);
     let refused_by_broker = supervise::finish_broker(session.brokers(), &mut child);
     session.close();
-    if !supervise::finish_audit(audit, &mut child) {
+    if !started.is_some_and(|audit| supervise::finish_audit(audit, &mut child)) {
         warn!("the log is incomplete");
     }
     log.inspect(Log::warn_if_moved);

@@ -63,6 +63,11 @@ pub fn finish_audit(audit: Audit, child: &mut Child) -> bool {
     audit.finish(STUCK_TIMEOUT, || signalled.is_overdue(child))
 }
 
+/// For a command that never started. Its log then ends as one that was closed, and not cut off.
+pub fn end_unused_audit(audit: Audit) {
+    audit.finish(SIGNAL_TIMEOUT, || false);
+}
+
 /// When one step of the ending first knew of a signal to end.
 #[derive(Default)]
 struct Signalled(Option<Instant>);

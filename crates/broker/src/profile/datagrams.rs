@@ -27,8 +27,12 @@ struct Path {
 }
 
 /// Returns once `draining` says so. The answers that are under way keep the broker from ending.
-pub async fn serve(profile: Arc<Profile>, socket: UdpSocket, mut draining: watch::Receiver<bool>) {
-    let (socket, mut buffer) = (Arc::new(socket), [0; MAX_QUERY_BYTES]);
+pub async fn serve(
+    profile: Arc<Profile>,
+    socket: Arc<UdpSocket>,
+    mut draining: watch::Receiver<bool>,
+) {
+    let mut buffer = [0; MAX_QUERY_BYTES];
     loop {
         let received = tokio::select! {
             biased;

@@ -16,6 +16,7 @@ use tokio::time::timeout;
 use url::Host;
 
 use super::Profile;
+use crate::backlog::Slot;
 use crate::decide::{self, names_one_host};
 use crate::dial::{Dialer, Stream, UPSTREAM_LOOKUP_TIMEOUT, lookup_failure};
 use crate::lock;
@@ -62,6 +63,23 @@ impl Outcome {
     }
 }
 
+/// Records a look-up that is given up before its answer, as when the broker ends. A server may have seen its name.
+struct PendingRecord<'a> {
+    slot: Option<Slot>,
+    query: Option<&'a Query>,
+    caller: &'a Caller,
+}
+
+impl Drop for PendingRecord<'_> {
+    fn drop(&mut self) {
+        let Some(slot) = self.slot.take() else { return };
+        let refusal = Reason::Cancelled.because("it was given up before its answer came");
+        let outcome = Outcome::refused(ResponseCode::ServFail, refusal);
+        let record = Dns { rcode: None, ..record(self.query, &outcome, self.caller, None) };
+        slot.fill(BrokerReport::now(Some(self.caller.into()), BrokerEvent::Lookup(record.into())));
+    }
+}
+
 pub async fn serve_stream(profile: &Profile, mut stream: impl Stream, caller: &Caller) {
     while let Ok(Ok(query)) = timeout(IDLE_TIMEOUT, read_framed(&mut stream)).await
         && let Some(answer) = answer(profile, caller, &query, true).await
@@ -90,6 +108,7 @@ pub async fn answer(
         Ok(_) => resources.backlog.reserve().await.ok()?,
         Err(_) => resources.backlog.reserve_for_refusal(),
     };
+    let mut pending = PendingRecord { slot: Some(slot), query, caller };
     let tenant = match &place {
         Ok(_) => profile.check_hold(caller).and(profile.tenant(caller).await),
         Err(refusal) => Err(refusal.clone()),
@@ -102,6 +121,7 @@ pub async fn answer(
             Outcome::refused(ResponseCode::FormErr, refusal)
         }
     };
+    let slot = pending.slot.take()?;
     // A workload can join the prover's cgroup, so the flag alone must not hide a look-up.
     let is_proof = |query| name_text(query) == "enforcer-proof.invalid";
     if !(caller.has(Caller::PROOF) && query.is_some_and(is_proof)) {

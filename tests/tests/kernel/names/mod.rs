@@ -1,6 +1,7 @@
 //! Host rules: any client reaches an allowed name through its profile's broker, and nothing else.
 
 mod draining;
+mod ending;
 mod hints;
 mod lifecycle;
 mod limits;

@@ -128,9 +128,11 @@ fn a_command_does_not_start_in_a_cgroup_that_took_the_place_of_its_own() {
     let (lab, trace) = (&fleet.lab, fleet.lab.write("trace", ""));
     let mut run = lab.run().command(lab.probe_path());
     run.arg("tcp").arg(fleet.site.address().to_string());
-    // `run` makes its first pipe once the cgroup is covered, and before the fork.
+    // `run` takes over its signals once the cgroup is covered, and before the fork.
     let mut strace = lab.command(tool("strace", "strace"));
-    strace.args(["--trace=pipe2", "--inject=pipe2:signal=STOP:when=1", "--output"]).arg(&trace);
+    strace
+        .args(["--trace=signalfd4", "--inject=signalfd4:signal=STOP:when=1", "--output"])
+        .arg(&trace);
     let mut run = Dialogue::start(strace.arg(run.get_program()).args(run.get_args()));
     let is_stopped = || fs::read_to_string(&trace).unwrap().contains("stopped by SIGSTOP");
     eventually("the run to stop", || is_stopped().then_some(()));

@@ -71,7 +71,7 @@ struct Client {
 pub fn serve(route: Route) -> Result<()> {
     // The kernel redirects an address once the broker has given it out.
     for name in [TUNNELLED, API] {
-        look_up(route.resolver, &query(1, name, RecordType::A))?;
+        look_up(route.resolver, &question(name))?;
     }
     let hello = client_hello(TUNNELLED);
     let lasting = tunnels(&route, &hello, site::LASTING, 1)?.remove(0);
@@ -119,7 +119,7 @@ impl Client {
                 Ok(delays)
             }
             Load::LookUp => {
-                let asked = query(1, TUNNELLED, RecordType::A);
+                let asked = question(TUNNELLED);
                 timed(count, || look_up(self.route.resolver, &asked))
             }
         }
@@ -166,6 +166,11 @@ fn tunnels(route: &Route, hello: &[u8], port: u16, count: usize) -> Result<Vec<T
         ensure!(answer == *b"!", "the tunnel was refused");
     }
     Ok(streams)
+}
+
+/// The kernel tells queries apart by their ids, so clients that ask at the same moment must not share one.
+fn question(name: &str) -> Vec<u8> {
+    query(std::process::id() as u16, name, RecordType::A)
 }
 
 /// From a new socket, as the C library asks.

@@ -1,10 +1,12 @@
 //! What a broker costs in memory, when idle and for each idle tunnel.
 
-use std::fs;
+use std::fs::{self, File};
 use std::thread::sleep;
 use std::time::Duration;
 
 use enforcer_tests::Lab;
+use nix::fcntl::PosixFadviseAdvice::POSIX_FADV_DONTNEED;
+use nix::fcntl::posix_fadvise;
 
 use super::client::{HELD, Load};
 use super::contender::{Contender, Kind, most_tunnels};
@@ -12,6 +14,7 @@ use crate::daemon::mapped;
 use crate::figures::table;
 
 pub fn beside_peers() -> String {
+    forget_the_binarys_pages();
     let workloads = (most_tunnels() / HELD) as u32;
     let kinds = [Kind::Ours { rules: 10, workloads: 1 + workloads }, Kind::Peers];
     let [ours, theirs] = kinds.map(|kind| sizes(kind, workloads));
@@ -25,6 +28,15 @@ pub fn beside_peers() -> String {
         vec![titles[index].clone(), format!("{:.1}", ours[index]), format!("{:.1}", theirs[index])]
     };
     table(&["proportional set size", "enforcer", "HAProxy and dnsmasq"], [0, 1, 2, 3].map(row))
+}
+
+/// A file that has just been written may be cached in large folios, each of which is mapped whole. This
+/// leaves it to be read from the disk, as after a boot.
+fn forget_the_binarys_pages() {
+    let lab = Lab::new();
+    let binary = File::open(lab.enforcer_path()).expect("open the binary");
+    binary.sync_all().expect("write the binary out");
+    posix_fadvise(&binary, 0, 0, POSIX_FADV_DONTNEED).expect("drop the binary's pages");
 }
 
 fn size(lab: &Lab, field: &str) -> f64 {
