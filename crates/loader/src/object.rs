@@ -152,7 +152,8 @@ impl Object {
         };
         thread::scope(|scope| {
             let start = |_| thread::Builder::new().spawn_scoped(scope, load_some);
-            let others = (1..threads).map(start).collect::<io::Result<Vec<_>>>()?;
+            // A run's command shares its limit on threads, and must not be able to hold off a reload.
+            let others = Vec::from_iter((1..threads).flat_map(start));
             let mut loaded = load_some()?;
             for thread in others {
                 loaded.extend(thread.join().unwrap_or_else(|panic| resume_unwind(panic))?);

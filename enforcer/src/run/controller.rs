@@ -2,6 +2,7 @@
 //!
 //! A run writes `policy` records only for what changes after its start.
 
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,8 @@ pub struct Controller {
     socket: Option<Server>,
     refreshed: Instant,
     is_stale: bool,
+    /// Why the file was last refused, if that was for want of something that may come back.
+    shortage: Option<String>,
 }
 
 impl Controller {
@@ -45,6 +48,7 @@ impl Controller {
             socket: session.listen(audit.activity()),
             refreshed: Instant::now(),
             is_stale: false,
+            shortage: None,
         })
     }
 
@@ -76,7 +80,7 @@ impl Controller {
             self.refresh(session)?;
         }
         if self.refreshed.elapsed() >= REFRESH_INTERVAL {
-            if self.source.has_changed() {
+            if self.source.has_changed() || self.shortage.is_some() {
                 // The journal has the outcome.
                 let _ = self.reload(session);
             }
@@ -126,6 +130,7 @@ impl Controller {
             session.replace_policy(policy).map(|round| (hash, round))
         });
         self.journal.revoked(session.take_revoked());
+        let earlier_shortage = self.shortage.take();
         match outcome {
             Ok((hash, round)) => {
                 self.journal.news(self.tracker.compare(&round, |cgroup| cgroup.open().is_ok()));
@@ -134,7 +139,10 @@ impl Controller {
             }
             Err(error) => {
                 let cause = format!("{error:#}");
-                self.journal.refused(&cause);
+                if earlier_shortage.as_ref() != Some(&cause) {
+                    self.journal.refused(&cause);
+                }
+                self.shortage = is_a_shortage(&cause).then(|| cause.clone());
                 Err(cause)
             }
         }
@@ -161,4 +169,11 @@ impl Controller {
         }
         Ok(())
     }
+}
+
+/// It goes by the text, since a refusal by the verifier keeps no more of its cause.
+fn is_a_shortage(cause: &str) -> bool {
+    let text = |errno| io::Error::from_raw_os_error(errno).to_string();
+    let shortages = [libc::EAGAIN, libc::EMFILE, libc::ENFILE, libc::ENOMEM];
+    shortages.into_iter().any(|errno| cause.contains(&text(errno)))
 }

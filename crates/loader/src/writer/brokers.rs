@@ -49,9 +49,16 @@ impl Writer {
         };
         // Each update waits for an RCU grace period, and side by side they share one.
         let id = thread::scope(|scope| {
-            let first = thread::Builder::new().spawn_scoped(scope, || install(OWN_MAPS[0]))?;
+            let first = thread::Builder::new().spawn_scoped(scope, || install(OWN_MAPS[0]));
             let id = install(OWN_MAPS[1]);
-            first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(id)
+            let first = match first {
+                Ok(thread) => {
+                    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                }
+                // A run's command may have used up the threads.
+                Err(_) => install(OWN_MAPS[0]),
+            };
+            first.and(id)
         })?;
         let quarantined = Pins(self.dir().path()).descriptor(QUARANTINE_PIN)?;
         Ok(([sys::get(&granted)?, sys::get_read_only(&callers)?, quarantined], id))

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::address::*;
-use enforcer_tests::{Confined, EPERM, Lab, Listener};
+use enforcer_tests::worker::Process;
+use enforcer_tests::{Confined, EPERM, Lab, Listener, eventually, tool};
 
 use super::{PIECE, open, story, upload};
 
@@ -81,4 +82,24 @@ fn the_basic_programs_pass_nothing_under_a_wire_that_they_cannot_watch() {
         assert!(site.received().is_empty());
         agent.finish();
     }
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_reload_that_adds_a_wire_needs_no_new_thread() {
+    let lab = Lab::new();
+    let [broker, inside] = [PUBLIC_V4, PRIVATE_V4].map(|at| lab.remote(at));
+    let mut agent = start(&lab, &broker);
+    let (run, trace) = (Process(agent.process().id()), lab.write("trace", ""));
+    let mut strace = lab.command(tool("strace", "strace"));
+    strace.args(["--trace=clone,clone3", "--inject=clone,clone3:error=EAGAIN", "--output"]);
+    let mut strace = strace.arg(&trace).arg(format!("--attach={}", run.0)).spawn().unwrap();
+    eventually("the trace", || (!run.read("status").contains("TracerPid:\t0\n")).then_some(()));
+
+    set_policy(&lab, &broker, CANARY);
+    reload(&lab, &agent);
+    strace.kill().and_then(|()| strace.wait()).unwrap();
+    assert!(fs::read_to_string(trace).unwrap().contains("INJECTED"));
+    assert_eq!(agent.reach(Tcp, inside.address()), Err(EPERM));
+    assert_eq!(story(&agent.finish(), &[]), ["tripped", "quarantined"]);
 }

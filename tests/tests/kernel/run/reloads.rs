@@ -10,6 +10,7 @@ use enforcer_tests::{Confined, EPERM, Lab, Outcome, Record, Records, eventually,
 use nix::sys::signal::Signal;
 
 use crate::support::flows::{allow, assert_aborted, assert_alive, flow, flows};
+use crate::support::stuck::set_limit;
 
 fn policy(keys: &str) -> String {
     format!("version = 1\n[profiles.p]\n{keys}\n")
@@ -207,4 +208,23 @@ fn a_file_that_keeps_being_replaced_is_loaded_all_the_same() {
         agent.reach(Tcp, site.address()).ok()
     });
     agent.finish();
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_file_that_was_refused_for_want_of_descriptors_is_loaded_once_there_are_some() {
+    let lab = Lab::new();
+    let site = lab.remote(PUBLIC_V4);
+    let mut agent = start(&lab, &allow(&[site.address()]), &[]);
+    let (sockets, run) = (flows(&mut agent, site.address()), agent.process().id());
+    set_limit(&lab, run, "nofile", "8");
+    lab.set_policy(&policy(""));
+    let is_refused = || Records::read(agent.log_path()).events("refused").count() > 0;
+    eventually("the refusal", || is_refused().then_some(()));
+    assert_alive(&mut agent, &sockets);
+
+    set_limit(&lab, run, "nofile", "1024");
+    assert_aborted(&mut agent, &sockets);
+    assert_eq!(agent.reach(Tcp, site.address()), Err(EPERM));
+    assert_eq!(events(&agent.finish()), ["refused", "revoked", "revoked", "loaded"]);
 }
