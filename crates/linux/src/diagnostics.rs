@@ -48,3 +48,16 @@ impl Subscriber for Printer {
     fn enter(&self, _: &Id) {}
     fn exit(&self, _: &Id) {}
 }
+
+/// A process's limits can fail almost any step, and the error's own words do not name them.
+pub fn limit_help(error: &anyhow::Error) -> &'static str {
+    let cause = error.root_cause();
+    let errno = (cause.downcast_ref().and_then(std::io::Error::raw_os_error))
+        .or_else(|| cause.downcast_ref().map(|errno: &nix::Error| *errno as i32))
+        .or_else(|| cause.downcast_ref().copied().map(rustix::io::Errno::raw_os_error));
+    match errno {
+        Some(libc::EMFILE) => "\nhelp: raise `ulimit -n`, or `LimitNOFILE=`",
+        Some(libc::EAGAIN) => "\nhelp: if threads have run out, raise `pids.max`, or `TasksMax=`",
+        _ => "",
+    }
+}

@@ -25,6 +25,6 @@ impl SpawnError {
 
 impl From<anyhow::Error> for SpawnError {
     fn from(error: anyhow::Error) -> Self {
-        Self { code: 125, message: format!("{error:#}") }
+        Self { code: 125, message: format!("{error:#}{}", linux::diagnostics::limit_help(&error)) }
     }
 }

@@ -228,20 +228,11 @@ pub fn main() -> ExitCode {
         Command::Manual { directory } => manual::pages(&directory),
     };
     let code = result.unwrap_or_else(|error| {
-        info!("{error:#}{}", limit_help(&error));
+        info!("{error:#}{}", linux::diagnostics::limit_help(&error));
         ExitCode::from(failure)
     });
     stderr::flush();
     code
-}
-
-/// A process's limits can fail almost any step, and the error's own words do not name them.
-fn limit_help(error: &anyhow::Error) -> &'static str {
-    match error.root_cause().downcast_ref().and_then(std::io::Error::raw_os_error) {
-        Some(libc::EMFILE) => "\nhelp: raise `ulimit -n`, or `LimitNOFILE=`",
-        Some(libc::EAGAIN) => "\nhelp: if threads have run out, raise `pids.max`, or `TasksMax=`",
-        _ => "",
-    }
 }
 
 /// Parses `30`, `0.5` or `30s`.
