@@ -39,9 +39,10 @@ pub fn share_out(limit: usize, concurrencies: &[usize]) -> Result<Shares> {
     let smallest = 4 * PER_DIAL;
     ensure!(
         left >= smallest * concurrencies.len(),
-        "cannot serve {} tenants with a limit of {limit} open files\n\
+        "cannot serve {} tenant{} with a limit of {limit} open files\n\
          help: raise the hard limit, with `ulimit -Hn` or `LimitNOFILE=`",
-        concurrencies.len()
+        concurrencies.len(),
+        if concurrencies.len() == 1 { "" } else { "s" }
     );
     let spare = left - smallest * concurrencies.len();
     let total: usize = concurrencies.iter().sum();

@@ -177,6 +177,7 @@ pub fn run(settings: Settings) -> Result<ExitCode> {
     if settings.fail_on_deny && status.success() {
         match denials(&store, cgroup.id, &profile.name).map(|denied| denied + refused_by_broker) {
             Ok(0) => return Ok(ExitCode::SUCCESS),
+            Ok(1) => info!("failing for --fail-on-deny: the policy refused 1 attempt"),
             Ok(denied) => info!("failing for --fail-on-deny: the policy refused {denied} attempts"),
             Err(error) => info!("failing for --fail-on-deny: cannot count the denials: {error:#}"),
         }

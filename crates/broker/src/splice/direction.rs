@@ -57,6 +57,7 @@ impl Direction {
         matches!(self.state, State::Ended)
     }
 
+    /// Whether it has something for its receiver. If so, an error came from the receiver's side.
     pub fn is_sending(&self) -> bool {
         !matches!(self.state, State::Reading | State::Ended)
     }
@@ -145,7 +146,7 @@ impl Direction {
             (self.is_bulk, self.needs_flush) = (bytes.len() >= BULK_BYTES, true);
             let written = match write(cx, to, bytes) {
                 Poll::Ready(Err(error)) => {
-                    self.state = State::Writing(Vec::new(), 0);
+                    self.state = State::Writing(bytes.into(), 0);
                     return Poll::Ready(Err(error));
                 }
                 Poll::Ready(Ok(length)) => length,
