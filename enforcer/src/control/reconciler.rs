@@ -108,6 +108,8 @@ impl Reconciler {
         if let Some(processes) = &self.processes {
             processes.follow(selection.selected.iter().map(|selected| selected.cgroup.id));
         }
+        // A broker that lacks the rules of the revision in force refuses every name.
+        self.brokers.flush();
         let outcome = writer.apply(&plan, policy);
         if !plan.steps.is_empty() {
             observed = writer.observe_fast(&self.root)?;
@@ -117,6 +119,8 @@ impl Reconciler {
         // A step that failed after the switch must not keep the revoked flows waiting.
         let uncovered = outcome.inspect_err(|_| drop(self.revoke(&writer, &observed)))?;
         let revoked = self.revoke(&writer, &observed);
+        // A broker ends the revoked connections on its last order, which must leave before the round counts as done.
+        self.brokers.flush();
 
         // Only an audit reads the workloads' names, and a command that runs once has none.
         let workloads = if depth == Depth::Only { Vec::new() } else { name(&writer, &observed)? };

@@ -1,7 +1,7 @@
 //! The controller's connection to one broker's process.
 //!
-//! Once its relay has started, nothing here waits for the broker, and its records pass through to the
-//! audit unparsed.
+//! Once its relay has started, nothing here waits for the broker without a deadline, and its records pass
+//! through to the audit unparsed.
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender, TryRecvError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -23,13 +23,12 @@ use linux::worker::{Channel, Worker};
 use policy::SecretSource;
 
 use super::ROLE;
+use super::order_queue::OrderQueue;
 use super::protocol::{BUSY, Hello, IDLE, Inheritance, MAX_MESSAGE_BYTES, Message, Setup};
 use super::sockets::Sockets;
 
 /// How long a broker may take to start, to greet a new controller, or to read an order.
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// A broker that has left this many orders unread is ended.
-const MAX_WAITING_ORDERS: usize = 4096;
 /// All that it needs of the caller's environment, which holds the agent's keys.
 const PASSED_ON: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
 
@@ -49,7 +48,7 @@ pub struct Link {
     /// `None` if another controller started it.
     worker: Option<Worker>,
     /// Once the relay has started. Dropping it ends the controller's side of the channel.
-    queue: Option<SyncSender<Message>>,
+    queue: Option<OrderQueue>,
     /// Nothing is sent on it. It closes when the last record has been relayed.
     relaying: Option<Receiver<()>>,
     is_stuck: bool,
@@ -163,15 +162,7 @@ impl Link {
     /// Starts the threads that carry its orders, its records and what it prints.
     pub fn start_relay(&mut self, profile: &str, relay: &Arc<Relay>) -> io::Result<()> {
         self.worker.iter_mut().try_for_each(Worker::relay_output)?;
-        let (channel, (queue, orders)) =
-            (self.channel.try_clone()?, mpsc::sync_channel(MAX_WAITING_ORDERS));
-        thread::Builder::new().name("broker-orders".into()).spawn(move || {
-            match orders.iter().try_for_each(|message: Message| channel.send(&message)) {
-                Ok(()) => channel.finish_sending(),
-                // A broker that does not take its orders must not go on by the old ones.
-                Err(_) => channel.close(),
-            }
-        })?;
+        let queue = OrderQueue::start(self.channel.try_clone()?)?;
         let (channel, relay, profile) =
             (self.channel.try_clone()?, Arc::clone(relay), Arc::<str>::from(profile));
         let (unfinished, finished) = mpsc::channel();
@@ -240,10 +231,14 @@ impl Link {
     }
 
     fn send(&mut self, message: Message) {
-        self.is_stuck |= match &self.queue {
-            Some(queue) => queue.try_send(message).is_err(),
+        self.is_stuck |= match &mut self.queue {
+            Some(queue) => !queue.push(message),
             None => self.channel.send(&message).is_err(),
         };
+    }
+
+    pub fn flush(&mut self, deadline: Instant) {
+        self.queue.iter_mut().for_each(|queue| queue.flush(deadline));
     }
 
     /// Whether it has ended, or can no longer be given orders.

@@ -7,6 +7,7 @@
 mod addresses;
 mod home;
 mod link;
+mod order_queue;
 mod process;
 mod protocol;
 mod proxies;
@@ -19,7 +20,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use audit::controller::Outbox;
@@ -42,6 +43,8 @@ use super::tracker::WorkloadEvent;
 
 /// The role in `enforcer worker broker`.
 pub const ROLE: &str = "broker";
+/// How long a round waits for the brokers to take their orders, before it goes on without them.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Brokers {
     home: Home,
@@ -207,6 +210,12 @@ impl Brokers {
         Ok(report)
     }
 
+    /// Returns once the orders so far would reach the brokers even if this process were killed.
+    pub fn flush(&mut self) {
+        let deadline = Instant::now() + FLUSH_TIMEOUT;
+        self.served.values_mut().flat_map(Served::links_mut).for_each(|link| link.flush(deadline));
+    }
+
     /// Takes over the brokers that outlasted an earlier controller.
     fn adopt(&mut self, observed: &Observed) {
         for (name, cgroup) in self.home.cgroups(observed) {
@@ -259,7 +268,7 @@ impl Brokers {
     }
 
     fn end_links(&mut self, end: fn(&mut Link), timeout: Duration) -> bool {
-        let deadline = std::time::Instant::now() + timeout;
+        let deadline = Instant::now() + timeout;
         let links = self.served.values_mut().flat_map(Served::links_mut);
         let mut links: Vec<&mut Link> = links.collect();
         links.iter_mut().for_each(|link| end(link));

@@ -7,6 +7,7 @@ mod lifecycle;
 mod limits;
 mod reach;
 mod resolving;
+mod slow_broker;
 mod trial;
 mod tunnels;
 mod upstream;
