@@ -7,7 +7,7 @@ use std::{env, fs, process, thread};
 
 use enforcer_tests::Protocol::{Tcp, Udp};
 use enforcer_tests::wire::Request;
-use enforcer_tests::{EPERM, GREETING, Lab, Probe, address, eventually};
+use enforcer_tests::{Cgroup, EPERM, GREETING, Lab, Probe, address, eventually, succeed};
 
 use self::named::Named;
 use crate::daemon::{mebibytes, of_both_processes, totals};
@@ -16,6 +16,8 @@ const FLOOD: u32 = 5000;
 const CHILDREN: u32 = 8;
 /// Growth up to this much is put down to the allocator.
 const GROWTH_MIB: f64 = 1.0;
+/// Several times as many processes as the audit's history holds, so that its tables reach their full size too.
+const HISTORY_FILL: u32 = 100_000;
 
 pub fn run(seconds: u64) {
     let lab = Lab::new();
@@ -52,10 +54,16 @@ pub fn run(seconds: u64) {
     let before = lab.footprint();
 
     // Kills end halfway, so that one daemon lives long enough to show any growth.
-    let (started, length) = (Instant::now(), Duration::from_secs(seconds));
+    let (mut started, length) = (Instant::now(), Duration::from_secs(seconds));
     let (mut rounds, mut kills, mut sizes) = (0, 0, Vec::new());
     while started.elapsed() < length {
         rounds += 1;
+        let is_second_half = started.elapsed() > length / 2;
+        if is_second_half && sizes.is_empty() {
+            let pause = Instant::now();
+            fill_the_history(&lab, &steady);
+            started += pause.elapsed();
+        }
         let mut cgroups: Vec<_> = (0..CHILDREN)
             .map(|number| lab.cgroup_root().child(&format!("agents/{rounds}-{number}")))
             .collect();
@@ -67,7 +75,7 @@ pub fn run(seconds: u64) {
             }
             lab.set_policy(&policy(rounds));
             thread::sleep(Duration::from_millis(rounds * 37 % 100));
-            if started.elapsed() > length / 2 {
+            if is_second_half {
                 named.live(&by_name, &export);
                 let heap = |pid| mebibytes(pid, "RssAnon");
                 let own = lab.profile_broker("named").expect("a broker").process();
@@ -112,4 +120,10 @@ pub fn run(seconds: u64) {
          are counted. The heap peaked at {earlier:.1} MiB, and then at {later:.1} MiB.",
         rounds * u64::from(CHILDREN + 1)
     );
+}
+
+/// The audit remembers processes up to a limit, and the way there would look like a leak.
+fn fill_the_history(lab: &Lab, cgroup: &Cgroup) {
+    let script = format!("seq {HISTORY_FILL} | xargs -n 1 true");
+    succeed(lab.command_in(cgroup, "sh").args(["-c", &script]));
 }
