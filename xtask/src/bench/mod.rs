@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(long)]
     write: bool,
     /// Instead, mix churn, reloads, kills and floods for this long
-    #[arg(long, value_name = "SECONDS", num_args = 0..=1, default_missing_value = "600")]
+    #[arg(long, value_name = "SECONDS", num_args = 0..=1, default_missing_value = "1800")]
     #[arg(conflicts_with_all = ["parts", "write"])]
     soak: Option<u32>,
 }

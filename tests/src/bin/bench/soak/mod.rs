@@ -18,8 +18,6 @@ const CHILDREN: u32 = 8;
 const GROWTH_MIB: f64 = 1.0;
 /// More processes than the audit's history holds.
 const HISTORY_FILL: u32 = 50_000;
-/// A soak this long fills the history first. A shorter one does not, since the heap takes some minutes more to settle.
-const LONG: Duration = Duration::from_secs(1800);
 
 pub fn run(seconds: u64) {
     let lab = Lab::new();
@@ -61,7 +59,7 @@ pub fn run(seconds: u64) {
     while started.elapsed() < length {
         rounds += 1;
         let is_second_half = started.elapsed() > length / 2;
-        if length >= LONG && is_second_half && sizes.is_empty() {
+        if is_second_half && sizes.is_empty() {
             let pause = Instant::now();
             fill_the_history(&lab, &steady);
             started += pause.elapsed();
