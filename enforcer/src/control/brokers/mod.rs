@@ -210,7 +210,8 @@ impl Brokers {
         Ok(report)
     }
 
-    /// Returns once the orders so far would reach the brokers even if this process were killed.
+    /// Returns once the orders so far would reach the brokers even if this process were killed, or after
+    /// [`FLUSH_TIMEOUT`].
     pub fn flush(&mut self) {
         let deadline = Instant::now() + FLUSH_TIMEOUT;
         self.served.values_mut().flat_map(Served::links_mut).for_each(|link| link.flush(deadline));
